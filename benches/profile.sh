@@ -3,14 +3,14 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
-need perf:linux-perf /usr/bin/time:time
+need perf:linux-perf pgrep:procps
 faulter=$root/build/programs/faulter
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 # Each leaves the seconds that the program itself took in `inner`.
-ours() { PERFCORE_PROFILE=out.html /usr/bin/time -f %M -o peak env LD_PRELOAD="$prefix/lib/libperfcore.so" "$faulter" "$1" time >inner; }
+ours() { PERFCORE_PROFILE=out.html LD_PRELOAD="$prefix/lib/libperfcore.so" "$faulter" "$1" "${2:-time}" >inner; }
 theirs() {
   perf record --quiet -e minor-faults,major-faults -c 1 -d -g "$faulter" "$1" time >inner
   perf report --stdio >report.txt 2>/dev/null
@@ -29,6 +29,17 @@ race() {
   done
 }
 
+# The helper's, in MB, just before the program ends.
+peak() {
+  local size
+  ours "$1" pause &
+  while sleep 0.2 && kill -0 $! 2>/dev/null; do
+    size=$(awk '/^VmHWM/ { print $2 / 1000 }' "/proc/$(pgrep -nx perfcore-helper)/status" 2>/dev/null | grep . || echo "$size")
+  done
+  grep -q '"lost":0' out.html || die "records were lost"
+  echo "$size"
+}
+
 # Usage: median SIDE COLUMN
 median() { cut -d ' ' -f "$2" "$1" | sort -g | sed -n 3p; }
 
@@ -45,7 +56,4 @@ row "launch to report, a million faults, s" "$(median ours 1)" "$(median theirs 
 row "  the program's own time, s" "$(median ours 2)" "$(median theirs 2)" 1.1
 row "  output, MB" "$(stat -c %se-6 out.html)" "$(stat -c %se-6 perf.data)" 0.05
 echo "    $(grep -o '"lost":[0-9]*' out.html | tr -d '"')"
-peak=$(cat peak)
-ours 10000000
-row "peak memory at 10 million, beside 1 million, MB" "$(cat peak)e-3" "${peak}e-3" 1.2
-echo "    $(grep -o '"lost":[0-9]*' out.html | tr -d '"')"
+row "peak memory at 10 million, beside 1 million, MB" "$(peak 10000000)" "$(peak 1000000)" 1.2

@@ -3,7 +3,9 @@
 #include <malloc.h>
 #include <perfcore.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -128,6 +130,35 @@ TEST(guard_blocks_nest) {
   CHECK_EQ(perfcore_guard_leave(guard), 9);
 }
 
+TEST(guard_explains_an_inner_block_at_no_cost_to_the_outer) {
+  char *memory = fresh_pages(9);
+  open_guard(NULL);
+  perfcore_guard_enter(guard);
+  int was_clean = PERFCORE_NO_FAULTS(guard, write_pages(write_pages(memory, 2) - page_size, 1));
+  write_pages(memory + 2 * page_size, 4);
+  CHECK(perfcore_guard_leave(guard) == 6 && !was_clean);
+  CHECK_ERROR(perf_events_allowed() ? "2 minor faults in write_pages" : "2 faults");
+  CHECK_CONTAINS(report(), perf_events_allowed() ? "6 minor faults in write_pages" : "6 faults");
+}
+
+TEST(guard_knows_what_a_block_mapped_and_unmapped) {
+  need_perf_events();
+  int file = memfd_create("samples", 0);
+  REQUIRE(file >= 0 && ftruncate(file, 2 * page_size) == 0);
+  munmap(write_pages(fresh_pages(1), 1) - page_size, page_size);
+  open_guard(NULL);
+  perfcore_guard_enter(guard);
+  char *memory = mmap(NULL, 2 * page_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  write_pages(memory, 2);
+  mmap(memory, 2 * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  write_pages(memory, 1);
+  munmap(memory, 2 * page_size);
+  CHECK_EQ(perfcore_guard_leave_clean(guard), -EFAULT);
+  CHECK_ERROR("touching /memfd:samples (deleted)\n1 minor fault in write_pages");
+  CHECK_CONTAINS(report(), "touching /memfd:samples (deleted)\n1 minor fault in write_pages");
+  CHECK_CONTAINS(text, "touching anonymous memory\n");
+}
+
 static _Atomic pid_t audio_tid;
 static _Atomic int is_open, is_done;
 
@@ -157,6 +188,47 @@ TEST(guard_is_opened_and_read_by_another_thread) {
   CHECK_CONTAINS(report(), "3000 ");
   perfcore_guard_close(guard);
   CHECK(open_descriptors() == before && perf_mappings() == 0);
+}
+
+static _Atomic size_t pages_to_write;
+
+static void *trading_thread(void *unused) {
+  char *memory = fresh_pages(6000);
+  prefault_stack();
+  audio_tid = gettid();
+  while (!is_open) sched_yield();
+  perfcore_guard_enter(guard);
+  for (; !is_done; sched_yield()) {
+    if (pages_to_write) memory = write_pages(memory, pages_to_write), pages_to_write = 0;
+  }
+  CHECK_EQ(perfcore_guard_leave(guard), 5012);
+  return unused;
+}
+
+static void have_it_write(size_t pages) {
+  for (pages_to_write = pages; pages_to_write;) sched_yield();
+}
+
+TEST(guard_shows_the_faults_of_a_block_that_is_still_open) {
+  need_perf_events();
+  pages_to_write = is_done = 0;
+  pthread_t thread = spawn(trading_thread, NULL);
+  while (!audio_tid) sched_yield();
+  open_guard(OPTS(.tid = audio_tid));
+  is_open = 1;
+  have_it_write(5);
+  CHECK_EQ(perfcore_guard_faults(guard, faults, 256), 5);
+  have_it_write(7);
+  CHECK_CONTAINS(report(), "12 minor faults in write_pages");
+  CHECK(!strstr(text, "without a record") && !strstr(text, "filled"));
+  CHECK(perfcore_guard_faults(guard, faults + 5, 251) == 7 && faults[11].addr == faults[0].addr + 11 * page_size);
+  have_it_write(5000);
+  CHECK_CONTAINS(report(), "has filled the ring");
+  long recorded = atol(text);
+  is_done = 1;
+  join(thread);
+  CHECK(atol(report()) == recorded && !strstr(text, "filled"));
+  CHECK_EQ(atol(strchr(text, '\n')), 5012 - recorded);
 }
 
 TEST(guard_and_profile_share_the_same_faults) {

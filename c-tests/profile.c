@@ -105,6 +105,17 @@ TEST(profile_labels_what_mremap_makes_uncertain) {
   CHECK_EQ(count_of(text, "000) (uncertain)"), 77);
 }
 
+TEST(profile_names_the_files_that_it_could_not_recheck) {
+  char *address = fresh_pages(64);
+  open_profile(NULL);
+  CHECK(!strstr(written("before.txt"), "too soon"));
+  map_file_at(address, "brief", 64);
+  read_pages(address, 1);
+  munmap(address, 64 * page_size);
+  char *caveat = strstr(written("after.txt"), "unmapped too soon to be rechecked");
+  CHECK(caveat && strstr(caveat, "-brief") < strchr(caveat, '\n'));
+}
+
 TEST(profile_samples_any_event) {
   open_profile("cpu-clock");
   spin_ms(200);

@@ -35,6 +35,11 @@ static double seconds(void) {
   return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+static int has_pending(int signal) {
+  sigset_t pending;
+  return sigpending(&pending) != 0 || sigismember(&pending, signal);
+}
+
 int main(int argc, char **argv) {
   const char *ending = argc > 2 ? argv[2] : "";
   int first_descriptor = open("/dev/null", O_RDONLY);
@@ -47,8 +52,11 @@ int main(int argc, char **argv) {
   if (chdir("/") != 0) return 1;
   if (strcmp(ending, "fork") == 0 && (fork() == 0 ? take_faults(77), 0 : wait(NULL) < 0)) return 1;
   if (strcmp(ending, "pthread_exit") == 0) pthread_exit(NULL);
+  if (strcmp(ending, "pause") == 0) sleep(2);
+  if (strcmp(ending, "wait") == 0 && (wait(NULL) >= 0 || has_pending(SIGCHLD))) return 1;
+  if (strcmp(ending, "sudden") == 0) _exit(7);
   if (strcmp(ending, "_exit") == 0) sleep(2), _exit(7);
   if (strcmp(ending, "signal") == 0) sleep(2), raise(SIGKILL);
-  if (strcmp(ending, "exec") == 0) sleep(2), execl(argv[0], argv[0], "77", (char *)NULL);
+  if (strcmp(ending, "exec") == 0) sleep(2), execl(argv[0], argv[0], "77", "pause", (char *)NULL);
   return 7;
 }

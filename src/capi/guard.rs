@@ -142,21 +142,23 @@ pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) 
     unsafe {
         match black_box::<unsafe extern "C" fn(_) -> _>(perfcore_guard_leave)(guard) {
             0 => 0,
-            faults => status(|| Err(explain(guard, faults)?)),
+            faults => {
+                let fail = |block| status(|| Err(explain(log(guard)?, block, faults)?));
+                with_sentry(guard, |sentry| Some(sentry.after_leave(|block| fail(Some(block)))))
+                    .unwrap_or_else(|| fail(None))
+            }
         }
     }
 }
 
 #[cold]
-unsafe fn explain(guard: *mut perfcore_guard, faults: u64) -> Result<Error> {
-    // SAFETY: the caller passes an open handle or NULL.
-    let (log, block) =
-        unsafe { (log(guard)?, with_sentry(guard, |sentry| Some(sentry.latest_block()))) };
+#[inline(never)]
+fn explain(log: &Log, block: Option<u64>, faults: u64) -> Result<Error> {
     let block = block.filter(|_| faults != u64::MAX).ok_or_else(|| {
         Error::invalid("no block was entered in this process, or its faults could not be read")
     })?;
-    let text = log.examine_block(block, faults, |findings| {
-        report::guard::text(findings, faults, log.capabilities.has_ring)
+    let text = log.examine_block(block, faults, |findings, total| {
+        report::guard::text(findings, total, log.capabilities.has_ring)
     })?;
     Ok(Error::new(libc::EFAULT, text.trim_end().to_owned()))
 }
@@ -191,13 +193,13 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
             array_mut(callchains, capacity.saturating_mul(depth), "callchains")?,
         );
         let taken = log.take(capacity)?;
-        for (index, fault) in taken.iter().enumerate() {
+        for (index, (block, fault)) in taken.iter().enumerate() {
             let (major, in_kernel) = (log.is_major(fault).into(), fault.in_kernel.into());
             out[index] = perfcore_fault {
                 time_ns: fault.time,
                 ip: fault.ip,
                 addr: fault.addr,
-                block: fault.block,
+                block: *block,
                 major,
                 in_kernel,
             };

@@ -1,4 +1,5 @@
-//! What the shared library runs when it is loaded. `build.rs` names it to the linker.
+//! What the shared library runs when it is loaded, and when it is run as a program. `build.rs` names
+//! both to the linker.
 
 use std::arch::global_asm;
 use std::ffi::{CStr, CString, OsStr};
@@ -13,17 +14,27 @@ const VARIABLE: &CStr = c"PERFCORE_PROFILE";
 
 // Rust cannot keep a symbol for the linker without exporting it.
 macro_rules! define_entry {
-    ($jump:literal) => {
+    ($name:literal, $code:literal, $target:ident) => {
         global_asm!(
-            ".pushsection .text.perfcore_on_load,\"ax\",%progbits", ".globl perfcore_on_load", ".hidden perfcore_on_load",
-            ".balign 4", "perfcore_on_load:", $jump, ".popsection", sym on_load,
+            concat!(".pushsection .text.", $name, ",\"ax\",%progbits"), concat!(".globl ", $name),
+            concat!(".hidden ", $name), ".balign 4", concat!($name, ":"), $code, ".popsection",
+            sym $target,
         );
     };
 }
 #[cfg(target_arch = "x86_64")]
-define_entry!("jmp {}");
+define_entry!("perfcore_on_load", "jmp {}", on_load);
+#[cfg(target_arch = "x86_64")]
+define_entry!("perfcore_on_run", "xor ebp, ebp; and rsp, -16; call {}", on_run);
 #[cfg(target_arch = "aarch64")]
-define_entry!("b {}");
+define_entry!("perfcore_on_load", "b {}", on_load);
+#[cfg(target_arch = "aarch64")]
+define_entry!("perfcore_on_run", "mov x29, xzr; bl {}", on_run);
+
+extern "C" fn on_run() -> ! {
+    silence_panics();
+    unattended::helper::run()
+}
 
 /// Edits the array itself, since shells define a `setenv` and an `unsetenv` of their own.
 unsafe fn replace_variable(assignment: Option<CString>) {

@@ -5,6 +5,7 @@ use super::arguments::{self, close_box, known_flags, optional_text, output, refe
 use super::error::{silence_panics, status};
 use super::session::options::{rate, ring_bytes};
 use crate::profile::{self, Options, Profile};
+use crate::sys::process;
 use crate::{event, report};
 
 /// Who faults, on what, and when. Any thread may use it.
@@ -38,9 +39,9 @@ pub unsafe extern "C" fn perfcore_profile_open(
         let events =
             event::parse(optional_text(events, "events")?.unwrap_or(profile::DEFAULT_EVENTS))?;
         let options = Options {
+            pid: process::id(),
             rate: rate(opts.frequency, opts.period)?,
             ring_bytes: ring_bytes(opts.ring_bytes)?,
-            hide_caller: false,
         };
         write(Box::into_raw(Box::new(perfcore_profile(Profile::open(events, options)?))));
         Ok(())
@@ -65,11 +66,7 @@ pub unsafe extern "C" fn perfcore_profile_write(
     status(|| unsafe {
         let path =
             reference(path, "path").map(|_| OsStr::from_bytes(CStr::from_ptr(path).to_bytes()))?;
-        report::profile::write(
-            &reference(profile, "profile")?.0,
-            path.as_ref(),
-            report::profile::Durability::OnDisk,
-        )
+        report::profile::write(&reference(profile, "profile")?.0, path.as_ref())
     })
 }
 

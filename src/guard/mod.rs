@@ -1,28 +1,28 @@
-//! Did this block fault, and where? This file is the side that other threads may use.
+//! Did this block fault, and where? This file opens a guard's two sides.
 
-mod queue;
+mod channel;
+mod log;
+mod record;
 mod sentry;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
-pub use self::queue::Fault;
-use self::queue::Queue;
+use self::channel::Channel;
+use self::log::Collected;
+pub use self::log::{Log, Total};
 pub use self::sentry::Sentry;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::event::{self, Coverage, Part};
-use crate::profile::findings::Findings;
-use crate::profile::symbols::Symbols;
-use crate::profile::tally::{Kind, Tally};
-use crate::sys::event::{Link, Target, new_attr, set_clock};
+use crate::sys::event::{Link, Target, new_attr, report_mappings, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{self, Epoch};
 use crate::sys::procfs::PROC;
-use crate::sys::record::{GroupReading, Layout, Origin};
+use crate::sys::record::{GroupReading, Layout};
 use crate::sys::ring::Ring;
+use crate::sys::thread;
 use crate::sys::wiped::Wiped;
 use crate::{attach, diagnosis, session};
 
@@ -46,26 +46,6 @@ pub struct Capabilities {
     pub sees_kernel: bool,
 }
 
-struct Collected {
-    untaken: VecDeque<Fault>,
-    tally: Tally,
-    symbols: Symbols,
-}
-
-pub struct Log {
-    pub capabilities: Capabilities,
-    queue: Arc<Queue>,
-    collected: Mutex<Collected>,
-    options: Options,
-    major_id: u64,
-    time_offset: i64,
-    epoch: Epoch,
-}
-
-fn new_tally() -> Tally {
-    Tally::new(["minor", "major"].map(|name| Kind { name: name.into(), is_fault: true }).to_vec())
-}
-
 /// Opens them disabled, with the ring if there is locked memory for one.
 fn open_events(
     tid: i32,
@@ -84,6 +64,7 @@ fn open_events(
     for config in [abi::PERF_COUNT_SW_PAGE_FAULTS_MIN, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ] {
         attr.config = config.into();
         attr.set_disabled(events.is_empty().into());
+        report_mappings(&mut attr, events.is_empty());
         let link = Link::to_leader(events.first().map(Held::event));
         let held = attach::open(NAME, &attr, Target { tid, cpu: -1 }, link, None)?
             .ok_or_else(|| attach::no_such_thread(process::id(), tid))?;
@@ -102,10 +83,7 @@ fn open_events(
 }
 
 pub fn open(options: Options) -> Result<(Sentry, Log)> {
-    if PROC
-        .process_of(options.tid)
-        .map_or(options.tid != crate::sys::thread::id(), |pid| pid != process::id())
-    {
+    if options.tid != thread::id() && PROC.process_of(options.tid) != Some(process::id()) {
         return Err(attach::no_such_thread(process::id(), options.tid));
     }
     let layout = if options.callchains { Layout::BASIC.with_callchain() } else { Layout::BASIC }
@@ -118,99 +96,18 @@ pub fn open(options: Options) -> Result<(Sentry, Log)> {
         if ring.is_some() { options.capacity } else { 1 },
         if options.callchains { DEEPEST_CHAIN } else { 0 },
     );
-    let (queue, epoch) = (
-        Arc::new(Queue::new(capacity, depth).to("map memory")?),
-        Epoch::current().to("map memory")?,
-    );
-    let mut tally = new_tally();
-    if ring.is_some() {
-        tally.adopt_current_mappings();
-    }
+    let channel = Arc::new(Channel::new(capacity, depth).to("map memory")?);
+    let (epoch, progress) = (Epoch::current().to("map memory")?, Wiped::new(1).to("map memory")?);
     let log = Log {
         capabilities: Capabilities { has_ring: ring.is_some(), sees_kernel },
-        queue: queue.clone(),
-        collected: Mutex::new(Collected {
-            untaken: VecDeque::new(),
-            tally,
-            symbols: Symbols::default(),
-        }),
+        channel: channel.clone(),
+        ring: ring.as_ref().map(Ring::onlooker),
+        layout,
+        collected: Mutex::new(Collected::new()),
         options,
         major_id: events.get(1).map_or(0, |major| major.id),
         time_offset: PROC.time_namespace_offset(libc::CLOCK_MONOTONIC),
         epoch,
     };
-    Ok((
-        Sentry { events, ring, layout, queue, progress: Wiped::new(1).to("map memory")?, epoch },
-        log,
-    ))
-}
-
-impl Log {
-    pub fn is_major(&self, fault: &Fault) -> bool {
-        fault.event_id == self.major_id
-            || session::config_of(fault.event_id) == Some(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into())
-    }
-
-    fn add_to<'a>(&self, tally: &mut Tally, faults: impl IntoIterator<Item = &'a Fault>) {
-        tally.adopt_current_mappings();
-        for fault in faults {
-            tally.add_sample(
-                self.is_major(fault).into(),
-                Origin { tid: self.options.tid, time: fault.time, ..Origin::default() },
-                &fault.sample(),
-            );
-        }
-    }
-
-    /// Empties the queue. `look` sees what was in it.
-    fn collect<T>(&self, look: impl FnOnce(&mut Collected, &[Fault]) -> T) -> Result<T> {
-        Error::unless_inherited(self.epoch)?;
-        let mut collected = self.collected.lock();
-        let mut faults = self.queue.pop_all();
-        if !faults.is_empty() {
-            faults
-                .iter_mut()
-                .for_each(|fault| fault.time = fault.time.wrapping_add_signed(self.time_offset));
-            self.add_to(&mut collected.tally, &faults);
-            // Twice the queue, so that a report between two takes costs no record.
-            let room = 2 * self.options.capacity - collected.untaken.len();
-            collected.untaken.extend(faults.iter().take(room).cloned());
-        }
-        Ok(look(&mut collected, &faults))
-    }
-
-    /// The earliest that have not been taken.
-    pub fn take(&self, most: usize) -> Result<Vec<Fault>> {
-        self.collect(|Collected { untaken, .. }, _| {
-            untaken.drain(..most.min(untaken.len())).collect()
-        })
-    }
-
-    /// Looks at all guarded faults, and at how many there were with those that have no record.
-    pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, u64) -> T) -> Result<T> {
-        Error::unless_inherited(self.epoch)?;
-        let total = self.queue.total();
-        self.collect(|Collected { tally, symbols, .. }, _| {
-            symbols.update(tally);
-            look(&Findings { tally, symbols, user_only: !self.capabilities.sees_kernel }, total)
-        })
-    }
-
-    /// Looks at the last `count` faults of one block, as far as no other call has collected them.
-    pub fn examine_block<T>(
-        &self,
-        block: u64,
-        count: u64,
-        look: impl FnOnce(&Findings<'_>) -> T,
-    ) -> Result<T> {
-        let (mut tally, mut symbols) = (new_tally(), Symbols::default());
-        self.collect(|_, faults| {
-            self.add_to(
-                &mut tally,
-                faults.iter().rev().filter(|fault| fault.block == block).take(count as usize),
-            )
-        })?;
-        symbols.update(&tally);
-        Ok(look(&Findings { tally: &tally, symbols: &symbols, user_only: false }))
-    }
+    Ok((Sentry { events, ring, layout, channel, progress, epoch }, log))
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+use perf_event_open_sys::bindings::{PERF_RECORD_MMAP2, PERF_RECORD_SAMPLE};
 
-use super::queue::Queue;
+use super::channel::Channel;
 use crate::sys::kept::Held;
 use crate::sys::process::Epoch;
 use crate::sys::record::{GroupReading, Layout};
@@ -25,12 +25,19 @@ pub struct Progress {
     is_unknown: bool,
 }
 
+impl Progress {
+    #[inline(always)]
+    fn open_block(&self) -> Option<u64> {
+        (self.depth > 0).then_some(self.blocks_ended)
+    }
+}
+
 pub struct Sentry {
     /// A group of the minor and the major faults, or none if perf events are denied.
     pub events: Vec<Held>,
     pub ring: Option<Ring>,
     pub layout: Layout,
-    pub queue: Arc<Queue>,
+    pub channel: Arc<Channel>,
     pub progress: Wiped<Progress>,
     pub epoch: Epoch,
 }
@@ -55,19 +62,24 @@ impl Sentry {
     /// Takes in the faults so far. Records are counted one by one, as their size varies.
     #[inline(never)]
     fn catch_up(&mut self) {
-        let Self { events, ring, layout, queue, progress, .. } = self;
+        let Self { events, ring, layout, channel, progress, .. } = self;
         let progress = &mut progress[0];
         let before = progress.total;
         loop {
             let is_whole = ring.as_mut().is_some_and(|ring| {
+                let mut position = ring.position();
                 let is_intact = ring.drain(|raw| {
-                    if raw.0[0] as u32 == PERF_RECORD_SAMPLE {
-                        progress.total += 1;
-                        if let Some((origin, sample)) =
-                            layout.parse_sample(raw).filter(|_| progress.depth > 0)
-                        {
-                            queue.push(progress.blocks_ended, origin, &sample);
+                    let label = progress.open_block().map(|block| [position, block]);
+                    position += size_of_val(raw.0) as u64;
+                    progress.total += u64::from(raw.0[0] as u32 == PERF_RECORD_SAMPLE);
+                    match (raw.0[0] as u32, label) {
+                        (PERF_RECORD_SAMPLE, Some(label)) => {
+                            if let Some((origin, sample)) = layout.parse_sample(raw) {
+                                channel.push_fault(label, origin, &sample);
+                            }
                         }
+                        (PERF_RECORD_MMAP2, Some(label)) => channel.push_mapping(label, raw),
+                        _ => {}
                     }
                 });
                 !ring.take_crowded() && is_intact
@@ -85,7 +97,7 @@ impl Sentry {
             progress.is_unknown = true;
         }
         if progress.depth > 0 {
-            queue.set_total(queue.total() + progress.total.saturating_sub(before));
+            channel.set_total(channel.total() + progress.total.saturating_sub(before));
         }
     }
 
@@ -106,6 +118,7 @@ impl Sentry {
             *start = (!progress.is_unknown).then_some(progress.total);
         }
         progress.depth += 1;
+        self.channel.set_open_block(progress.open_block());
     }
 
     /// The faults since the matching `enter`.
@@ -120,21 +133,38 @@ impl Sentry {
         let progress = &mut self.progress[0];
         progress.depth = progress.depth.checked_sub(1)?;
         progress.blocks_ended += u64::from(progress.depth == 0);
+        self.channel.set_open_block(progress.open_block());
         progress
             .total
             .checked_sub((*progress.starts.get(progress.depth)?)?)
             .filter(|_| !progress.is_unknown)
     }
 
-    /// The number of the block that was left last, or of the one around it.
-    pub fn latest_block(&self) -> u64 {
-        self.progress[0].blocks_ended.saturating_sub((self.progress[0].depth == 0).into())
+    /// Runs work of the library's just after a `leave`, and keeps its faults out of the blocks that
+    /// are still open. It gets the number of the block that was left, or of the one around it.
+    pub fn after_leave<T>(&mut self, work: impl FnOnce(u64) -> T) -> T {
+        let progress = &mut self.progress[0];
+        let Some(block) = progress.open_block() else {
+            return work(progress.blocks_ended.saturating_sub(1));
+        };
+        let (depth, before) = (std::mem::take(&mut progress.depth), progress.total);
+        self.channel.set_open_block(None);
+        let outcome = work(block);
+        self.catch_up();
+        let progress = &mut self.progress[0];
+        let own_faults = progress.total.saturating_sub(before);
+        for start in &mut progress.starts {
+            *start = start.filter(|_| !progress.is_unknown).map(|start| start + own_faults);
+        }
+        progress.depth = depth;
+        self.channel.set_open_block(Some(block));
+        outcome
     }
 
     /// Makes it as if no block had been entered.
     pub fn forget_blocks(&mut self) {
         self.progress[0].blocks_ended = 0;
-        self.queue.pop_all();
-        self.queue.set_total(0);
+        self.channel.pop_before(u64::MAX, self.layout);
+        self.channel.set_total(0);
     }
 }

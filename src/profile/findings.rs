@@ -10,6 +10,8 @@ use super::stacks;
 use super::symbols::{Line, Symbols};
 use super::tally::{Site, Tally};
 
+const MOST_NAMED: usize = 5;
+
 pub struct Findings<'a> {
     pub tally: &'a Tally,
     pub symbols: &'a Symbols,
@@ -173,6 +175,14 @@ impl Findings<'_> {
             .filter(|(site, _)| is_shallow(site))
             .map(|(_, count)| count)
             .sum();
+        let unconfirmed = self
+            .tally
+            .touches
+            .iter()
+            .filter(|(_, touches)| touches.is_unconfirmed && !touches.is_uncertain);
+        let mut unconfirmed: Vec<_> =
+            unconfirmed.map(|(&area, _)| self.area_label(area, false)).collect();
+        unconfirmed.sort();
         let caveats = [
             (
                 self.tally.lost > 0,
@@ -190,6 +200,15 @@ impl Findings<'_> {
                 self.tally.touches.values().any(|touches| touches.is_uncertain),
                 "\"Uncertain\" marks memory that the kernel did not report, as after mremap."
                     .into(),
+            ),
+            (
+                !unconfirmed.is_empty(),
+                format!(
+                    "These were unmapped too soon to be rechecked, so memory that mremap moved to \
+                     their addresses would count as theirs: {}{}",
+                    unconfirmed[..unconfirmed.len().min(MOST_NAMED)].join(", "),
+                    if unconfirmed.len() > MOST_NAMED { ", and more." } else { "." }
+                ),
             ),
             (
                 2 * shallow > self.totals().iter().sum(),

@@ -1,4 +1,4 @@
-//! Samples of this process to functions, lines and mappings.
+//! Samples of a process to functions, lines and mappings.
 
 pub mod findings;
 mod histogram;
@@ -17,11 +17,11 @@ use self::tally::{Kind, Tally};
 use crate::error::Result;
 use crate::event::{self, Event};
 use crate::session::{Config, Listener, Rate, Session, Spec};
+use crate::sys::clock;
 use crate::sys::lock::Mutex;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Origin, Region, Sample};
 use crate::sys::sysfs::SYS;
-use crate::sys::{clock, process, thread};
 
 pub const DEFAULT_EVENTS: &str = "minor-faults,major-faults";
 /// Samples with stacks are large. On few CPUs the reader also has to wait for one, so it needs more.
@@ -38,6 +38,10 @@ impl Listener for Tallier {
         self.0.lock().add_mapping(origin.time, region, name);
     }
 
+    fn exec(&mut self) {
+        self.0.lock().end();
+    }
+
     fn lost(&mut self, records: u64) {
         self.0.lock().lost += records;
     }
@@ -51,10 +55,9 @@ impl Listener for Tallier {
 
 #[derive(Clone, Copy)]
 pub struct Options {
+    pub pid: i32,
     pub rate: Rate,
     pub ring_bytes: Option<usize>,
-    /// The opening thread is one of the library's own.
-    pub hide_caller: bool,
 }
 
 pub struct Profile {
@@ -70,16 +73,17 @@ impl Profile {
             name: event.name.clone(),
             is_fault: event.parts.iter().all(|part| event::is_fault(&part.attr)),
         };
-        let tally = Arc::new(Mutex::new(Tally::new(events.iter().map(kind).collect())));
+        let mut tally = Tally::new(options.pid, events.iter().map(kind).collect());
+        tally.program = PROC.thread_name(options.pid, options.pid).unwrap_or_default();
+        let tally = Arc::new(Mutex::new(tally));
         let specs = events.into_iter().map(|event| Spec {
             events: vec![event],
             thread: None,
             rate: options.rate,
         });
-        let mut config = Config::new(specs.collect(), process::id());
+        let mut config = Config::new(specs.collect(), options.pid);
         config.layout = config.layout.with_callchain().with_user_frame();
-        (config.mappings, config.time_ordered, config.hidden_thread) =
-            (true, true, options.hide_caller.then(thread::id));
+        (config.mappings, config.execs, config.time_ordered) = (true, true, true);
         config.ring_bytes = config
             .ring_bytes
             .max(ALL_RINGS_BYTES / SYS.cpus("present").map_or(1, |cpus| cpus.len()).max(4));
@@ -98,15 +102,24 @@ impl Profile {
     pub fn stop(&self) -> Result<()> {
         self.session.unobserved(|| {
             let _no_flush = self.symbols.lock();
-            self.name_threads();
-            self.session.detach()
+            self.session.detach().inspect(|()| self.name_threads())
         })
+    }
+
+    /// Whether the process has become another program.
+    pub fn has_ended(&self) -> bool {
+        self.tally.lock().has_ended
     }
 
     /// A thread is often named after its first fault.
     fn name_threads(&self) {
-        let tids: Vec<i32> = self.tally.lock().threads.keys().copied().collect();
-        for (tid, name) in tids.into_iter().filter_map(|tid| Some((tid, PROC.thread_name(tid)?))) {
+        let tally = self.tally.lock();
+        let (pid, tids) = (tally.pid, tally.threads.keys().copied().filter(|_| !tally.has_ended));
+        let tids: Vec<i32> = tids.collect();
+        drop(tally);
+        for (tid, name) in
+            tids.into_iter().filter_map(|tid| Some((tid, PROC.thread_name(pid, tid)?)))
+        {
             self.tally.lock().threads.entry(tid).and_modify(|thread| thread.name = name);
         }
     }

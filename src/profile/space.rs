@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
+use rustc_hash::FxHashSet;
+
 use super::interner::Interner;
 use crate::session;
 use crate::sys::record::Region;
@@ -82,6 +84,14 @@ impl Space {
 
     pub fn area(&self, number: u32) -> &Area {
         &self.areas.values[number as usize]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn mapped_areas(&self) -> FxHashSet<u32> {
+        self.spans.values().map(|span| span.area).collect()
     }
 
     /// The span that holds an address, and the offset in its area.
@@ -168,7 +178,8 @@ impl Space {
         }
     }
 
-    pub fn insert(&mut self, time: u64, mut region: Region, name: &CStr) {
+    /// Returns its area.
+    pub fn insert(&mut self, time: u64, mut region: Region, name: &CStr) -> u32 {
         // A thread's stack is reserved and then made writable, whereupon the kernel may merge it with
         // the memory above and report the two as one.
         if let Some((reserved, _)) = self
@@ -198,6 +209,7 @@ impl Space {
         self.remove(region.addr, span.end);
         self.code_version += u64::from(span.is_executable());
         self.spans.insert(region.addr, span);
+        area
     }
 
     /// Brings the spans from before `taken` in line with what `/proc` showed then. Returns the areas

@@ -11,7 +11,7 @@ use crate::session;
 use crate::sys::mapping::page_size;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Origin, Region, Sample};
-use crate::sys::{clock, process};
+use crate::sys::{clock, process, thread};
 
 const MOST_SITES: usize = 1 << 17;
 const MOST_THREADS: usize = 4096;
@@ -39,9 +39,10 @@ pub struct Site {
 #[derive(Clone, Default)]
 pub struct Touches {
     pub pages: Histogram<256>,
-
     /// It was found in `/proc` after the fact, or something was moved over it unreported.
     pub is_uncertain: bool,
+    /// It is a file that was gone before `/proc` could show that nothing was moved over it.
+    pub is_unconfirmed: bool,
     latest: u64,
 }
 
@@ -72,6 +73,10 @@ struct Snapshot {
 
 #[derive(Clone)]
 pub struct Tally {
+    pub pid: i32,
+    pub program: String,
+    /// The process has become another program, whose records are left out.
+    pub has_ended: bool,
     pub kinds: Vec<Kind>,
     pub space: Space,
     pub stacks: Stacks,
@@ -96,11 +101,15 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(kinds: Vec<Kind>) -> Self {
+    pub fn new(pid: i32, kinds: Vec<Kind>) -> Self {
+        let living_thread = if pid == process::id() { thread::id() } else { pid };
         Self {
+            pid,
+            program: String::new(),
+            has_ended: false,
             timelines: vec![Histogram::default(); kinds.len()],
             kinds,
-            space: Space::new(PROC.heap_start().unwrap_or(0)),
+            space: Space::new(PROC.heap_start(living_thread).unwrap_or(0)),
             stacks: Stacks::new(),
             sites: FxHashMap::default(),
             touches: FxHashMap::default(),
@@ -118,15 +127,25 @@ impl Tally {
     }
 
     pub fn add_mapping(&mut self, time: u64, region: Region, name: &CStr) {
-        self.catch_up(time);
-        self.space.insert(time, region, name);
+        if !self.has_ended {
+            self.catch_up(time);
+            let area = self.space.insert(time, region, name);
+            // Whatever `/proc` had made of it, there is no doubt now.
+            if self.touches.get(&area).is_some_and(|touches| touches.latest == 0) {
+                self.touches.remove(&area);
+            }
+        }
     }
 
-    /// For when no mapping is reported: takes them as they are now. Where a file has come or gone
-    /// since the last time, a sample from in between could be of either.
-    pub fn adopt_current_mappings(&mut self) {
-        let is_first = self.snapshot.ended == 0;
-        self.look_at_proc();
+    pub fn end(&mut self) {
+        // The last look at `/proc` may be of the next program.
+        (self.has_ended, self.snapshot.is_reconciled) = (true, true);
+    }
+
+    /// For when no mapping is reported: takes them as `/proc` showed them. Where a file has come or
+    /// gone since the last time, a sample from in between could be of either.
+    pub fn adopt_last_look(&mut self) {
+        let is_first = self.space.is_empty();
         let file_at = |space: &Space, address: u64| {
             space
                 .find(address)
@@ -149,7 +168,9 @@ impl Tally {
 
     pub fn look_at_proc(&mut self) {
         let began = clock::now_ns(libc::CLOCK_MONOTONIC);
-        if let Ok(mappings) = session::existing_mappings(process::id()) {
+        let mappings = (!self.has_ended).then(|| session::existing_mappings(self.pid).ok());
+        // A process that has exited has none.
+        if let Some(mappings) = mappings.flatten().filter(|mappings| !mappings.is_empty()) {
             let mappings = mappings.into_iter().map(|(_, region, name)| (region, name)).collect();
             self.snapshot = Snapshot {
                 began,
@@ -157,6 +178,8 @@ impl Tally {
                 mappings,
                 is_reconciled: false,
             };
+        } else if self.snapshot.is_reconciled {
+            (self.snapshot.began, self.snapshot.ended) = (began, began);
         }
     }
 
@@ -167,6 +190,12 @@ impl Tally {
                 self.touches.entry(area).and_modify(|touches| {
                     touches.is_uncertain |= touches.latest >= self.reconciled_at
                 });
+            }
+            let mapped = self.space.mapped_areas();
+            for (area, touches) in &mut self.touches {
+                touches.is_unconfirmed |= touches.latest >= self.reconciled_at.max(1)
+                    && matches!(self.space.area(*area), Area::File { .. })
+                    && !mapped.contains(area);
             }
             (self.snapshot.is_reconciled, self.reconciled_at) = (true, self.snapshot.began);
         }
@@ -223,7 +252,7 @@ impl Tally {
             0
         };
         let new = || Thread {
-            name: PROC.thread_name(key).unwrap_or_default(),
+            name: PROC.thread_name(self.pid, key).unwrap_or_default(),
             counts: vec![0; self.kinds.len()],
             stack_page: 0,
         };
@@ -236,6 +265,9 @@ impl Tally {
 
     /// Samples must come in time order.
     pub fn add_sample(&mut self, kind: u32, Origin { tid, time, .. }: Origin, sample: &Sample<'_>) {
+        if self.has_ended {
+            return;
+        }
         self.recheck_if_older_than(RECHECK_NS, time);
         self.add_to_thread(tid, kind, sample.user.sp);
         let touched = self.kinds[kind as usize].is_fault.then(|| self.locate(sample.addr, time));
@@ -249,7 +281,6 @@ impl Tally {
             site.area = site.area.map(|_| space::MORE);
         }
         *self.sites.entry(site).or_default() += 1;
-
         self.timelines[kind as usize].add(time.saturating_sub(self.began));
         if self.singles.len() < MOST_SINGLE_SAMPLES {
             self.singles.push(Single {

@@ -1,6 +1,7 @@
 //! A guard's faults in sentences.
 
 use super::text::printable;
+use crate::guard::Total;
 use crate::profile::findings::{Findings, USER_ONLY};
 
 const MOST_CALLERS: usize = 8;
@@ -9,8 +10,7 @@ fn faults(count: u64, kind: &str) -> String {
     format!("{count} {kind}fault{}", if count == 1 { "" } else { "s" })
 }
 
-/// `total` includes the faults of which there is no record.
-pub fn text(findings: &Findings<'_>, total: u64, has_locations: bool) -> String {
+pub fn text(findings: &Findings<'_>, total: Total, has_locations: bool) -> String {
     let (mut lines, recorded) = (Vec::new(), findings.totals().iter().sum::<u64>());
     let callers = |stack: u32| {
         let blame = findings.blame(stack);
@@ -36,12 +36,15 @@ pub fn text(findings: &Findings<'_>, total: u64, has_locations: bool) -> String 
         ));
         lines.extend(callers.iter().map(|line| format!("    from {}", line.label())));
     }
-    match total.saturating_sub(recorded) {
+    match total.faults.saturating_sub(recorded) {
         0 if recorded == 0 => lines.push("No faults.".into()),
         0 => {}
         missing if has_locations => lines.push(format!("{} without a record, for want of room. Take them more often, or raise the guard's capacity.", faults(missing, "more "))),
         missing => lines.push(format!("{}, at unknown places: this guard cannot sample. perfcore_diagnose says why.", faults(missing, ""))),
     }
+    lines.extend(total.is_at_least.then(|| {
+        "The open block has filled the ring. Its further faults are counted when it is left.".into()
+    }));
     lines.extend(findings.user_only.then(|| USER_ONLY.into()));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -6,8 +6,6 @@ use crate::profile::findings::Findings;
 use crate::profile::interner::Interner;
 use crate::profile::space::Area;
 use crate::sys::mapping::page_size;
-use crate::sys::process;
-use crate::sys::procfs::PROC;
 
 const TOP: usize = 50;
 
@@ -36,7 +34,7 @@ pub fn page(findings: &Findings<'_>) -> String {
     };
     let row = |(label, counts): (String, Vec<u64>)| json!({"label": label, "counts": counts});
     let data = json!({
-        "program": PROC.thread_name(process::id()),
+        "program": findings.tally.program,
         "kinds": tally.kinds.iter().map(|kind| &kind.name).collect::<Vec<_>>(),
         "totals": findings.totals(),
         "lost": tally.lost,

@@ -36,24 +36,33 @@ pub enum Durability {
     Cached,
 }
 
-/// Writes it whole or not at all.
-fn replace(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let create = |temporary: &Path| File::create_new(temporary);
-    let mut file = tempfile::Builder::new()
-        .prefix(".perfcore")
-        .make_in(path.parent().unwrap_or(&path), create)?;
-    file.as_file_mut().write_all(bytes)?;
-    if durability == Durability::OnDisk {
-        file.as_file().sync_data()?;
-    }
-    file.persist(&path).map(drop).map_err(|failure| failure.error)
+fn write_failed(path: &Path, error: io::Error) -> Error {
+    Error::system(&format!("write {path:?}"), error.into())
 }
 
-pub fn write(profile: &Profile, path: &Path, durability: Durability) -> Result<()> {
-    let render = format_of(path)?;
-    profile.examine(|findings| {
-        let written = render(findings).and_then(|bytes| replace(path, &bytes, durability));
-        written.map_err(|error| Error::system(&format!("write {path:?}"), error.into()))
-    })
+pub fn render(findings: &Findings<'_>, path: &Path) -> Result<Vec<u8>> {
+    format_of(path)?(findings).map_err(|error| write_failed(path, error))
+}
+
+/// Writes it whole or not at all.
+pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<File> {
+    let write = || {
+        let path = std::path::absolute(path)?;
+        let create = |temporary: &Path| File::create_new(temporary);
+        let mut file = tempfile::Builder::new()
+            .prefix(".perfcore")
+            .make_in(path.parent().unwrap_or(&path), create)?;
+        file.as_file_mut().write_all(bytes)?;
+        if durability == Durability::OnDisk {
+            file.as_file().sync_data()?;
+        }
+        file.persist(&path).map_err(|failure| failure.error)
+    };
+    write().map_err(|error| write_failed(path, error))
+}
+
+pub fn write(profile: &Profile, path: &Path) -> Result<()> {
+    format_of(path)?;
+    profile
+        .examine(|findings| replace(path, &render(findings, path)?, Durability::OnDisk).map(drop))
 }

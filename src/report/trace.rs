@@ -4,10 +4,9 @@ use serde_json::{Value, json};
 
 use crate::profile::findings::Findings;
 use crate::profile::space::Area;
-use crate::sys::process;
 
 pub fn json(findings: &Findings<'_>) -> String {
-    let (tally, pid) = (findings.tally, process::id());
+    let (tally, pid) = (findings.tally, findings.tally.pid);
     let microseconds = |time: u64| time as f64 / 1000.0;
     let mut events: Vec<Value> = Vec::new();
     for (&tid, thread) in tally.threads.iter().filter(|(tid, _)| **tid != 0) {

@@ -10,7 +10,7 @@ use crate::attach::{self, Birth, Budget, Opener};
 use crate::diagnosis;
 use crate::error::{Context, Error, Result};
 use crate::sys::cpus::CpuSet;
-use crate::sys::event::{Link, Target};
+use crate::sys::event::{Link, Target, report_mappings};
 use crate::sys::mapping::page_size;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Body, Layout, Origin, Region};
@@ -25,6 +25,7 @@ pub struct Attachment {
     pub ring_bytes: usize,
     layout: Layout,
     wants_mappings: bool,
+    wants_execs: bool,
 }
 
 const SPARE_LOCKED_BYTES: u64 = 2 << 20;
@@ -92,6 +93,7 @@ impl Attachment {
             ring_bytes,
             layout: config.layout,
             wants_mappings: config.mappings,
+            wants_execs: config.execs,
         };
 
         single_threads.dedup();
@@ -140,9 +142,8 @@ impl Attachment {
                 let mut attr = planned.attr;
                 if should_track && Some(index) == last {
                     attr.set_task(1);
-                    attr.set_mmap(self.wants_mappings.into());
-                    attr.set_mmap2(self.wants_mappings.into());
-                    attr.set_mmap_data(self.wants_mappings.into());
+                    attr.set_comm(self.wants_execs.into());
+                    report_mappings(&mut attr, self.wants_mappings);
                 }
                 let target = Target { tid, cpu: lane.cpu as i32 };
                 let link = Link::WritingTo(lane.owner.event());

@@ -36,12 +36,11 @@ pub struct Config {
     pub ring_bytes: usize,
     /// Nobody asked for that size, so the rings should leave some locked memory free.
     pub is_ring_size_default: bool,
-    /// A thread of the library whose samples are left out, as the reader's are.
-    pub hidden_thread: Option<i32>,
     pub latency: Duration,
     pub time_ordered: bool,
     pub children: bool,
     pub mappings: bool,
+    pub execs: bool,
     pub max_rounds: u32,
     pub budget: BudgetRules,
 }
@@ -56,11 +55,11 @@ impl Config {
             clock: Some(libc::CLOCK_MONOTONIC),
             ring_bytes: 1 << 20,
             is_ring_size_default: true,
-            hidden_thread: None,
             latency: Duration::from_millis(100),
             time_ordered: false,
             children: false,
             mappings: false,
+            execs: false,
             max_rounds: 100,
             budget: BudgetRules::default(),
         }
@@ -84,6 +83,7 @@ pub trait Listener: Send + 'static {
     fn mapping(&mut self, _origin: Origin, _region: Region, _name: &CStr) {}
     fn fork(&mut self, _time: u64, _task: Task) {}
     fn exit(&mut self, _time: u64, _task: Task) {}
+    fn exec(&mut self) {}
     fn lost(&mut self, records: u64);
     fn throttled(&mut self) {}
     fn stop(&mut self) {}

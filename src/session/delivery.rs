@@ -33,6 +33,7 @@ impl Outlet {
             Body::Mmap(region, name) => return listener.mapping(origin, region, name),
             Body::Fork(task) => return listener.fork(origin.time, task),
             Body::Exit(task) => return listener.exit(origin.time, task),
+            Body::Exec => return listener.exec(),
             Body::Lost(_) | Body::Throttle | Body::Other => return,
         };
         self.stats.samples += 1;
@@ -78,9 +79,9 @@ pub struct Delivery {
     /// `None` lets forked children through.
     only_pid: Option<i32>,
     pub saw_child: bool,
-    /// The library's reader thread, the one before it and a hidden one, each with the time of its exit, after
+    /// The library's reader thread and the one before it, each with the time of its exit, after
     /// which its id may be another thread's.
-    pub readers: [(i32, u64); 3],
+    pub readers: [(i32, u64); 2],
 }
 
 /// A source whose samples need no checks. The one that wrote the last sample usually writes the next.
@@ -107,7 +108,7 @@ impl Delivery {
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.children).then_some(config.pid),
             saw_child: false,
-            readers: [(0, 0), (0, 0), (config.hidden_thread.unwrap_or(0), u64::MAX)],
+            readers: [(0, 0); 2],
         }
     }
 
@@ -207,7 +208,7 @@ impl Delivery {
                 self.is_wanted(task.pid, task.tid, origin.time)
             }
             // Even the reader thread's mappings explain other threads' samples.
-            Body::Mmap(..) => self.is_wanted_process(origin.pid),
+            Body::Mmap(..) | Body::Exec => self.is_wanted_process(origin.pid),
             _ => false,
         };
         if body == Body::Throttle {

@@ -12,15 +12,23 @@ use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 use super::plan::{Plan, Planned};
 use crate::event;
 use crate::sys::event::Attr;
+use crate::sys::mailbox::Words;
 use crate::sys::record::{Body, Origin};
+use crate::sys::wiped::ProcessLocal;
 
 /// This process's latest samplers, each an id above a config. A new one may displace an old one,
 /// which matters little, as it is the newest that comes first.
-static SAMPLERS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
+static SAMPLERS: Words = [const { AtomicU64::new(0) }; 1 << 14];
+static SHARED_SAMPLERS: ProcessLocal<&Words> = ProcessLocal::new();
 const CONFIG_BITS: u32 = 8;
 
 fn place_of(id: u64) -> &'static AtomicU64 {
-    &SAMPLERS[id as usize % SAMPLERS.len()]
+    &SHARED_SAMPLERS.get().map_or(&SAMPLERS, |shared| shared)[id as usize % SAMPLERS.len()]
+}
+
+/// A program and the process that profiles it each get the ids of the other's samplers.
+pub fn share_samplers(table: &'static Words) {
+    let _ = SHARED_SAMPLERS.get_or_init(|| table);
 }
 
 fn can_share(attr: &Attr) -> bool {

@@ -18,7 +18,7 @@ use std::thread::JoinHandle;
 
 pub use self::attachment::existing_mappings;
 pub use self::config::{Config, Listener, Rate, Spec, Stats, is_file};
-pub use self::foreign::{config_of, remember};
+pub use self::foreign::{config_of, remember, share_samplers};
 use self::own_time::OwnCall;
 use self::reader::{Link, Reader};
 use crate::error::{Context, Error, Result};

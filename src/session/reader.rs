@@ -106,8 +106,7 @@ impl Reader {
     }
 
     pub fn hide_thread(&mut self, tid: i32) {
-        let [latest, _, hidden] = self.delivery.readers;
-        self.delivery.readers = [(tid, u64::MAX), latest, hidden];
+        self.delivery.readers = [(tid, u64::MAX), self.delivery.readers[0]];
     }
 
     /// Returns when a ring reaches its watermark, the timer ticks or the doorbell rings.

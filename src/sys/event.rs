@@ -33,6 +33,12 @@ pub fn dummy_attr() -> Attr {
 }
 
 /// `None` is the kernel's own perf clock.
+pub fn report_mappings(attr: &mut Attr, should: bool) {
+    attr.set_mmap(should.into());
+    attr.set_mmap2(should.into());
+    attr.set_mmap_data(should.into());
+}
+
 pub fn set_clock(attr: &mut Attr, clock: Option<i32>) {
     attr.set_use_clockid(clock.is_some().into());
     attr.clockid = clock.unwrap_or(0);

@@ -1,7 +1,10 @@
 //! The dynamic loader. A statically linked program has none.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::ptr::{NonNull, null_mut};
+
+use super::mapping::page_size;
 
 /// A loaded object. It is never unloaded.
 #[derive(Clone, Copy)]
@@ -38,19 +41,68 @@ impl Library {
     }
 }
 
+/// The object that holds `address`, which must stay loaded.
+fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
+    // SAFETY: `info` is writable, and is valid as zeros.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then_some(info)
+    }
+}
+
+fn object_name(address: *const c_void) -> Option<&'static CStr> {
+    // SAFETY: the name is terminated, and lives as long as the object.
+    object_at(address).map(|object| unsafe { CStr::from_ptr(object.dli_fname) })
+}
+
+/// Takes now every fault that running the shared library's code could cause.
+pub fn touch_own_code() {
+    let Some(object) = object_at(touch_own_code as *const c_void) else { return };
+    // SAFETY: a shared library's headers are mapped at its base, and its segments relative to that.
+    unsafe {
+        let (base, header) =
+            (object.dli_fbase.cast::<u8>(), &*object.dli_fbase.cast::<libc::Elf64_Ehdr>());
+        let segments: &[libc::Elf64_Phdr] = std::slice::from_raw_parts(
+            base.add(header.e_phoff as usize).cast(),
+            header.e_phnum.into(),
+        );
+        for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD) {
+            for offset in (segment.p_vaddr..segment.p_vaddr + segment.p_filesz).step_by(page_size())
+            {
+                base.add(offset as usize).read_volatile();
+            }
+        }
+    }
+}
+
 /// Keeps the object that holds `code` loaded for good, be it our library or a plug-in with our
 /// archive in it. libc would otherwise call an unmapped destructor.
 pub(super) fn pin_object(code: *const c_void) {
-    // SAFETY: `info` is filled when `dladdr` succeeds, and nothing new is loaded.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(code, &mut info) != 0 {
-            Library::open(
-                info.dli_fname,
-                libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
-            );
-        }
-    }
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    // SAFETY: nothing new is loaded.
+    object_name(code).map(|name| unsafe { Library::open(name.as_ptr(), flags) });
+}
+
+fn absolute(path: &[u8]) -> CString {
+    let path = std::fs::canonicalize(OsStr::from_bytes(path)).unwrap_or_default();
+    CString::new(path.into_os_string().into_vec()).unwrap_or_default()
+}
+
+pub fn own_path() -> CString {
+    absolute(object_name(own_path as *const c_void).unwrap_or_default().to_bytes())
+}
+
+pub fn linker_path() -> CString {
+    // SAFETY: takes no pointer.
+    let base = unsafe { libc::getauxval(libc::AT_BASE) };
+    // There is no base if the linker was itself run as the program.
+    absolute(object_name(base as *const c_void).unwrap_or(c"/proc/self/exe").to_bytes())
+}
+
+/// For a process of the library's own, which has no C++ runtime to demangle with.
+pub fn load_cxx_runtime() {
+    // SAFETY: the name is terminated.
+    unsafe { Library::open(c"libstdc++.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) };
 }
 
 /// Demangles with the program's own C++ runtime, if it has one.

@@ -43,9 +43,16 @@ impl Mapping {
         Ok(mapping)
     }
 
-    #[cfg(any(test, fuzzing))]
     pub(super) fn anonymous(len: usize) -> SysResult<Self> {
         Self::new(len, READ_WRITE, ANONYMOUS, -1)
+    }
+
+    /// A file's memory, which a forked child does not get.
+    pub(super) fn shared(descriptor: i32, len: usize) -> SysResult<Self> {
+        let mapping =
+            Self::new(len, READ_WRITE, libc::MAP_SHARED | libc::MAP_POPULATE, descriptor)?;
+        mapping.advise(libc::MADV_DONTFORK)?;
+        Ok(mapping)
     }
 
     /// An event's header page and `data_bytes` of ring. The kernel overwrites a read-only ring.

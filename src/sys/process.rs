@@ -1,7 +1,7 @@
 //! The calling process: its limits, its environment and its forks.
 
 use std::ffi::CStr;
-
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::thread::pthread_result;
@@ -56,6 +56,10 @@ pub fn locked_memory_limit() -> SysResult<Limit> {
     limit(libc::RLIMIT_MEMLOCK)
 }
 
+pub fn file_size_limit() -> SysResult<Limit> {
+    limit(libc::RLIMIT_FSIZE)
+}
+
 pub fn set_descriptor_limit(limit: Limit) -> SysResult<()> {
     // SAFETY: as in `limit`.
     unsafe { syscall!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, &raw const limit, 0) }.map(drop)
@@ -90,9 +94,33 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Gives the calling thread, and those that it starts, an empty descriptor table of their own.
-/// Before Linux 5.9 nothing changes.
-pub fn leave_descriptor_table() {
-    // SAFETY: this closes only the copies in the new table, and the caller holds no descriptor yet.
-    let _ = unsafe { syscall!(SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+/// For a process of the library's own, which uses none of them. Calls nothing in libc.
+pub fn close_descriptors_from(first: u64) {
+    // SAFETY: takes no pointer.
+    unsafe {
+        // That call came with Linux 5.9.
+        if syscall!(SYS_close_range, first, u32::MAX, 0).is_err() {
+            for descriptor in first..descriptor_limit().map_or(0, |limit| limit.soft.min(1 << 20)) {
+                let _ = syscall!(SYS_close, descriptor);
+            }
+        }
+    }
+}
+
+/// Lets whoever reads them see their end. Their numbers stay taken.
+pub fn release_standard_streams() -> SysResult<()> {
+    let root = std::fs::File::open("/")?;
+    // SAFETY: takes no pointer.
+    (0..3)
+        .try_for_each(|stream| unsafe { syscall!(SYS_dup3, root.as_raw_fd(), stream, 0) }.map(drop))
+}
+
+pub fn set_name(name: &CStr) {
+    // SAFETY: the name is terminated.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_NAME, name.as_ptr()) };
+}
+
+pub fn exit_at_once() -> ! {
+    // SAFETY: takes no pointer.
+    unsafe { libc::_exit(0) }
 }

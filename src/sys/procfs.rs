@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use super::{Errno, Fd, SysResult, syscall};
@@ -19,6 +19,10 @@ pub const PROC: ProcFs<'static> = ProcFs("/proc");
 impl ProcFs<'_> {
     fn read(self, path: impl AsRef<Path>) -> SysResult<String> {
         Ok(String::from_utf8_lossy(&fs::read(Path::new(self.0).join(path))?).into_owned())
+    }
+
+    fn link(self, path: &str) -> Option<PathBuf> {
+        fs::read_link(Path::new(self.0).join(path)).ok()
     }
 
     /// A number in `/proc/sys/kernel`.
@@ -107,8 +111,8 @@ impl ProcFs<'_> {
             .sum()
     }
 
-    pub fn thread_name(self, tid: i32) -> Option<String> {
-        Some(self.read(format!("self/task/{tid}/comm")).ok()?.trim_end_matches('\n').to_owned())
+    pub fn thread_name(self, pid: i32, tid: i32) -> Option<String> {
+        Some(self.read(format!("{pid}/task/{tid}/comm")).ok()?.trim_end_matches('\n').to_owned())
     }
 
     /// A field of a task's `stat`, numbered as in proc(5).
@@ -125,12 +129,21 @@ impl ProcFs<'_> {
         )
     }
 
-    pub fn heap_start(self) -> Option<u64> {
-        self.stat_field("thread-self", 47)?.parse().ok()
+    /// Of the process that a running thread belongs to.
+    pub fn heap_start(self, tid: i32) -> Option<u64> {
+        self.stat_field(&format!("{tid}/task/{tid}"), 47)?.parse().ok()
     }
 
-    pub fn main_thread_has_exited(self) -> bool {
-        self.stat_field("self", 3).is_some_and(|state| state == "Z")
+    /// The main thread stays, as a zombie, until all others have exited and it has been waited for.
+    pub fn is_running(self, pid: i32) -> bool {
+        self.stat_field(&format!("{pid}/task/{pid}"), 3)
+            .is_some_and(|state| state != "Z" || self.thread_count(pid) > 1)
+    }
+
+    /// Whether the caller, the children that it will have and this `/proc` are of one PID namespace.
+    pub fn numbers_our_children(self) -> bool {
+        self.link("self").is_some_and(|pid| pid == Path::new(&std::process::id().to_string()))
+            && self.link("thread-self/ns/pid") == self.link("thread-self/ns/pid_for_children")
     }
 
     pub fn is_virtual_machine(self) -> bool {
@@ -181,8 +194,7 @@ impl ProcFs<'_> {
             _ => return 0,
         };
         // The file describes the namespace for children, which is ours unless we have unshared it.
-        let namespace = |name: &str| fs::read_link(Path::new(self.0).join(name)).ok();
-        if namespace("self/ns/time") != namespace("self/ns/time_for_children") {
+        if self.link("self/ns/time") != self.link("self/ns/time_for_children") {
             return 0;
         }
         let offsets = self.read("self/timens_offsets").unwrap_or_default();

@@ -117,6 +117,7 @@ pub enum Body<'a> {
     Mmap(Region, &'a CStr),
     Fork(Task),
     Exit(Task),
+    Exec,
     Lost(u64),
     Throttle,
     SwitchOut,
@@ -274,6 +275,7 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
         (abi::PERF_RECORD_SWITCH, []) if misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
             Body::SwitchOut
         }
+        (abi::PERF_RECORD_COMM, _) if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Body::Exec,
         (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_UNTHROTTLE | abi::PERF_RECORD_COMM, _) => {
             Body::Other
         }

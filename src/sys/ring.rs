@@ -1,7 +1,8 @@
 //! The one reader of perf rings.
 
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
@@ -15,19 +16,77 @@ use super::{Errno, SysResult};
 const BATCH_WORDS: usize = 1 << 12;
 /// Our events write no record this large, so with more room than this none was lost.
 const CROWDED_MARGIN: u64 = 1 << 14;
+/// In a ring that has an onlooker.
+const LARGEST_SAMPLE: u64 = 1 << 10;
 
-pub struct Ring {
-    mapping: Mapping,
+#[derive(Clone)]
+struct Memory {
+    _mapping: Arc<Mapping>,
+    header: *mut perf_event_mmap_page,
     data: *const u64,
     bytes: u64,
+}
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for Memory {}
+// SAFETY: by itself it gives access only to atomics.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    #[inline(always)]
+    fn head(&self) -> &AtomicU64 {
+        // SAFETY: it is an aligned word of the mapped header page.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.header).data_head) }
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        // SAFETY: as in `head`.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.header).data_tail) }
+    }
+
+    fn word(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: the position is wrapped into the mapping.
+        unsafe {
+            AtomicU64::from_ptr(self.data.add((position % self.bytes) as usize / 8).cast_mut())
+        }
+    }
+}
+
+/// Lets another thread see what is in a ring, and takes nothing out.
+pub struct Onlooker(Memory);
+
+pub struct Glimpse {
+    /// Everything before this has been drained.
+    pub position: u64,
+    pub words: Vec<u64>,
+    pub is_full: bool,
+}
+
+impl Onlooker {
+    /// It has no words if the ring was drained meanwhile, as they may have been overwritten.
+    pub fn glimpse(&self) -> Glimpse {
+        let Self(memory) = self;
+        let tail = memory.tail().load(Acquire);
+        let head = memory.head().load(Acquire).min(tail + memory.bytes);
+        let mut words: Vec<u64> =
+            (tail..head).step_by(8).map(|position| memory.word(position).load(Relaxed)).collect();
+        fence(Acquire);
+        let position = memory.tail().load(Acquire);
+        if position != tail {
+            words.clear();
+        }
+        let is_full = size_of_val(&words[..]) as u64 + LARGEST_SAMPLE > memory.bytes;
+        Glimpse { position, words, is_full }
+    }
+}
+
+pub struct Ring {
+    memory: Memory,
     tail: u64,
     /// A record that straddles the end is put together here.
     whole: Vec<u64>,
     was_crowded: bool,
 }
-
-// SAFETY: the mapping belongs to the process, not to a thread.
-unsafe impl Send for Ring {}
 
 impl Ring {
     /// `bytes` must be a power of two, and at least a page.
@@ -46,9 +105,12 @@ impl Ring {
     fn over(mapping: Mapping) -> Self {
         let bytes = mapping.len - page_size();
         let mut ring = Self {
-            data: mapping.base.wrapping_add(page_size()).cast(),
-            mapping,
-            bytes: bytes as u64,
+            memory: Memory {
+                header: mapping.base.cast(),
+                data: mapping.base.wrapping_add(page_size()).cast(),
+                bytes: bytes as u64,
+                _mapping: Arc::new(mapping),
+            },
             tail: 0,
             // Written now, so that it does not fault later.
             whole: vec![u64::MAX; bytes.min(CROWDED_MARGIN as usize) / 8],
@@ -60,25 +122,22 @@ impl Ring {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes as usize
+        self.memory.bytes as usize
     }
 
-    /// The head and the tail.
-    fn positions(&self) -> (&AtomicU64, &AtomicU64) {
-        let page = self.mapping.base.cast::<perf_event_mmap_page>();
-        // SAFETY: both are aligned words of the mapped header page.
-        unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*page).data_head),
-                AtomicU64::from_ptr(&raw mut (*page).data_tail),
-            )
-        }
+    pub fn onlooker(&self) -> Onlooker {
+        Onlooker(self.memory.clone())
+    }
+
+    /// That of the next record, in bytes since the first.
+    pub fn position(&self) -> u64 {
+        self.tail
     }
 
     /// Where the kernel has written up to.
     #[inline(always)]
     pub fn head(&self) -> u64 {
-        self.positions().0.load(Acquire)
+        self.memory.head().load(Acquire)
     }
 
     /// Whether the ring may ever have been too full for a record.
@@ -98,9 +157,9 @@ impl Ring {
     }
 
     fn release(&mut self, tail: u64) {
-        self.positions().1.store(tail, SeqCst);
+        self.memory.tail().store(tail, SeqCst);
         fence(SeqCst);
-        self.was_crowded |= self.head() - self.tail + CROWDED_MARGIN > self.bytes;
+        self.was_crowded |= self.head() - self.tail + CROWDED_MARGIN > self.memory.bytes;
         self.tail = tail;
     }
 
@@ -108,12 +167,12 @@ impl Ring {
     /// must take them all. Returns false if a record's size was impossible; the rest is then skipped.
     pub fn drain_to(&mut self, head: u64, mut visit: impl FnMut(&mut Records<'_>)) -> bool {
         let head = head.clamp(self.tail, self.head());
-        let (data, capacity) = (self.data, self.bytes as usize / 8);
+        let (data, capacity) = (self.memory.data, self.bytes() / 8);
         // SAFETY: each range lies in the ring, between the tail and the head, where the kernel does
         // not write.
         let words =
             |first: usize, count: usize| unsafe { slice::from_raw_parts(data.add(first), count) };
-        while (8..=self.bytes).contains(&(head - self.tail)) {
+        while (8..=self.memory.bytes).contains(&(head - self.tail)) {
             let (first, waiting) =
                 ((self.tail / 8) as usize & (capacity - 1), (head - self.tail) as usize / 8);
             let first_record = record_words(words(first, 1)[0]);
@@ -152,7 +211,7 @@ fn record_words(header: u64) -> usize {
 
 /// Records that lie one after another. It ends before the first that is not all there.
 #[derive(Clone)]
-pub struct Records<'a>(&'a [u64]);
+pub struct Records<'a>(pub &'a [u64]);
 
 impl<'a> Iterator for Records<'a> {
     type Item = Raw<'a>;
@@ -175,15 +234,12 @@ impl Ring {
     /// Returns false if there is no room.
     pub fn write(&mut self, record: &[u64]) -> bool {
         let (head, end) = (self.head(), self.head() + 8 * record.len() as u64);
-        let fits = end - self.positions().1.load(Acquire) <= self.bytes;
+        let fits = end - self.memory.tail().load(Acquire) <= self.memory.bytes;
         if fits {
             for (position, &word) in (head..).step_by(8).zip(record) {
-                // SAFETY: the position is wrapped into the mapping.
-                unsafe {
-                    self.data.cast_mut().add((position % self.bytes) as usize / 8).write(word)
-                }
+                self.memory.word(position).store(word, Relaxed);
             }
-            self.positions().0.store(end, SeqCst);
+            self.memory.head().store(end, SeqCst);
         }
         fits
     }

@@ -9,17 +9,22 @@ use super::sysfs::SYS;
 
 const STACK_BYTES: usize = 1 << 20;
 
-/// The thread blocks all signals, and has neither the caller's real-time priority nor its pinning.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> SysResult<JoinHandle<()>> {
+pub(super) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: an empty signal set is all zeros, and both sets are live throughout.
-    let thread = unsafe {
+    unsafe {
         let (mut all, mut previous) = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-        let thread = Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(body);
+        let outcome = work();
         libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut());
-        thread?
-    };
+        outcome
+    }
+}
+
+/// The thread blocks all signals, and has neither the caller's real-time priority nor its pinning.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> SysResult<JoinHandle<()>> {
+    let builder = Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    let thread = with_signals_blocked(|| builder.spawn(body))?;
     // Set from outside: behind a pinned real-time caller, the thread might never get to run.
     let mut mask = [u64::MAX; MAX_CPUS as usize / 64];
     for cpu in SYS.cpus("isolated").unwrap_or_default() {

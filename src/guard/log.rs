@@ -1,0 +1,180 @@
+//! The side of a guard that any thread may use.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::channel::Channel;
+use super::record::{Fault, Happening, Record};
+use super::{Capabilities, Options};
+use crate::error::{Error, Result};
+use crate::profile::findings::Findings;
+use crate::profile::symbols::Symbols;
+use crate::profile::tally::{Kind, Tally};
+use crate::session;
+use crate::sys::lock::Mutex;
+use crate::sys::process::{self, Epoch};
+use crate::sys::record::{Layout, Origin};
+use crate::sys::ring::{Onlooker, Records};
+
+/// How many guarded faults there were, with those that have no record.
+#[derive(Clone, Copy)]
+pub struct Total {
+    pub faults: u64,
+    /// A block that is still open has filled the ring, so there may be more.
+    pub is_at_least: bool,
+}
+
+pub(super) struct Collected {
+    /// Each with its block.
+    untaken: VecDeque<(u64, Fault)>,
+    latest_block: VecDeque<Record>,
+    /// Records from before this position in the ring have been seen.
+    seen_to: u64,
+    tally: Tally,
+    symbols: Symbols,
+}
+
+pub struct Log {
+    pub capabilities: Capabilities,
+    pub(super) channel: Arc<Channel>,
+    pub(super) ring: Option<Onlooker>,
+    pub(super) layout: Layout,
+    pub(super) collected: Mutex<Collected>,
+    pub(super) options: Options,
+    pub(super) major_id: u64,
+    pub(super) time_offset: i64,
+    pub(super) epoch: Epoch,
+}
+
+fn new_tally() -> Tally {
+    let kinds = ["minor", "major"].map(|name| Kind { name: name.into(), is_fault: true });
+    Tally::new(process::id(), kinds.to_vec())
+}
+
+impl Collected {
+    pub fn new() -> Self {
+        let mut tally = new_tally();
+        tally.look_at_proc();
+        tally.adopt_last_look();
+        let (untaken, latest_block) = (VecDeque::new(), VecDeque::new());
+        Self { untaken, latest_block, seen_to: 0, tally, symbols: Symbols::default() }
+    }
+}
+
+impl Log {
+    pub fn is_major(&self, fault: &Fault) -> bool {
+        fault.event_id == self.major_id
+            || session::config_of(fault.event_id) == Some(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into())
+    }
+
+    /// What a block mapped itself holds for that block. For the rest there is only `/proc`.
+    fn add_to<'a>(&self, tally: &mut Tally, records: impl IntoIterator<Item = &'a Record>) {
+        tally.look_at_proc();
+        tally.adopt_last_look();
+        let mut mapped_in = None;
+        for Record { block, what, .. } in records {
+            if mapped_in.take_if(|earlier| earlier != block).is_some() {
+                tally.adopt_last_look();
+            }
+            match what {
+                Happening::Fault(fault) => {
+                    let origin =
+                        Origin { tid: self.options.tid, time: fault.time, ..Origin::default() };
+                    tally.add_sample(self.is_major(fault).into(), origin, &fault.sample());
+                }
+                Happening::Mapping(region, name) => {
+                    tally.add_mapping(0, *region, name);
+                    mapped_in = Some(*block);
+                }
+            }
+        }
+    }
+
+    /// What has been handed over, and then what an open block still has in the ring.
+    fn waiting(&self) -> (Vec<Record>, Total) {
+        let mut total = Total { faults: self.channel.total(), is_at_least: false };
+        let Some(ring) = &self.ring else { return (Vec::new(), total) };
+        let block = self.channel.open_block();
+        let glimpse = ring.glimpse();
+        let block = block.filter(|_| self.channel.open_block() == block);
+        let mut records = self.channel.pop_before(glimpse.position, self.layout);
+        if let Some(block) = block {
+            let mut position = glimpse.position;
+            for raw in Records(&glimpse.words) {
+                let what = Happening::parse(self.layout, raw);
+                total.faults += u64::from(matches!(what, Some(Happening::Fault(_))));
+                records.extend(what.map(|what| Record { position, block, what }));
+                position += size_of_val(raw.0) as u64;
+            }
+            total.is_at_least = glimpse.is_full;
+        }
+        (records, total)
+    }
+
+    fn collect<T>(&self, look: impl FnOnce(&mut Collected, Total) -> T) -> Result<T> {
+        Error::unless_inherited(self.epoch)?;
+        let collected = &mut *self.collected.lock();
+        let (mut records, total) = self.waiting();
+        records.retain(|record| record.position >= collected.seen_to);
+        for record in &mut records {
+            collected.seen_to = record.position + 1;
+            if let Happening::Fault(fault) = &mut record.what {
+                fault.time = fault.time.wrapping_add_signed(self.time_offset);
+            }
+        }
+        if !records.is_empty() {
+            self.add_to(&mut collected.tally, &records);
+        }
+        // Twice the queue, so that a report between two takes costs no record.
+        let most = 2 * self.options.capacity;
+        let faults =
+            records.iter().filter_map(|record| Some((record.block, record.fault()?.clone())));
+        collected.untaken.extend(faults.take(most - collected.untaken.len()));
+        if let Some(block) = records.last().map(|record| record.block) {
+            let latest = &mut collected.latest_block;
+            latest.extend(records);
+            let earlier = latest.partition_point(|record| record.block < block);
+            latest.drain(..earlier.max(latest.len().saturating_sub(most)));
+        }
+        Ok(look(collected, total))
+    }
+
+    /// The earliest that have not been taken, each with its block.
+    pub fn take(&self, most: usize) -> Result<Vec<(u64, Fault)>> {
+        self.collect(|Collected { untaken, .. }, _| {
+            untaken.drain(..most.min(untaken.len())).collect()
+        })
+    }
+
+    /// Looks at all guarded faults.
+    pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, Total) -> T) -> Result<T> {
+        self.collect(|Collected { tally, symbols, .. }, total| {
+            symbols.update(tally);
+            look(&Findings { tally, symbols, user_only: !self.capabilities.sees_kernel }, total)
+        })
+    }
+
+    /// Looks at the last `count` faults of the latest block.
+    pub fn examine_block<T>(
+        &self,
+        block: u64,
+        count: u64,
+        look: impl FnOnce(&Findings<'_>, Total) -> T,
+    ) -> Result<T> {
+        let (mut tally, mut symbols) = (new_tally(), Symbols::default());
+        self.collect(|Collected { latest_block, .. }, _| {
+            let records = latest_block.iter().filter(|record| record.block == block);
+            let mut later = records.clone().filter_map(Record::fault).count() as u64;
+            let is_wanted = |record: &&Record| {
+                later -= u64::from(record.fault().is_some());
+                record.fault().is_none() || later < count
+            };
+            self.add_to(&mut tally, records.filter(is_wanted));
+        })?;
+        symbols.update(&tally);
+        let total = Total { faults: count, is_at_least: false };
+        Ok(look(&Findings { tally: &tally, symbols: &symbols, user_only: false }, total))
+    }
+}

@@ -1,0 +1,114 @@
+//! Memory that a program shares with the process that serves it. It takes no descriptor, so the
+//! program may close any.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use super::mapping::Mapping;
+use super::thread::pthread_result;
+use super::{Errno, Fd, SysResult, process, syscall};
+
+pub type Words = [AtomicU64; 1 << 14];
+
+#[repr(C)]
+pub struct Mailbox {
+    /// The server never unlocks it. The kernel does, however the server ends.
+    server_lives: UnsafeCell<libc::pthread_mutex_t>,
+    is_served: AtomicU32,
+    is_leaving: AtomicU32,
+    /// Ends at its first zero.
+    reply: [AtomicU8; 512],
+    pub words: Words,
+}
+
+// SAFETY: the mutex is used only through libc, and the rest is atomic.
+unsafe impl Sync for Mailbox {}
+
+impl Mailbox {
+    /// With the descriptor by which the server finds it.
+    pub fn create() -> SysResult<(&'static Self, Fd)> {
+        // Growing it beyond that limit would raise SIGXFSZ.
+        if process::file_size_limit()?.soft < size_of::<Self>() as u64 {
+            return Err(Errno(libc::EFBIG));
+        }
+        // SAFETY: the name is terminated.
+        let file = unsafe {
+            let file =
+                Fd(syscall!(SYS_memfd_create, c"perfcore".as_ptr(), libc::MFD_CLOEXEC)? as i32);
+            syscall!(SYS_ftruncate, file.raw(), size_of::<Self>())?;
+            file
+        };
+        let mailbox = Self::open(file.raw())?;
+        // Zeros are a free mutex. This maps libc's code, which would otherwise fault in `leave`.
+        mailbox.wait_for_server();
+        Ok((mailbox, file))
+    }
+
+    /// A forked child does not get it.
+    pub fn open(descriptor: i32) -> SysResult<&'static Self> {
+        let mapping = Mapping::shared(descriptor, size_of::<Self>())?;
+        // SAFETY: it is never unmapped, and any bytes make a valid value.
+        Ok(unsafe { &*mapping.leak().cast() })
+    }
+
+    /// On the server's main thread.
+    pub fn serve(&self) -> SysResult<()> {
+        // SAFETY: the attributes are initialised before use, and the program does not touch the
+        // mutex before `is_served`.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            libc::pthread_mutexattr_init(&mut attributes);
+            libc::pthread_mutexattr_setpshared(&mut attributes, libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);
+            pthread_result(libc::pthread_mutex_init(self.server_lives.get(), &attributes))?;
+            pthread_result(libc::pthread_mutex_lock(self.server_lives.get()))
+        }
+    }
+
+    pub fn announce_ready(&self) {
+        self.is_served.store(1, Release);
+    }
+
+    pub fn is_served(&self) -> bool {
+        self.is_served.load(Acquire) != 0
+    }
+
+    /// Returns whether the program is waiting in `leave`.
+    pub fn wait_for_leaving(&self, most: Duration) -> bool {
+        let timeout =
+            libc::timespec { tv_sec: most.as_secs() as _, tv_nsec: most.subsec_nanos().into() };
+        // SAFETY: both pointers are live.
+        let _ = unsafe {
+            syscall!(SYS_futex, self.is_leaving.as_ptr(), libc::FUTEX_WAIT, 0, &raw const timeout)
+        };
+        self.is_leaving.load(Acquire) != 0
+    }
+
+    pub fn set_reply(&self, text: &str) {
+        let bytes = text.bytes().chain([0]);
+        self.reply.iter().zip(bytes).for_each(|(cell, byte)| cell.store(byte, Relaxed));
+    }
+
+    /// Tells the server, and waits for it to end.
+    pub fn leave(&self) {
+        self.is_leaving.store(1, Release);
+        // SAFETY: the word is live.
+        let _ = unsafe { syscall!(SYS_futex, self.is_leaving.as_ptr(), libc::FUTEX_WAKE, 1) };
+        self.wait_for_server();
+    }
+
+    fn wait_for_server(&self) {
+        // SAFETY: the mutex is zeros, or the server has initialised it.
+        unsafe {
+            libc::pthread_mutex_lock(self.server_lives.get());
+            libc::pthread_mutex_unlock(self.server_lives.get());
+        }
+    }
+
+    pub fn reply(&self) -> String {
+        let bytes = self.reply.iter().map(|cell| cell.load(Relaxed));
+        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into()
+    }
+}

@@ -40,7 +40,6 @@ pub struct Budget {
     to_move: u64,
     /// Searching from the last number keeps each move from scanning the whole table.
     next_above: u64,
-
     is_raised: bool,
     already_open: u64,
     reserved: u64,
@@ -66,7 +65,6 @@ impl Budget {
             to_stay: 0,
             to_move: 0,
             next_above: limit.soft,
-
             is_raised: false,
             already_open: below,
             reserved: 0,

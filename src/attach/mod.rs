@@ -8,7 +8,7 @@ pub use self::threads::{Birth, Opener, follow_threads, no_such_thread};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::cpus::{self, CpuSet};
-use crate::sys::event::{self, Attr, Link, Target};
+use crate::sys::event::{self, Attr, Feature, Link, Target};
 use crate::sys::kept::Held;
 use crate::sys::procfs::PROC;
 use crate::sys::sysfs::SYS;
@@ -29,12 +29,12 @@ pub fn choose_cpus(list: Option<&str>, state: &str) -> Result<CpuSet> {
 /// Makes an event follow the threads that its thread starts, and forked processes if `children`.
 /// Returns whether it follows those anyway, as it does before Linux 5.13.
 pub fn inherit(attr: &mut Attr, children: bool) -> bool {
-    attr.set_inherit(1);
-    let threads_only = |attr: &mut Attr| {
+    static THREADS_ONLY: Feature = Feature::new(|attr| {
         attr.set_inherit(1);
         attr.set_inherit_thread(1);
-    };
-    let is_exact = children || event::supports(threads_only);
+    });
+    attr.set_inherit(1);
+    let is_exact = children || THREADS_ONLY.is_supported();
     attr.set_inherit_thread((is_exact && !children).into());
     !is_exact
 }

@@ -113,6 +113,12 @@ pub fn follow_threads(
     budget: &mut Budget,
     opener: &mut impl Opener,
 ) -> Result<bool> {
+    // Nobody is there to start another.
+    if pid == thread::id() && max_rounds > 0 && PROC.thread_count(pid) == 1 {
+        budget.refund();
+        budget.reserve(opener.descriptors_per_thread())?;
+        return opener.open_thread(pid, false, budget);
+    }
     let mut lineage = Lineage::default();
     let (mut rounds, mut scans_in_vain, mut any_opened) = (0, 0, false);
     while scans_in_vain < MOST_SCANS_IN_VAIN {

@@ -14,6 +14,7 @@ mod pagefault;
 mod preload;
 mod profile;
 mod regions;
+mod rehearsal;
 mod series;
 mod session;
 mod version;

@@ -3,7 +3,8 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
-use super::error::{count, keeping_last_error, silence_panics, status};
+use super::error::{count, silence_panics, status};
+use super::rehearsal::{self, Piece};
 use crate::counter::regions::Regions;
 use crate::error::{Error, Result};
 use crate::{event, report};
@@ -36,7 +37,7 @@ unsafe fn name_bytes<'a>(name: *const c_char) -> Result<&'a [u8]> {
     unsafe { reference(name, "name").map(|_| CStr::from_ptr(name).to_bytes()) }
 }
 
-/// Runs both calls on a set that is thrown away, so that neither faults on its own code in a region.
+/// Runs both calls on a set that is thrown away.
 fn rehearse() -> Result<()> {
     let mut regions = perfcore_regions(Regions::open(event::parse("minor-faults,task-clock")?)?);
     let enter: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_region_enter);
@@ -59,7 +60,7 @@ pub unsafe extern "C" fn perfcore_regions_open(
     status(|| unsafe {
         let write = output(out, "out")?;
         let regions = Regions::open(event::parse(text(events, "events")?)?)?;
-        keeping_last_error(|| drop(rehearse()));
+        rehearsal::once(Piece::Regions, || drop(rehearse()));
         write(Box::into_raw(Box::new(perfcore_regions(regions))));
         Ok(())
     })
@@ -92,9 +93,9 @@ pub unsafe extern "C" fn perfcore_regions_get(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
-        let name = String::from_utf8_lossy(name_bytes(name)?);
-        let row = reference(regions, "regions")?.0.rows()?.into_iter().find(|row| row.name == name);
-        let row = row.ok_or_else(|| {
+        let name = name_bytes(name)?;
+        let row = reference(regions, "regions")?.0.row(name)?.ok_or_else(|| {
+            let name = String::from_utf8_lossy(name);
             Error::new(libc::ENOENT, format!("no region called \"{name:.80}\" has ended"))
         })?;
         let summary = row.summaries.get(index).ok_or_else(|| {

@@ -57,9 +57,17 @@ impl Counters {
                 options,
             )?);
         }
+        if sources.shape().is_some() {
+            // Software events run from now on, so that a start has nothing to write but its snapshot.
+            sources.groups.enable()?;
+        }
         let readings = || Wiped::new(events.len()).to("map memory");
         let (state, epoch) = (Wiped::new(1).to("map memory")?, Epoch::current().to("map memory")?);
         Ok(Self { sources, latencies, state, start: readings()?, end: readings()?, epoch })
+    }
+
+    pub fn shape(&self) -> Option<u32> {
+        self.sources.shape().filter(|_| self.latencies.is_empty())
     }
 
     pub fn columns(&self) -> impl ExactSizeIterator<Item = &Column> {

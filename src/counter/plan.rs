@@ -85,7 +85,7 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
     for (mut part, cpus) in locate(event, scope)? {
         part.attr.set_freq(0);
         part.attr.sample_period = 0;
-        let target = Target { tid: if cpus[0] < 0 { 0 } else { -1 }, cpu: cpus[0] };
+        let target = Target::for_trial(cpus[0]);
         let was_denied = match event::permit(&event.name, &mut part, target) {
             // One kind of core lacks it. The time spent there is made up for as if it had been multiplexed.
             Err(error)
@@ -101,8 +101,8 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
                 if matches!(error.errno.0, libc::EINVAL | libc::EACCES)
                     && event.group.and(part.hardware).is_some() =>
             {
-                let is_denied = part.attr.exclude_kernel() == 0
-                    && !sys_event::supports(|attr| attr.set_exclude_kernel(0));
+                let is_denied =
+                    part.attr.exclude_kernel() == 0 && sys_event::check_permission(true).is_err();
                 part.attr.set_exclude_kernel(
                     part.attr.exclude_kernel()
                         | u64::from(is_denied && part.attr.exclude_user() == 0),

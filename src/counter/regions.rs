@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 
+use rustc_hash::FxHashMap;
+
 use super::plan::Scope;
 use super::sources::Sources;
 use super::value::{self, Column, Value};
@@ -70,6 +72,14 @@ pub struct Row {
     pub summaries: Vec<Summary>,
 }
 
+impl Row {
+    /// `None` until a call has ended.
+    fn completed(mut self) -> Option<Self> {
+        self.summaries.iter_mut().for_each(|summary| *summary = summary.completed(self.calls));
+        (self.calls > 0).then_some(self)
+    }
+}
+
 /// One thread's share of a row. Only that thread writes it, so a report never makes it wait.
 struct Share {
     name: Box<[u8]>,
@@ -114,13 +124,10 @@ impl Share {
         self.calls.store(self.calls.load(Relaxed) + 1, Release);
     }
 
-    fn add_to(&self, rows: &mut [Row]) {
-        rows[self.row].calls += self.calls.load(Acquire);
-        rows[self.row]
-            .summaries
-            .iter_mut()
-            .zip(&self.summaries)
-            .for_each(|(summary, cells)| summary.merge(load(cells)));
+    fn add_to(&self, row: &mut Row) {
+        row.calls += self.calls.load(Acquire);
+        let cells = row.summaries.iter_mut().zip(&self.summaries);
+        cells.for_each(|(summary, cells)| summary.merge(load(cells)));
     }
 }
 
@@ -144,7 +151,8 @@ struct Table {
     /// In order of first use, with the shares of the threads that have exited.
     rows: Vec<Row>,
     row_by_name: HashMap<Box<[u8]>, usize>,
-    threads: HashMap<usize, (Local, Vec<Arc<Share>>)>,
+    /// Each thread's shares, by row.
+    threads: HashMap<usize, (Local, FxHashMap<usize, Arc<Share>>)>,
 }
 
 pub struct Regions {
@@ -161,7 +169,7 @@ impl Drop for Membership {
         if let Some(regions) = self.0.upgrade().filter(|regions| regions.epoch.is_current()) {
             let mut table = regions.table.lock();
             let (_, shares) = table.threads.remove(&thread::pointer()).unwrap_or_default();
-            shares.iter().for_each(|share| share.add_to(&mut table.rows));
+            shares.values().for_each(|share| share.add_to(&mut table.rows[share.row]));
         }
     }
 }
@@ -295,7 +303,7 @@ impl Regions {
             .map(|column| [0, 0, 0, 0, column.flags.into()].map(AtomicU64::new))
             .collect();
         let share = Arc::new(Share { name: name.into(), row, calls: AtomicU64::new(0), summaries });
-        threads.entry(thread::pointer()).or_default().1.push(share.clone());
+        threads.entry(thread::pointer()).or_default().1.insert(row, share.clone());
         share
     }
 
@@ -348,16 +356,21 @@ impl Regions {
         Error::unless_inherited(self.epoch)?;
         let table = self.table.lock();
         let mut rows = table.rows.clone();
-        table
-            .threads
-            .values()
-            .flat_map(|(_, shares)| shares)
-            .for_each(|share| share.add_to(&mut rows));
-        rows.retain(|row| row.calls > 0);
-        for Row { calls, summaries, .. } in &mut rows {
-            summaries.iter_mut().for_each(|summary| *summary = summary.completed(*calls));
+        for share in table.threads.values().flat_map(|(_, shares)| shares.values()) {
+            share.add_to(&mut rows[share.row]);
         }
-        Ok(rows)
+        Ok(rows.into_iter().filter_map(Row::completed).collect())
+    }
+
+    pub fn row(&self, name: &[u8]) -> Result<Option<Row>> {
+        Error::unless_inherited(self.epoch)?;
+        let table = self.table.lock();
+        Ok(table.row_by_name.get(name).and_then(|index| {
+            let mut row = table.rows[*index].clone();
+            let shares = table.threads.values().filter_map(|(_, shares)| shares.get(index));
+            shares.for_each(|share| share.add_to(&mut row));
+            row.completed()
+        }))
     }
 }
 

@@ -65,9 +65,8 @@ fn is_on_core_pmu(part: &Part) -> bool {
 
 /// A weak group that does not fit becomes single events.
 fn split_if_too_large(plan: GroupPlan, events: &[Event]) -> Vec<GroupPlan> {
-    let cpu = plan.key.cpus[0];
     if events[plan.members[0].column].is_weak
-        && plan.open(Target { tid: if cpu < 0 { 0 } else { -1 }, cpu }, None).is_err()
+        && plan.open(Target::for_trial(plan.key.cpus[0]), None).is_err()
     {
         plan.members
             .into_iter()
@@ -151,6 +150,16 @@ impl Sources {
         let scratch = Wiped::new(GroupReading::HEADER_WORDS + events.len().min(LARGEST_GROUP))
             .to("map memory")?;
         Ok(Self { columns, groups, accounts, scratch, owner: is_caller.then(thread::pointer) })
+    }
+
+    /// A number below 16 that is the same for sets whose calls run the same code. `None` if each is
+    /// a case of its own.
+    pub fn shape(&self) -> Option<u32> {
+        let has_quiet = self.columns.iter().any(|(_, direct)| matches!(direct, Direct::Quiet(_)));
+        let traits =
+            [has_quiet, self.groups.all.is_empty(), self.owner.is_some(), self.columns.len() > 1];
+        (self.accounts.columns.is_empty() && !self.groups.all.iter().any(|group| group.is_hardware))
+            .then(|| traits.into_iter().fold(0, |shape, holds| 2 * shape + u32::from(holds)))
     }
 
     #[inline(always)]

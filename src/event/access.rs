@@ -11,6 +11,11 @@ use crate::sys::{Errno, SysResult};
 
 /// Opens it and closes it again, giving way on what the user did not insist on.
 fn try_variants(attr: Attr, most_precise: bool, target: Target) -> SysResult<Attr> {
+    let is_on_every_kernel =
+        attr.type_ == abi::PERF_TYPE_SOFTWARE && attr.config <= abi::PERF_COUNT_SW_DUMMY.into();
+    if is_on_every_kernel && target == Target::CALLER && !most_precise && attr.precise_ip() == 0 {
+        return event::check_permission(attr.exclude_kernel() == 0).map(|()| attr);
+    }
     let mut other_guest_setting = attr;
     other_guest_setting.set_exclude_guest(attr.exclude_guest() ^ 1);
     // Some PMUs demand that guests be left out, and others cannot do it.

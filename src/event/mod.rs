@@ -18,6 +18,7 @@ use perf_event_open_sys::bindings as abi;
 pub use self::access::{open_failed, permit};
 pub use self::catalogue::list;
 pub use self::pmu::Pmu;
+pub use self::resolve::plain_part;
 use crate::error::{Error, Result};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::Attr;

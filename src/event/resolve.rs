@@ -34,7 +34,7 @@ fn new_event(name: &str, parts: Vec<Part>) -> Event {
     }
 }
 
-fn plain_part(kind: u32, config: u64) -> Part {
+pub fn plain_part(kind: u32, config: u64) -> Part {
     let is_hardware =
         ![abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT]
             .contains(&kind);

@@ -13,6 +13,7 @@ use crate::profile::findings::Findings;
 use crate::profile::symbols::Symbols;
 use crate::profile::tally::{Kind, Tally};
 use crate::session;
+use crate::sys::clock::EventClock;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{self, Epoch};
 use crate::sys::record::{Layout, Origin};
@@ -44,7 +45,7 @@ pub struct Log {
     pub(super) collected: Mutex<Collected>,
     pub(super) options: Options,
     pub(super) major_id: u64,
-    pub(super) time_offset: i64,
+    pub(super) clock: EventClock,
     pub(super) epoch: Epoch,
 }
 
@@ -121,7 +122,7 @@ impl Log {
         for record in &mut records {
             collected.seen_to = record.position + 1;
             if let Happening::Fault(fault) = &mut record.what {
-                fault.time = fault.time.wrapping_add_signed(self.time_offset);
+                fault.time = self.clock.to_monotonic(fault.time);
             }
         }
         if !records.is_empty() {

@@ -14,8 +14,8 @@ use self::log::Collected;
 pub use self::log::{Log, Total};
 pub use self::sentry::Sentry;
 use crate::error::{Context, Result};
-use crate::event::{self, Coverage, Part};
-use crate::sys::event::{Link, Target, new_attr, report_mappings, set_clock};
+use crate::sys::clock::EventClock;
+use crate::sys::event::{Link, Target, report_mappings, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{self, Epoch};
@@ -24,7 +24,7 @@ use crate::sys::record::{GroupReading, Layout};
 use crate::sys::ring::Ring;
 use crate::sys::thread;
 use crate::sys::wiped::Wiped;
-use crate::{attach, diagnosis, session};
+use crate::{attach, diagnosis, event, session};
 
 pub const DEEPEST_CHAIN: usize = 32;
 /// A ring holds about half as many faults as can wait. A smaller one than the least is always crowded.
@@ -52,8 +52,8 @@ fn open_events(
     layout: Layout,
     capacity: usize,
 ) -> Result<(Vec<Held>, Option<Ring>, bool)> {
-    let attr = new_attr(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN.into());
-    let mut part = Part { attr, coverage: Coverage::All, hardware: None, most_precise: false };
+    let mut part =
+        event::plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN.into());
     let user_only = event::permit(NAME, &mut part, Target::CALLER)?;
     let mut attr = part.attr;
     (attr.sample_period, attr.read_format, attr.sample_max_stack) =
@@ -106,7 +106,7 @@ pub fn open(options: Options) -> Result<(Sentry, Log)> {
         collected: Mutex::new(Collected::new()),
         options,
         major_id: events.get(1).map_or(0, |major| major.id),
-        time_offset: PROC.time_namespace_offset(libc::CLOCK_MONOTONIC),
+        clock: EventClock::new(),
         epoch,
     };
     Ok((Sentry { events, ring, layout, channel, progress, epoch }, log))

@@ -9,21 +9,14 @@ use crate::counter::plan::Scope;
 use crate::counter::value::{self, Column, Value};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::clock;
+use crate::sys::clock::EventClock;
 use crate::sys::process::Epoch;
-use crate::sys::procfs::PROC;
 use crate::sys::rdpmc::Reading;
 use crate::sys::sysfs::SYS;
 use crate::{counter, diagnosis};
 
 /// The kernel's floor, and a day.
 const INTERVALS_NS: std::ops::RangeInclusive<u64> = 10_000..=86_400_000_000_000;
-
-/// CLOCK_MONOTONIC as perf events stamp it, outside any time namespace.
-fn kernel_now_ns() -> u64 {
-    let offset = PROC.time_namespace_offset(libc::CLOCK_MONOTONIC);
-    clock::now_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(-offset)
-}
 
 trait Ticks {
     /// Fills the queues that are empty, and returns how many ticks have been lost in all.
@@ -49,7 +42,7 @@ pub struct Series {
     highest: Vec<f64>,
     window: u64,
     delivered: u64,
-    namespace_offset: i64,
+    clock: EventClock,
     epoch: Epoch,
 }
 
@@ -87,7 +80,7 @@ impl Series {
             highest: vec![0.0; columns.len()],
             window: (interval_ns / 2 + feed.stagger).min(interval_ns),
             delivered: 0,
-            namespace_offset: PROC.time_namespace_offset(libc::CLOCK_MONOTONIC),
+            clock: EventClock::new(),
             epoch: Epoch::current().to("map memory")?,
             columns,
             feed,
@@ -98,15 +91,15 @@ impl Series {
     pub fn next<T: From<Value>>(&mut self, timeout_ms: i32, out: &mut [T]) -> Result<Option<u64>> {
         Error::unless_inherited(self.epoch)?;
         let out = counter::room_for(out, self.columns.len())?;
-        let offset = self.namespace_offset;
-        let now = || clock::now_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(-offset);
+        let clock = self.clock;
+        let now = || clock.now_ns();
         let mut give_up_at = None;
         loop {
             let lost = self.feed.ticks.refill(&mut self.queues)?;
             let deadline = match merge::advance(&mut self.queues, self.window, now) {
                 Progress::Tick(time) => {
                     self.deliver(lost, out);
-                    return Ok(Some(time.wrapping_add_signed(offset)));
+                    return Ok(Some(clock.to_monotonic(time)));
                 }
                 Progress::Incomplete(deadline) => Some(deadline),
                 Progress::Idle => None,

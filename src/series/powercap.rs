@@ -10,11 +10,11 @@ use super::merge::Queue;
 use super::{Feed, Ticks};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
+use crate::sys::clock::EventClock;
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::process::Epoch;
-use crate::sys::procfs::PROC;
 use crate::sys::sysfs::SysFs;
-use crate::sys::{Errno, SysResult, clock, spawn};
+use crate::sys::{Errno, SysResult, spawn};
 
 pub const JOULES_PER_COUNT: f64 = 1e-6;
 /// The smallest range in use, 65 kJ, lasts over a minute at a kilowatt.
@@ -110,8 +110,7 @@ struct Poller {
 }
 
 fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mailbox>, Condvar)) {
-    // Ticks of perf events do not follow a time namespace, and the series corrects for that.
-    let namespace = PROC.time_namespace_offset(libc::CLOCK_MONOTONIC);
+    let clock = EventClock::new();
     let (mut mailbox, mut due) = (mailbox.lock(), Instant::now() + interval);
     while !mailbox.is_closed && mailbox.failure.is_none() {
         let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
@@ -128,11 +127,7 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
                 mailbox.lost + u64::from(missed) + u64::from(is_full),
             );
             if !is_full {
-                mailbox.words.extend([
-                    clock::now_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(-namespace),
-                    0,
-                    0,
-                ]);
+                mailbox.words.extend([clock.now_ns(), 0, 0]);
                 mailbox.words.extend(meters.events.iter().map(|(_, total)| total));
             }
         }

@@ -9,9 +9,9 @@ use crate::counter::plan::{self, GroupPlan, Key, Member, Scope};
 use crate::counter::value::Column;
 use crate::diagnosis;
 use crate::error::{Context, Result};
-use crate::event::{self, Coverage, Event, Part};
-use crate::sys::clock;
-use crate::sys::event::{Target, new_attr, set_clock};
+use crate::event::{self, Event};
+use crate::sys::clock::{self, EventClock};
+use crate::sys::event::{Target, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::poll::Epoll;
 use crate::sys::record::{Body, GroupReading, Layout};
@@ -45,10 +45,9 @@ fn leader(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
         Scope::Cpus(_) => ("cpu-clock", abi::PERF_COUNT_SW_CPU_CLOCK),
         _ => ("task-clock", abi::PERF_COUNT_SW_TASK_CLOCK),
     };
-    let mut attr = new_attr(abi::PERF_TYPE_SOFTWARE, config.into());
-    (attr.sample_period, attr.wakeup_events) = (interval_ns, 1);
-    let mut part = Part { attr, coverage: Coverage::All, hardware: None, most_precise: false };
-    event::permit(name, &mut part, Target { tid: if cpu < 0 { 0 } else { -1 }, cpu })?;
+    let mut part = event::plain_part(abi::PERF_TYPE_SOFTWARE, config.into());
+    (part.attr.sample_period, part.attr.wakeup_events) = (interval_ns, 1);
+    event::permit(name, &mut part, Target::for_trial(cpu))?;
     Layout::BASIC.with_group().apply(&mut part.attr);
     Ok(Member { column: usize::MAX, name: name.into(), attr: part.attr })
 }
@@ -135,7 +134,7 @@ impl Timer {
                 .to("read a counter")?;
             // A record that came meanwhile may be older than this reading, and serves as well.
             let reading = GroupReading::take(&mut &words[..]).filter(|_| ring.is_empty());
-            reading.inspect(|&group| add(queue, super::kernel_now_ns(), group, 1));
+            reading.inspect(|&group| add(queue, EventClock::new().now_ns(), group, 1));
         }
         Ok(())
     }

@@ -9,10 +9,12 @@ use crate::error::{Error, Result};
 use crate::event::{self, Coverage};
 use crate::sys::Errno;
 use crate::sys::cpus::CpuSet;
-use crate::sys::event::{self as sys_event, Attr, Target};
+use crate::sys::event::{self as sys_event, Attr, Feature, Target};
 use crate::sys::procfs::PROC;
 
 const DEFAULT_HZ: u32 = 1000;
+
+static LOST_COUNTS: Feature = Feature::new(|attr| attr.read_format = abi::PERF_FORMAT_LOST.into());
 
 pub struct Planned {
     pub spec: u32,
@@ -92,8 +94,7 @@ fn replace_kernel_only(name: &str, attr: &mut Attr, was_denied: bool) -> Result<
 }
 
 pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
-    let lost_format = u64::from(abi::PERF_FORMAT_LOST);
-    let counts_losses = sys_event::supports(|attr| attr.read_format = lost_format);
+    let counts_losses = LOST_COUNTS.is_supported();
     let mut plan =
         Plan { events: Vec::new(), user_only: false, records_children: false, counts_losses };
     let parts = config.specs.iter().enumerate().flat_map(|(index, spec)| {
@@ -108,11 +109,7 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
         let cores =
             if let Coverage::Cores(cores) = &part.coverage { Some(cores.clone()) } else { None };
         let some_cpu = cores.as_ref().unwrap_or(cpus).first().map_or(0, |&cpu| cpu as i32);
-        let target = if spec.thread == Some(-1) {
-            Target { tid: -1, cpu: some_cpu }
-        } else {
-            Target::CALLER
-        };
+        let target = Target::for_trial(if spec.thread == Some(-1) { some_cpu } else { -1 });
         let was_denied = event::permit(&name, &mut part, target)?;
         plan.user_only |= was_denied;
         let mut attr = part.attr;
@@ -121,7 +118,7 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
             is_silent.then(|| replace_kernel_only(&name, &mut attr, was_denied)).transpose()?;
         config.layout.apply(&mut attr);
         sys_event::set_clock(&mut attr, config.clock);
-        attr.read_format = if counts_losses { lost_format } else { 0 };
+        attr.read_format = if counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         // Enabling later can miss a thread that is being born to an inheriting thread.
         attr.set_disabled(0);
         if spec.thread.is_none() {

@@ -1,5 +1,6 @@
 //! POSIX clocks.
 
+use super::procfs::PROC;
 use super::{SysResult, syscall};
 
 const ZERO: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -14,6 +15,27 @@ pub fn now_ns(clock: i32) -> u64 {
     // SAFETY: `now` is writable. libc's version avoids a system call.
     unsafe { libc::clock_gettime(clock, &mut now) };
     nanoseconds(now)
+}
+
+/// CLOCK_MONOTONIC as perf events stamp it, outside any time namespace.
+#[derive(Clone, Copy)]
+pub struct EventClock {
+    namespace_offset: i64,
+}
+
+impl EventClock {
+    pub fn new() -> Self {
+        Self { namespace_offset: PROC.time_namespace_offset(libc::CLOCK_MONOTONIC) }
+    }
+
+    pub fn now_ns(self) -> u64 {
+        now_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(-self.namespace_offset)
+    }
+
+    /// As the program's own clock would have it.
+    pub fn to_monotonic(self, stamp: u64) -> u64 {
+        stamp.wrapping_add_signed(self.namespace_offset)
+    }
 }
 
 pub fn resolution_ns(clock: i32) -> SysResult<u64> {

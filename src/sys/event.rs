@@ -1,5 +1,8 @@
 //! Opening a perf event, and the calls on its descriptor.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use perf_event_open_sys::bindings as abi;
 
 use super::{Errno, Fd, SysResult, syscall};
@@ -15,6 +18,11 @@ pub struct Target {
 
 impl Target {
     pub const CALLER: Self = Self { tid: 0, cpu: -1 };
+
+    /// Where to try an event: on a whole CPU or, for -1, on the caller.
+    pub fn for_trial(cpu: i32) -> Self {
+        if cpu < 0 { Self::CALLER } else { Self { tid: -1, cpu } }
+    }
 }
 
 /// A disabled event with every other attribute at the kernel's default.
@@ -32,23 +40,50 @@ pub fn dummy_attr() -> Attr {
     attr
 }
 
-/// `None` is the kernel's own perf clock.
 pub fn report_mappings(attr: &mut Attr, should: bool) {
     attr.set_mmap(should.into());
     attr.set_mmap2(should.into());
     attr.set_mmap_data(should.into());
 }
 
+/// `None` is the kernel's own perf clock.
 pub fn set_clock(attr: &mut Attr, clock: Option<i32>) {
     attr.set_use_clockid(clock.is_some().into());
     attr.clockid = clock.unwrap_or(0);
 }
 
-/// Whether this kernel knows an attribute that `set` turns on.
-pub fn supports(set: impl FnOnce(&mut Attr)) -> bool {
+/// An attribute that only newer kernels know.
+pub struct Feature {
+    turn_on: fn(&mut Attr),
+    /// A failure may have other causes, so only success is remembered.
+    has_worked: AtomicBool,
+}
+
+impl Feature {
+    pub const fn new(turn_on: fn(&mut Attr)) -> Self {
+        Self { turn_on, has_worked: AtomicBool::new(false) }
+    }
+
+    pub fn is_supported(&self) -> bool {
+        if !self.has_worked.load(Relaxed) {
+            let mut attr = dummy_attr();
+            (self.turn_on)(&mut attr);
+            self.has_worked.fetch_or(open(&attr, Target::CALLER, Link::Alone).is_ok(), Relaxed);
+        }
+        self.has_worked.load(Relaxed)
+    }
+}
+
+/// Whether the caller may measure itself, at a tenth of the cost of trying. The kernel checks that
+/// before it rejects an impossible period.
+pub fn check_permission(in_kernel: bool) -> SysResult<()> {
     let mut attr = dummy_attr();
-    set(&mut attr);
-    open(&attr, Target::CALLER, Link::Alone).is_ok()
+    attr.set_exclude_kernel((!in_kernel).into());
+    attr.sample_period = u64::MAX;
+    match open(&attr, Target::CALLER, Link::Alone) {
+        Ok(_) | Err(Errno(libc::EINVAL)) => Ok(()),
+        Err(errno) => Err(errno),
+    }
 }
 
 /// How a new event relates to one that is open.

@@ -1,8 +1,9 @@
 //! What `/proc` says about threads and permissions.
 
 use std::ffi::CStr;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -10,15 +11,24 @@ use super::{Errno, Fd, SysResult, syscall};
 
 /// The bytes of a `linux_dirent64` before its name. They end with its length and its type.
 const DIRENT_HEADER: usize = 19;
+/// The kernel fixes its number.
+const INITIAL_TIME_NAMESPACE: &str = "time:[4026531834]";
 
 #[derive(Clone, Copy)]
 pub struct ProcFs<'a>(pub &'a str);
 
 pub const PROC: ProcFs<'static> = ProcFs("/proc");
 
+/// For files that claim no size, where `fs::read` starts with a few bytes at a time.
+pub(super) fn read_file(path: &Path) -> SysResult<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1 << 13);
+    fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 impl ProcFs<'_> {
     fn read(self, path: impl AsRef<Path>) -> SysResult<String> {
-        Ok(String::from_utf8_lossy(&fs::read(Path::new(self.0).join(path))?).into_owned())
+        Ok(String::from_utf8_lossy(&read_file(&Path::new(self.0).join(path))?).into_owned())
     }
 
     fn link(self, path: &str) -> Option<PathBuf> {
@@ -97,9 +107,9 @@ impl ProcFs<'_> {
 
     /// Zero for a process that does not exist.
     pub fn thread_count(self, pid: i32) -> usize {
-        self.status_field(&pid.to_string(), "Threads:")
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(0)
+        // A directory has two links, and one for each directory in it.
+        let tasks = fs::metadata(Path::new(self.0).join(format!("{pid}/task")));
+        tasks.map_or(0, |tasks| tasks.nlink().saturating_sub(2) as usize)
     }
 
     pub fn context_switches(self, tid: i32) -> Option<u64> {
@@ -183,7 +193,7 @@ impl ProcFs<'_> {
     }
 
     pub fn maps(self, pid: i32, tid: i32) -> SysResult<Vec<u8>> {
-        Ok(fs::read(Path::new(self.0).join(format!("{pid}/task/{tid}/maps")))?)
+        read_file(&Path::new(self.0).join(format!("{pid}/task/{tid}/maps")))
     }
 
     /// What a time namespace adds to a clock. Perf events do not apply it.
@@ -194,7 +204,9 @@ impl ProcFs<'_> {
             _ => return 0,
         };
         // The file describes the namespace for children, which is ours unless we have unshared it.
-        if self.link("self/ns/time") != self.link("self/ns/time_for_children") {
+        let shifted =
+            self.link("self/ns/time").filter(|own| own != Path::new(INITIAL_TIME_NAMESPACE));
+        if shifted.is_none() || shifted != self.link("self/ns/time_for_children") {
             return 0;
         }
         let offsets = self.read("self/timens_offsets").unwrap_or_default();

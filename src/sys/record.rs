@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::event::{self, Attr};
+use super::event::{Attr, Feature};
 
 /// A record as the kernel wrote it, header included.
 #[derive(Clone, Copy)]
@@ -191,8 +191,9 @@ impl Layout {
 
     /// Before Linux 5.12 that is only the first weight.
     pub fn with_weights(self) -> Self {
-        let has_struct =
-            event::supports(|attr| attr.sample_type = abi::PERF_SAMPLE_WEIGHT_STRUCT.into());
+        static WEIGHT_STRUCT: Feature =
+            Feature::new(|attr| attr.sample_type = abi::PERF_SAMPLE_WEIGHT_STRUCT.into());
+        let has_struct = WEIGHT_STRUCT.is_supported();
         Self(
             self.0
                 | if has_struct { abi::PERF_SAMPLE_WEIGHT_STRUCT } else { abi::PERF_SAMPLE_WEIGHT },

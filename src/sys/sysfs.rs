@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::cpus::{self, CpuSet};
+use super::procfs::read_file;
 use super::{Errno, SysResult};
 
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ pub const SYS: SysFs<'static> = SysFs("/sys");
 
 impl SysFs<'_> {
     pub fn read(self, path: &str) -> SysResult<String> {
-        Ok(fs::read_to_string(Path::new(self.0).join(path))?.trim().to_owned())
+        Ok(String::from_utf8_lossy(&read_file(&Path::new(self.0).join(path))?).trim().to_owned())
     }
 
     /// The names in a directory, sorted. None if it cannot be read.

@@ -5,25 +5,23 @@ use std::hint::black_box;
 
 use self::types::{perfcore_counters_opts, perfcore_value};
 use super::arguments::{array_mut, close_box, handle, output, text};
-use super::error::{count, keeping_last_error, silence_panics, status};
+use super::error::{count, silence_panics, status};
+use super::rehearsal::{self, Piece};
 use crate::counter::Counters;
 use crate::counter::value::{Column, Value};
 use crate::error::{Error, Result};
 use crate::event;
 use crate::sys::mapping::ScratchPage;
-use crate::sys::thread;
 
 /// A set of counters. Any thread may use it, one call at a time.
 pub struct perfcore_counters(Counters);
 
-/// Runs each call once, so that none of them faults on its own code inside a measurement.
 unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) {
     let mut values: Vec<perfcore_value> = (0..columns).map(|_| Value::default().into()).collect();
     // Through pointers, or the compiler would rehearse inlined copies.
     let [start, stop]: [unsafe extern "C" fn(_) -> _; 2] =
         black_box([perfcore_counters_start, perfcore_counters_stop]);
     let read: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_counters_read);
-    thread::touch_stack::<1024>();
     // SAFETY: the handle is open, and `values` has a place for each column.
     unsafe {
         start(counters);
@@ -50,7 +48,9 @@ pub unsafe extern "C" fn perfcore_counters_open(
         let events = event::parse(text(events, "events")?)?;
         let counters =
             Box::into_raw(Box::new(perfcore_counters(Counters::open(&events, &scope, latency)?)));
-        keeping_last_error(|| rehearse(counters, events.len()));
+        rehearsal::once(Piece::Counters((*counters).0.shape()), || {
+            rehearse(counters, events.len())
+        });
         write(counters);
         Ok(())
     })

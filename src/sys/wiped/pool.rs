@@ -1,115 +1,10 @@
-//! Storage that never faults, also after a fork, and that a forked child finds empty.
+//! Wiped values that are lent out by number, with no lock.
 
-use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
-use std::{ptr, slice};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::mapping::Mapping;
-use super::{Errno, SysResult};
-
-/// An optional reference that can be replaced atomically.
-pub struct AtomicRef<T: 'static>(AtomicPtr<T>, PhantomData<&'static T>);
-
-impl<T> AtomicRef<T> {
-    pub const fn empty() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
-    }
-
-    #[inline(always)]
-    pub fn get(&self) -> Option<&'static T> {
-        // SAFETY: only static references are ever stored.
-        unsafe { self.0.load(Acquire).as_ref() }
-    }
-
-    pub fn set(&self, value: &'static T) {
-        self.0.store(ptr::from_ref(value).cast_mut(), Release);
-    }
-
-    /// Points an empty reference at the first of `count` new values. Of racing calls, one wins.
-    #[inline(never)]
-    fn get_or_map(&self, count: usize, make: impl Fn() -> T) -> SysResult<&'static T> {
-        loop {
-            if let Some(first) = self.get() {
-                return Ok(first);
-            }
-            let mapping = filled(count, &make)?;
-            let first = mapping.base.cast::<T>();
-            if self.0.compare_exchange(ptr::null_mut(), first, AcqRel, Acquire).is_ok() {
-                mapping.leak();
-            }
-        }
-    }
-}
-
-impl<T> Default for AtomicRef<T> {
-    fn default() -> Self {
-        Self::empty()
-    }
-}
-
-/// A value of which each process has its own: a forked child starts without one.
-pub struct ProcessLocal<T: 'static>(AtomicRef<AtomicRef<T>>);
-
-impl<T> ProcessLocal<T> {
-    pub const fn new() -> Self {
-        Self(AtomicRef::empty())
-    }
-
-    #[inline(always)]
-    pub fn get(&self) -> Option<&'static T> {
-        self.0.get()?.get()
-    }
-
-    pub fn get_or_init(&self, make: impl Fn() -> T) -> SysResult<&'static T> {
-        match self.get() {
-            Some(value) => Ok(value),
-            None => self.0.get_or_map(1, AtomicRef::empty)?.get_or_map(1, make),
-        }
-    }
-}
-
-/// A boxed slice. A forked child finds zeros, so `T` must be plain numbers and atomics.
-pub struct Wiped<T> {
-    mapping: Mapping,
-    count: usize,
-    values: PhantomData<T>,
-}
-
-impl<T: Default> Wiped<T> {
-    pub fn new(count: usize) -> SysResult<Self> {
-        const { assert!(!std::mem::needs_drop::<T>()) };
-        Ok(Self { mapping: filled(count.max(1), T::default)?, count, values: PhantomData })
-    }
-}
-
-impl<T> Deref for Wiped<T> {
-    type Target = [T];
-
-    #[inline(always)]
-    fn deref(&self) -> &[T] {
-        // SAFETY: the mapping holds `count` values.
-        unsafe { slice::from_raw_parts(self.mapping.base.cast(), self.count) }
-    }
-}
-
-impl<T> DerefMut for Wiped<T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `deref`.
-        unsafe { slice::from_raw_parts_mut(self.mapping.base.cast(), self.count) }
-    }
-}
-
-fn filled<T>(count: usize, make: impl Fn() -> T) -> SysResult<Mapping> {
-    let mapping = Mapping::wiped_on_fork(count * size_of::<T>())?;
-    for index in 0..count {
-        // SAFETY: the mapping is page-aligned and holds `count` values.
-        unsafe { mapping.base.cast::<T>().add(index).write(make()) }
-    }
-    Ok(mapping)
-}
+use super::AtomicRef;
+use crate::sys::{Errno, SysResult};
 
 const FIRST_CHUNK: u32 = 32;
 const CHUNKS: usize = 17;
@@ -191,6 +86,7 @@ fn with_top(free: u64, top: u32) -> u64 {
 mod tests {
     use std::collections::HashSet;
     use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Release;
 
     use proptest::prelude::*;
 

@@ -1,14 +1,71 @@
-/* The guard beside two calls of getrusage. */
-#include <perfcore.h>
+/* The guard beside two calls of getrusage, which only count, and beside a bare ring of the same faults. */
+#include "api.h"
+#include "bare.h"
 
-#include "bench.h"
+enum { PAGES = 100, DEPTH = 32 };
+enum { OPEN_AND_CLOSE, FAULTING_BLOCK, TAKE, FIRST_REPORT, REPORT, UNCLEAN };
+static guard_t guard;
+static char *memory;
 
-static perfcore_guard *guard;
-
-static double our_block(long repeats) { RETURN_TIME_OF(repeats, (perfcore_guard_enter(guard), perfcore_guard_leave(guard))); }
+static double our_block(long repeats) { return TIME_OF(repeats, guarded_write(guard, NULL, 0)); }
+static double our_clean_block(long repeats) { return TIME_OF(repeats, (void)PERFCORE_NO_FAULTS(C_HANDLE(guard), 0)); }
+static double our_capabilities(long repeats) { return TIME_OF(repeats, guard_capabilities(guard)); }
 static double rusage_block(long repeats) { return 2 * time_getrusage(repeats); }
 
+static double our_take_with_callchains(long pages) {
+  static struct perfcore_fault faults[PAGES];
+  static uint64_t callchains[PAGES * DEPTH];
+  guard_t chained = guard_open(PERFCORE_GUARD_CALLCHAINS);
+  discard_pages(memory, pages), guarded_write(chained, memory, pages);
+  double ns = TIME_OF(1, REQUIRE(perfcore_guard_faults_with_callchains(C_HANDLE(chained), faults, PAGES, callchains, DEPTH) == pages));
+  guard_close(chained);
+  return ns;
+}
+
+static void our_life(long unused, double *ns) {
+  char *next = memory;
+  (void)unused, discard_pages(memory, PAGES);
+  ns[OPEN_AND_CLOSE] = TIME_OF(1, guard = guard_open(0));
+  ns[FAULTING_BLOCK] = TIME_OF(PAGES, guarded_write(guard, next, 1), next += page_size);
+  ns[TAKE] = TIME_OF(1, REQUIRE(guard_faults(guard) >= PAGES));
+  ns[OPEN_AND_CLOSE] += TIME_OF(1, guard_close(guard));
+}
+
+static void bare_life(long unused, double *ns) {
+  int fds[2];
+  struct bare_ring ring;
+  char *next = memory;
+  (void)unused, discard_pages(memory, PAGES);
+  ns[OPEN_AND_CLOSE] = TIME_OF(1, ring = bare_open_guard(fds));
+  ns[FAULTING_BLOCK] = TIME_OF(PAGES, next = write_pages(next, 1), bare_drain(&ring, 1, ADDRESS_FIELD, keep_word));
+  ns[OPEN_AND_CLOSE] += TIME_OF(1, close(fds[1]), bare_close(&ring));
+}
+
+/* These read the symbols, which is too slow for many rounds. */
+static void our_reports(long unused, double *ns) {
+  (void)unused, discard_pages(memory, PAGES + 1);
+  guard = guard_open(0);
+  char *last = memory + PAGES * page_size;
+  guarded_write(guard, memory, PAGES);
+  ns[FIRST_REPORT] = TIME_OF(1, guard_report(guard));
+  ns[REPORT] = TIME_OF(1, guard_report(guard));
+  ns[UNCLEAN] = TIME_OF(1, REQUIRE(!PERFCORE_NO_FAULTS(C_HANDLE(guard), write_pages(last, 1))));
+  guard_close(guard);
+}
+
 void bench_guard(void) {
-  REQUIRE(perfcore_guard_open(NULL, &guard) == 0);
-  compare("guard enter and leave, beside two getrusage", our_block, rusage_block, 20000, 21, TIMES_FASTER, 50);
+  static const struct step faulting[] = {{FAULTING_BLOCK, "enter+leave around one fault", "fault, bare ring"}};
+  static const struct step by_threads[] = {{OPEN_AND_CLOSE, "open+close", "open, map, close"}, {TAKE, "faults: take 100", NULL}};
+  static const struct step reports[] = {{FIRST_REPORT, "first report", NULL}, {REPORT, "next report", NULL}, {UNCLEAN, "leave_clean, a fault", NULL}};
+  keep_hooks_on();
+  memory = fresh_pages(PAGES + 1);
+  guard = guard_open(0);
+  compare("enter+leave", our_block, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
+  compare("enter+leave_clean", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  time_alone("capabilities", our_capabilities, 20000, 11);
+  guard_close(guard);
+  COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);
+  COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 21);
+  time_alone("faults_with_callchains: take 100", our_take_with_callchains, PAGES, 21);
+  COMPARE_STEPS(reports, our_reports, NULL, BY_THREADS, 3);
 }

@@ -1,11 +1,10 @@
 /* The page-fault counter beside a plain one: two descriptors, opened, read and closed each time. */
 #include <measure_pagefault.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-#include "bench.h"
+#include "bare.h"
 
 enum { STORM = 1000, MOST_PAGES = 22000 };
+enum { GET, CYCLE };
 static char *memory;
 
 struct plain {
@@ -40,9 +39,7 @@ static struct page_fault_ctx our_start(void) { return start_pagefault_counter(ME
 #define our_get get_pagefault_counter
 #define our_end end_pagefault_counter
 
-static double clock_cost(void) {
-  RETURN_TIME_OF(1000, now_ns());
-}
+static double clock_cost(void) { return TIME_OF(1000, now_ns()); }
 
 /* Every scenario, once for each counter. */
 #define SCENARIOS(who, type)                                                  \
@@ -74,8 +71,8 @@ static double clock_cost(void) {
     else if (pages) write_pages(memory, pages), discard_pages(memory, pages); \
     who##_end(&ctx);                                                          \
   }                                                                           \
-  static double who##_cycle(long depth) { RETURN_TIME_OF(200, who##_nest(depth, 0)); } \
-  static double who##_busy_cycle(long pages) { RETURN_TIME_OF(200, who##_nest(1, pages)); } \
+  static double who##_cycle(long depth) { return TIME_OF(200, who##_nest(depth, 0)); } \
+  static double who##_busy_cycle(long pages) { return TIME_OF(200, who##_nest(1, pages)); } \
   static double who##_per_fault(long pages, int get_each) {                   \
     discard_pages(memory, pages);                                             \
     type ctx = who##_start();                                                 \
@@ -91,7 +88,12 @@ static double clock_cost(void) {
     return ns;                                                                \
   }                                                                           \
   static double who##_storm(long pages) { return who##_per_fault(pages, 0); } \
-  static double who##_alternating(long pages) { return who##_per_fault(pages, 1); }
+  static double who##_alternating(long pages) { return who##_per_fault(pages, 1); } \
+  static void who##_measure(void) { who##_nest(1, 0); }                       \
+  static void who##_in_a_crowd(long unused, double *ns) {                     \
+    (void)unused, who##_measure(), run_on_crowd(who##_measure);               \
+    ns[GET] = who##_quiet(1000), ns[CYCLE] = who##_cycle(1);                  \
+  }
 
 SCENARIOS(our, struct page_fault_ctx)
 SCENARIOS(plain, struct plain)
@@ -116,33 +118,42 @@ static double our_cycle_on_new_thread(long unused) {
   return ns;
 }
 
-static pthread_barrier_t keepers;
+/* In C, the function that bindings call and not the macro. */
+static double our_cycle_by_function(long unused) {
+  struct page_fault_ctx ctx;
+  (void)unused;
+  return TIME_OF(200, ctx = (start_pagefault_counter)((enum page_fault_measure_flags)(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS)), our_end(&ctx));
+}
 
-static void *keep_events(void *unused) {
-  our_nest(1, 0);
-  pthread_barrier_wait(&keepers);
-  pause();
-  return unused;
+static double our_source(long repeats) {
+  struct page_fault_ctx ctx = our_start();
+  double ns = TIME_OF(repeats, perfcore_pagefault_source(&ctx));
+  our_end(&ctx);
+  return ns;
 }
 
 void bench_pagefault(void) {
+  static const char reads[] = "two reads", plain[] = "plain counter";
+  static const struct step in_a_crowd[] = {{GET, "quiet get", reads}, {CYCLE, "start+end", plain}};
   memory = fresh_pages(MOST_PAGES);
-  compare("get, no fault since the last", our_quiet, plain_quiet, 20000, 21, TIMES_FASTER, 100);
-  compare("  beside getrusage", our_quiet, time_getrusage, 20000, 21, NO_GOAL, 0);
-  compare("get in a storm, 1 fault after the last", our_after_faults, plain_after_faults, 1, 51, TIMES_FASTER, 1.8);
-  compare("get in a storm, 100 faults after the last", our_after_faults, plain_after_faults, 100, 51, TIMES_FASTER, 1.8);
-  compare("  beside one bare read", our_after_faults, one_read_after_faults, 100, 51, COST_AT_MOST, 1.15);
-  compare("get in a storm, 1,000 faults after the last", our_after_faults, plain_after_faults, 1000, 11, TIMES_FASTER, 1.8);
-  compare("  beside one bare read", our_after_faults, one_read_after_faults, 1000, 11, COST_AT_MOST, 1.15);
-  compare("start and end, repeated", our_cycle, plain_cycle, 1, 51, TIMES_FASTER, 10);
-  compare("  around one fault", our_busy_cycle, plain_busy_cycle, 1, 21, NO_GOAL, 0);
-  compare("  nested three deep", our_cycle, plain_cycle, 3, 21, NO_GOAL, 0);
-  compare("one fault in a storm of 1,000", our_storm, plain_storm, 1000, 201, COST_AT_MOST, 1.05);
-  compare("one fault in a storm of 20,000", our_storm, plain_storm, 20000, 21, COST_AT_MOST, 1.05);
-  compare("one fault and one get, 50 times", our_alternating, plain_alternating, 50, 201, COST_AT_MOST, 1);
-  compare("one fault and one get, 5,000 times", our_alternating, plain_alternating, 5000, 21, COST_AT_MOST, 1);
-  pthread_barrier_init(&keepers, NULL, 17);
-  for (int thread = 0; thread < 16; thread++) spawn(keep_events, NULL);
-  pthread_barrier_wait(&keepers);
-  compare("start and end on a thread that may keep no events", our_cycle_on_new_thread, plain_cycle, 1, 21, NO_GOAL, 0);
+  compare("get, no fault since the last", our_quiet, reads, plain_quiet, 20000, 11, TIMES_FASTER, 100);
+  compare("  the same", our_quiet, "getrusage", time_getrusage, 20000, 21, NO_GOAL, 0);
+  compare("get in a storm, after 1 fault", our_after_faults, reads, plain_after_faults, 1, 51, TIMES_FASTER, 1.8);
+  compare("get in a storm, after 100 faults", our_after_faults, reads, plain_after_faults, 100, 51, TIMES_FASTER, 1.8);
+  compare("  the same", our_after_faults, "one read", one_read_after_faults, 100, 51, COST_AT_MOST, 1.15);
+  compare("get in a storm, after 1,000 faults", our_after_faults, reads, plain_after_faults, 1000, 11, TIMES_FASTER, 1.8);
+  compare("  the same", our_after_faults, "one read", one_read_after_faults, 1000, 11, COST_AT_MOST, 1.15);
+  compare("start+end, repeated", our_cycle, plain, plain_cycle, 1, 51, TIMES_FASTER, 10);
+  compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);
+  compare("  around one fault", our_busy_cycle, plain, plain_busy_cycle, 1, 21, NO_GOAL, 0);
+  compare("  nested three deep", our_cycle, plain, plain_cycle, 3, 11, NO_GOAL, 0);
+  compare("one fault in a storm of 1,000", our_storm, plain, plain_storm, 1000, 201, COST_AT_MOST, 1.05);
+  compare("one fault in a storm of 20,000", our_storm, plain, plain_storm, 20000, 11, COST_AT_MOST, 1.05);
+  compare("one fault and one get, 50 times", our_alternating, plain, plain_alternating, 50, 201, COST_AT_MOST, 1);
+  compare("one fault and one get, 5,000 times", our_alternating, plain, plain_alternating, 5000, 11, COST_AT_MOST, 1);
+  time_alone("source", our_source, 20000, 11);
+  COMPARE_STEPS(in_a_crowd, our_in_a_crowd, plain_in_a_crowd, BY_THREADS, 5);
+  resize_crowd(17);
+  run_on_crowd(our_measure);
+  compare("start+end, thread may keep no events", our_cycle_on_new_thread, plain, plain_cycle, 1, 21, NO_GOAL, 0);
 }

@@ -46,5 +46,9 @@ $(OUT)/examples/%: $(OUT)/examples/%.cpp.o $(INSTALLED)
 $(OUT)/bench-c-%: $(call objects,benches/*.c) $(SUPPORT) $(INSTALLED)
 	$(CC) $(FLAGS) $(filter %.o,$^) $(LINK_$*) -o $@
 
-$(OUT)/bench-c++-%: $(wildcard benches/*) $(SUPPORT) $(INSTALLED)
-	$(CXX) $(FLAGS) -x c++ $(filter %.c,$^) -x none $(SUPPORT) $(LINK_$*) -o $@
+$(OUT)/benches/%.c.as-c++.o: benches/%.c $(wildcard c-tests/support/*.h benches/*.h $(PREFIX)/include/*)
+	mkdir -p $(@D)
+	$(CXX) -std=c++17 $(FLAGS) -x c++ -c $< -o $@
+
+$(OUT)/bench-c++-%: $(patsubst %,$(OUT)/%.as-c++.o,$(wildcard benches/*.c)) $(SUPPORT) $(INSTALLED)
+	$(CXX) $(FLAGS) $(filter %.o,$^) $(LINK_$*) -o $@

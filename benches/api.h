@@ -1,0 +1,56 @@
+/* perfcore under one set of names: its functions in C, and the classes of perfcore.hpp in C++. A
+ * failure ends the program. Calls that have no C++ form are made directly, on C_HANDLE(handle). */
+#ifndef API_H
+#define API_H
+
+#include <perfcore.h>
+#include <string.h>
+
+#include "bench.h"
+
+#define DEFAULT_OPTIONS(type, name) \
+  struct type name;                 \
+  memset(&name, 0, sizeof name), name.size = sizeof name
+
+static inline struct perfcore_counters_opts scope_options(uint32_t scope) {
+  DEFAULT_OPTIONS(perfcore_counters_opts, opts);
+  opts.scope = scope;
+  return opts;
+}
+
+static inline struct perfcore_guard_opts guard_options(uint32_t flags) {
+  DEFAULT_OPTIONS(perfcore_guard_opts, opts);
+  opts.flags = flags;
+  return opts;
+}
+
+static inline struct perfcore_session_opts session_options(uint32_t flags) {
+  DEFAULT_OPTIONS(perfcore_session_opts, opts);
+  opts.flags = flags;
+  return opts;
+}
+
+/* Lists of events are filled up with one that never happens. */
+#define FILLER_EVENT "alignment-faults"
+
+/* The next call overwrites it. */
+static inline const char *event_list(const char *first, long count) {
+  static char list[MOST_EVENTS * sizeof "," FILLER_EVENT];
+  for (strcpy(list, first); --count;) strcat(list, "," FILLER_EVENT);
+  return list;
+}
+
+/* Minor faults first, on all threads. */
+static inline const struct perfcore_event_spec *fault_specs(long count) {
+  static struct perfcore_event_spec specs[MOST_EVENTS];
+  while (count--) specs[count].event = count ? FILLER_EVENT : "minor-faults", specs[count].tid = PERFCORE_ALL_THREADS;
+  return specs;
+}
+
+#ifdef __cplusplus
+#include "api_cpp.h"
+#else
+#include "api_c.h"
+#endif
+
+#endif

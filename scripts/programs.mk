@@ -13,7 +13,7 @@ EXAMPLES := $(addprefix $(OUT)/,$(basename $(wildcard examples/*.c examples/*.cp
 .SECONDARY:
 tests: $(OUT)/tests-shared $(OUT)/tests-static $(OUT)/first-shared $(OUT)/first-static $(OUT)/faulter
 examples: $(EXAMPLES)
-benches: $(OUT)/bench-c-shared $(OUT)/bench-c-static $(OUT)/bench-c++-shared $(OUT)/bench-c++-static
+benches: $(OUT)/bench-c-shared $(OUT)/bench-c-static $(OUT)/bench-c++-shared $(OUT)/bench-c++-static $(OUT)/every-call-is-timed
 
 $(OUT)/%.c.o: %.c $(wildcard c-tests/*.h c-tests/support/*.h benches/*.h) $(wildcard $(PREFIX)/include/*)
 	mkdir -p $(@D)
@@ -52,3 +52,9 @@ $(OUT)/benches/%.c.as-c++.o: benches/%.c $(wildcard c-tests/support/*.h benches/
 
 $(OUT)/bench-c++-%: $(patsubst %,$(OUT)/%.as-c++.o,$(wildcard benches/*.c)) $(SUPPORT) $(INSTALLED)
 	$(CXX) $(FLAGS) $(filter %.o,$^) $(LINK_$*) -o $@
+
+# By the linked program's symbols, as a wrapper that nothing calls would pass a search of the sources.
+$(OUT)/every-call-is-timed: $(OUT)/bench-c-shared abi.txt
+	nm --undefined-only $< | sed -E 's/.* //; s/@.*//' >$@.called
+	! sed -nE 's/^[^(]*[ *](\w+)\(.*/\1/p' abi.txt | grep -vxFf $@.called | sed 's/^/error: no benchmark calls /' | grep . >&2
+	mv $@.called $@

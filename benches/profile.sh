@@ -29,31 +29,30 @@ race() {
   done
 }
 
-# The helper's, in MB, just before the program ends.
+# The helper's, in bytes, just before the program ends.
 peak() {
-  local size
+  local size=
   ours "$1" pause &
   while sleep 0.2 && kill -0 $! 2>/dev/null; do
-    size=$(awk '/^VmHWM/ { print $2 / 1000 }' "/proc/$(pgrep -nx perfcore-helper)/status" 2>/dev/null | grep . || echo "$size")
+    size=$(awk '/^VmHWM/ { print $2 * 1024 }' "/proc/$(pgrep -nx perfcore-helper)/status" 2>/dev/null | grep . || echo "$size")
   done
-  grep -q '"lost":0' out.html || die "records were lost"
   echo "$size"
 }
+
+lost() { grep -o '"lost":[0-9]*' out.html | cut -d : -f 2; }
 
 # Usage: median SIDE COLUMN
 median() { cut -d ' ' -f "$2" "$1" | sort -g | sed -n 3p; }
 
-# Usage: row NAME OURS THEIRS MOST_COST
-row() {
-  awk -v name="$1" -v ours="$2" -v theirs="$3" -v most="$4" 'BEGIN {
-    printf "  %-52s %10.3f %10.3f  %7.3fx cost    %gx: %s\n", name, ours, theirs, ours / theirs, most, ours / theirs <= most ? "met" : "MISSED" }'
-}
+# Usage: row NAME UNIT OURS BASELINE THEIRS TARGET
+row() { printf '%s\t%s\t%s\t%s\t%s\t%s\n' "$@"; }
 
 race 10000
-row "launch to report, 10,000 faults, s" "$(median ours 1)" "$(median theirs 1)" 0.2
+row "launch to report, 10,000 faults" s "$(median ours 1)" perf "$(median theirs 1)" 0.2x
 race 1000000
-row "launch to report, a million faults, s" "$(median ours 1)" "$(median theirs 1)" 1
-row "  the program's own time, s" "$(median ours 2)" "$(median theirs 2)" 1.1
-row "  output, MB" "$(stat -c %se-6 out.html)" "$(stat -c %se-6 perf.data)" 0.05
-echo "    $(grep -o '"lost":[0-9]*' out.html | tr -d '"')"
-row "peak memory at 10 million, beside 1 million, MB" "$(peak 10000000)" "$(peak 1000000)" 1.2
+row "launch to report, a million faults" s "$(median ours 1)" perf "$(median theirs 1)" 1x
+row "  the program's own time" s "$(median ours 2)" perf "$(median theirs 2)" 1.1x
+row "  output" B "$(stat -c %s out.html)" perf.data "$(stat -c %s perf.data)" 0.05x
+row "  lost" '' "$(lost)" '' '' 0
+row "peak memory at 10 million faults" B "$(peak 1000000 >at-first && peak 10000000)" "at 1 million" "$(cat at-first)" 1.2x
+row "  lost" '' "$(lost)" '' '' 0

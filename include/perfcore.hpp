@@ -8,6 +8,7 @@
 
 #include <perfcore.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -47,10 +48,12 @@ inline std::size_t check(int result) {
 // The text may grow between the call that measures it and the one that gets it.
 template <class Write>
 std::string text(Write write) {
-  std::string text(4096, '\0');
+  // Starting with the last length saves rendering a long text twice.
+  static std::atomic<std::size_t> last_length{0};
+  std::string text(last_length + 4096, '\0');
   for (;;) {
     std::size_t length = check(write(text.data(), text.size() + 1)), room = text.size();
-    text.resize(length);
+    text.resize(last_length = length);
     if (length <= room) return text;
   }
 }

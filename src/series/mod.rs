@@ -38,6 +38,7 @@ pub struct Series {
     queues: Vec<Queue>,
     pub columns: Vec<Column>,
     readings: Vec<Reading>,
+    has_ticked: Vec<bool>,
     /// An estimate could otherwise go down.
     highest: Vec<f64>,
     window: u64,
@@ -77,6 +78,7 @@ impl Series {
         Ok(Self {
             queues: feed.members.iter().map(|members| Queue::new(members.len())).collect(),
             readings: vec![Reading::default(); columns.len()],
+            has_ticked: vec![false; columns.len()],
             highest: vec![0.0; columns.len()],
             window: (interval_ns / 2 + feed.stagger).min(interval_ns),
             delivered: 0,
@@ -134,14 +136,12 @@ impl Series {
         for (queue, members) in self.queues.iter().zip(&self.feed.members) {
             for (&column, &count) in members.iter().zip(&queue.latest[Queue::HEADER_WORDS..]) {
                 value::add(&mut self.readings[column], count, queue.latest[1], queue.latest[2]);
+                self.has_ticked[column] |= queue.latest[0] != 0;
             }
         }
         for (index, out) in out.iter_mut().enumerate() {
             let mut value = self.columns[index].between(Reading::default(), self.readings[index]);
-            let has_ticked = |(queue, members): (&Queue, &Vec<usize>)| {
-                queue.latest[0] != 0 && members.contains(&index)
-            };
-            if value.raw == 0 && !self.queues.iter().zip(&self.feed.members).any(has_ticked) {
+            if !self.has_ticked[index] {
                 value = self.columns[index].not_counted();
             } else if value.flags & value::ESTIMATED != 0 {
                 value.value = value.value.max(self.highest[index]);

@@ -91,6 +91,23 @@ struct Usual {
     is_countable: bool,
 }
 
+impl Usual {
+    /// Takes its samples off the front of `batch`, and returns how many.
+    #[inline(never)]
+    fn hold_back(&self, order: &mut Order, batch: &mut Records<'_>) -> u64 {
+        let (run, mut samples) = (order.latest_run(self.tag.1), 0);
+        loop {
+            let mut after = batch.clone();
+            let next = after.next().filter(|raw| raw.sample_source() == Some(self.source));
+            let sample = next.and_then(|raw| Some((Layout::BASIC.parse_sample(raw)?.0.time, raw)));
+            if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.0, raw)) {
+                return samples;
+            }
+            (*batch, samples) = (after, samples + 1);
+        }
+    }
+}
+
 /// What the checks on one ring's records need.
 struct Checks<'a> {
     cpu: u32,
@@ -137,8 +154,9 @@ impl Delivery {
         let is_intact = ring.drain_to(head, |batch| {
             while let Some(raw) = batch.next() {
                 if let Some(usual) = self.check_and_send(&mut checks, raw, listener) {
-                    let samples = match self.outlet.layout {
-                        Layout::BASIC => self.outlet.send_run::<true>(listener, &usual, batch),
+                    let samples = match (&mut self.order, self.outlet.layout) {
+                        (Some(order), _) => usual.hold_back(order, batch),
+                        (_, Layout::BASIC) => self.outlet.send_run::<true>(listener, &usual, batch),
                         _ => self.outlet.send_run::<false>(listener, &usual, batch),
                     };
                     checks.losses.countable_samples += if usual.is_countable { samples } else { 0 };
@@ -221,7 +239,6 @@ impl Delivery {
             None => self.outlet.send(listener, (planned.spec, *cpu), origin, body),
         }
         let is_usual = is_wanted
-            && self.order.is_none()
             && !writers.may_duplicate
             && !planned.has_sibling
             && own_times.next().is_none();

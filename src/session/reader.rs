@@ -113,7 +113,9 @@ impl Reader {
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.link.epoll;
         let ready = epoll.wait(timeout_ms).to("wait for records")?;
-        self.link.check()?;
+        if timeout_ms != 0 {
+            self.link.check()?;
+        }
         for (token, has_hung_up) in ready {
             match (token, self.attachment.lanes.get_mut(token as usize)) {
                 (TIMER, _) => self.link.timer.clear(),

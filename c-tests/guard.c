@@ -159,6 +159,25 @@ TEST(guard_knows_what_a_block_mapped_and_unmapped) {
   CHECK_CONTAINS(text, "touching anonymous memory\n");
 }
 
+TEST(guard_blames_no_file_for_the_mappings_that_it_has_no_room_for) {
+  need_perf_events();
+  int files[70];
+  for (int index = 0; index < 70; index++) {
+    snprintf(text, sizeof text, "%d", index);
+    REQUIRE((files[index] = memfd_create(text, 0)) >= 0 && write(files[index], "x", 1) == 1);
+  }
+  char *memory = fresh_pages(1);
+  munmap(read_pages(memory, 1) - page_size, page_size);
+  open_guard(NULL);
+  perfcore_guard_enter(guard);
+  for (int index = 0; index < 70; index++) {
+    memory = mmap((void *)(1l << 36), page_size, PROT_READ, MAP_SHARED, files[index], 0);
+    read_pages(memory, 1), munmap(memory, page_size);
+  }
+  CHECK_EQ(perfcore_guard_leave(guard), 70);
+  CHECK(atol(report()) == 6 && strstr(text, "unmapped (uncertain)\n1 minor fault ") && strstr(text, "memfd:63 "));
+}
+
 static _Atomic pid_t audio_tid;
 static _Atomic int is_open, is_done;
 
@@ -229,6 +248,20 @@ TEST(guard_shows_the_faults_of_a_block_that_is_still_open) {
   join(thread);
   CHECK(atol(report()) == recorded && !strstr(text, "filled"));
   CHECK_EQ(atol(strchr(text, '\n')), 5012 - recorded);
+}
+
+TEST(guard_has_its_whole_capacity_after_faults_were_taken_from_an_open_block) {
+  need_perf_events();
+  char *memory = fresh_pages(280);
+  open_guard(OPTS(.capacity = 200));
+  perfcore_guard_enter(guard);
+  memory = write_pages(memory, 180);
+  /* Taking them faults too, for which the capacity has room. */
+  CHECK(perfcore_guard_faults(guard, faults, 256) >= 180);
+  perfcore_guard_leave(guard);
+  guarded_write(memory, 100);
+  int count = perfcore_guard_faults(guard, faults, 256);
+  CHECK(count >= 100 && faults[count - 100].addr == (uintptr_t)memory);
 }
 
 TEST(guard_and_profile_share_the_same_faults) {

@@ -53,7 +53,7 @@ int main(int argc, char **argv) {
   if (strcmp(ending, "fork") == 0 && (fork() == 0 ? take_faults(77), 0 : wait(NULL) < 0)) return 1;
   if (strcmp(ending, "pthread_exit") == 0) pthread_exit(NULL);
   if (strcmp(ending, "pause") == 0) sleep(2);
-  if (strcmp(ending, "wait") == 0 && (wait(NULL) >= 0 || has_pending(SIGCHLD))) return 1;
+  if (strcmp(ending, "wait") == 0 && (usleep(500000) != 0 || wait(NULL) >= 0 || has_pending(SIGCHLD))) return 1;
   if (strcmp(ending, "sudden") == 0) _exit(7);
   if (strcmp(ending, "_exit") == 0) sleep(2), _exit(7);
   if (strcmp(ending, "signal") == 0) sleep(2), raise(SIGKILL);

@@ -68,16 +68,15 @@ extern "C" fn on_load() {
         return;
     };
     // The program may change its directory, before it writes or before it starts another.
-    let pattern = Path::new(OsStr::from_bytes(pattern));
-    let pattern = std::path::absolute(pattern).unwrap_or_else(|_| pattern.into());
+    let pattern = unattended::pattern::absolute(Path::new(OsStr::from_bytes(pattern)));
     // Without a name of their own, children and programs that this one becomes would overwrite the file.
     let inherited = [VARIABLE.to_bytes(), b"=", pattern.as_os_str().as_bytes()].concat();
     // SAFETY: before `main`, no other thread reads the environment.
     unsafe {
         replace_variable(
-            CString::new(inherited).ok().filter(|_| unattended::is_per_process(&pattern)),
+            CString::new(inherited).ok().filter(|_| unattended::pattern::is_per_process(&pattern)),
         )
     };
     silence_panics();
-    let _ = std::panic::catch_unwind(|| unattended::begin(pattern));
+    let _ = std::panic::catch_unwind(|| unattended::begin(&pattern));
 }

@@ -1,7 +1,10 @@
 //! Hands records from the guarded thread to any other, with no lock and no allocation.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rustc_hash::FxBuildHasher;
 
 use super::record::{FAULT_WORDS, Happening, Record, fault_words};
 use crate::sys::SysResult;
@@ -12,7 +15,9 @@ use crate::sys::wiped::Wiped;
 // The words before the queues.
 const TOTAL: usize = 0;
 const OPEN_BLOCK: usize = 1;
-const QUEUES: usize = 2;
+const SEEN_TO: usize = 2;
+const LAST_MAPPING: usize = 3;
+const QUEUES: usize = 4;
 // The words of a queue before its entries.
 const WRITTEN: usize = 0;
 const READ: usize = 1;
@@ -41,9 +46,14 @@ impl Queue {
         &words[first..][..self.entry_words]
     }
 
+    fn room(self, words: &[AtomicU64]) -> u64 {
+        self.capacity as u64 + words[self.start + READ].load(Acquire)
+            - words[self.start + WRITTEN].load(Relaxed)
+    }
+
     fn push(self, words: &[AtomicU64], content: impl Iterator<Item = u64>) {
-        let written = words[self.start + WRITTEN].load(Relaxed);
-        if written - words[self.start + READ].load(Acquire) < self.capacity as u64 {
+        if self.room(words) > 0 {
+            let written = words[self.start + WRITTEN].load(Relaxed);
             let cells = self.entry(words, written).iter();
             cells.zip(content).for_each(|(cell, word)| cell.store(word, Relaxed));
             words[self.start + WRITTEN].store(written + 1, Release);
@@ -55,7 +65,7 @@ impl Queue {
         self,
         words: &[AtomicU64],
         end: u64,
-        decode: impl Fn(&[u64]) -> Option<Happening>,
+        decode: impl Fn(&[u64]) -> Happening,
         records: &mut Vec<Record>,
     ) {
         let (read, written) = (&words[self.start + READ], &words[self.start + WRITTEN]);
@@ -66,11 +76,7 @@ impl Queue {
             if position >= end {
                 break;
             }
-            records.extend(decode(&entry[LABEL_WORDS..]).map(|what| Record {
-                position,
-                block,
-                what,
-            }));
+            records.push(Record { position, block, what: decode(&entry[LABEL_WORDS..]) });
             read.store(number + 1, Release);
         }
     }
@@ -89,7 +95,7 @@ impl Channel {
             Queue { start: QUEUES, capacity, entry_words: LABEL_WORDS + FAULT_WORDS + depth };
         let mappings = Queue {
             start: faults.end(),
-            capacity: MOST_MAPPINGS,
+            capacity: MOST_MAPPINGS + 1,
             entry_words: LABEL_WORDS + MAPPING_WORDS,
         };
         Ok(Self { words: Wiped::new(mappings.end())?, faults, mappings })
@@ -114,19 +120,45 @@ impl Channel {
         self.words[OPEN_BLOCK].store(block.map_or(0, |block| block + 1), Release);
     }
 
+    /// Records from before this position in the ring have been collected, and need no handing over.
+    pub fn seen_to(&self) -> u64 {
+        self.words[SEEN_TO].load(Relaxed)
+    }
+
+    pub fn set_seen_to(&self, position: u64) {
+        self.words[SEEN_TO].store(position, Relaxed);
+    }
+
+    /// Only before another thread has it.
+    pub fn clear(&self) {
+        let positions =
+            [self.faults, self.mappings].map(|queue| queue.start..queue.start + ENTRIES);
+        (0..QUEUES)
+            .chain(positions.into_iter().flatten())
+            .for_each(|word| self.words[word].store(0, Relaxed));
+    }
+
     pub fn push_fault(&self, label: [u64; LABEL_WORDS], origin: Origin, sample: &Sample<'_>) {
         self.faults.push(&self.words, label.into_iter().chain(fault_words(origin, sample)));
     }
 
-    pub fn push_mapping(&self, label: [u64; LABEL_WORDS], raw: Raw<'_>) {
-        self.mappings.push(&self.words, label.iter().chain(raw.0).copied());
+    /// A loop that maps the same again takes no more room. The last place is for saying that it is full.
+    pub fn push_mapping(&self, label @ [_, block]: [u64; LABEL_WORDS], raw: Raw<'_>) {
+        let mapping = FxBuildHasher.hash_one((block, self.seen_to(), raw.without_origin()));
+        if self.words[LAST_MAPPING].swap(mapping, Relaxed) != mapping {
+            let content = if self.mappings.room(&self.words) > 1 { raw.0 } else { &[0] };
+            self.mappings.push(&self.words, label.iter().chain(content).copied());
+        }
     }
 
     /// Those from before a position in the ring, in their order.
     pub fn pop_before(&self, end: u64, layout: Layout) -> Vec<Record> {
         let mut records = Vec::new();
-        let fault = |words: &[u64]| Some(Happening::fault(words.iter().copied()));
-        let mapping = |words: &[u64]| Happening::parse(layout, Records(words).next()?);
+        let fault = |words: &[u64]| Happening::fault(words.iter().copied());
+        let mapping = |words: &[u64]| {
+            let whole = Records(words).next().and_then(|raw| Happening::parse(layout, raw));
+            whole.unwrap_or(Happening::MappingsMissed)
+        };
         self.faults.pop_before(&self.words, end, fault, &mut records);
         self.mappings.pop_before(&self.words, end, mapping, &mut records);
         records.sort_by_key(|record| record.position);

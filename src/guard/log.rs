@@ -16,7 +16,7 @@ use crate::session;
 use crate::sys::clock::EventClock;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{self, Epoch};
-use crate::sys::record::{Layout, Origin};
+use crate::sys::record::{Layout, Origin, Region};
 use crate::sys::ring::{Onlooker, Records};
 
 /// How many guarded faults there were, with those that have no record.
@@ -31,8 +31,6 @@ pub(super) struct Collected {
     /// Each with its block.
     untaken: VecDeque<(u64, Fault)>,
     latest_block: VecDeque<Record>,
-    /// Records from before this position in the ring have been seen.
-    seen_to: u64,
     tally: Tally,
     symbols: Symbols,
 }
@@ -54,13 +52,21 @@ fn new_tally() -> Tally {
     Tally::new(process::id(), kinds.to_vec())
 }
 
+/// Keeps a mapping from being blamed for whatever took its place. Anonymous memory is mostly
+/// followed by more of it, and may stay.
+fn forget(tally: &mut Tally, mapped: impl Iterator<Item = (Region, bool)>, anonymous_too: bool) {
+    for (region, _) in mapped.filter(|&(_, is_file)| is_file || anonymous_too) {
+        tally.space.remove(region.addr, region.addr.saturating_add(region.len));
+    }
+}
+
 impl Collected {
     pub fn new() -> Self {
         let mut tally = new_tally();
         tally.look_at_proc();
         tally.adopt_last_look();
         let (untaken, latest_block) = (VecDeque::new(), VecDeque::new());
-        Self { untaken, latest_block, seen_to: 0, tally, symbols: Symbols::default() }
+        Self { untaken, latest_block, tally, symbols: Symbols::default() }
     }
 }
 
@@ -74,9 +80,11 @@ impl Log {
     fn add_to<'a>(&self, tally: &mut Tally, records: impl IntoIterator<Item = &'a Record>) {
         tally.look_at_proc();
         tally.adopt_last_look();
-        let mut mapped_in = None;
+        let (mut mapped, mut mapped_in) = (Vec::new(), 0);
         for Record { block, what, .. } in records {
-            if mapped_in.take_if(|earlier| earlier != block).is_some() {
+            let is_gap = matches!(what, Happening::MappingsMissed);
+            if !mapped.is_empty() && (is_gap || mapped_in != *block) {
+                forget(tally, mapped.drain(..), is_gap);
                 tally.adopt_last_look();
             }
             match what {
@@ -87,10 +95,13 @@ impl Log {
                 }
                 Happening::Mapping(region, name) => {
                     tally.add_mapping(0, *region, name);
-                    mapped_in = Some(*block);
+                    mapped.push((*region, session::is_file(name)));
+                    mapped_in = *block;
                 }
+                Happening::MappingsMissed => {}
             }
         }
+        forget(tally, mapped.into_iter(), false);
     }
 
     /// What has been handed over, and then what an open block still has in the ring.
@@ -118,9 +129,9 @@ impl Log {
         Error::unless_inherited(self.epoch)?;
         let collected = &mut *self.collected.lock();
         let (mut records, total) = self.waiting();
-        records.retain(|record| record.position >= collected.seen_to);
+        records.retain(|record| record.position >= self.channel.seen_to());
         for record in &mut records {
-            collected.seen_to = record.position + 1;
+            self.channel.set_seen_to(record.position + 1);
             if let Happening::Fault(fault) = &mut record.what {
                 fault.time = self.clock.to_monotonic(fault.time);
             }
@@ -153,7 +164,15 @@ impl Log {
     pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, Total) -> T) -> Result<T> {
         self.collect(|Collected { tally, symbols, .. }, total| {
             symbols.update(tally);
-            look(&Findings { tally, symbols, user_only: !self.capabilities.sees_kernel }, total)
+            look(
+                &Findings {
+                    tally,
+                    symbols,
+                    user_only: !self.capabilities.sees_kernel,
+                    is_interim: false,
+                },
+                total,
+            )
         })
     }
 
@@ -176,6 +195,9 @@ impl Log {
         })?;
         symbols.update(&tally);
         let total = Total { faults: count, is_at_least: false };
-        Ok(look(&Findings { tally: &tally, symbols: &symbols, user_only: false }, total))
+        Ok(look(
+            &Findings { tally: &tally, symbols: &symbols, user_only: false, is_interim: false },
+            total,
+        ))
     }
 }

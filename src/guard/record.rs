@@ -24,6 +24,8 @@ pub struct Fault {
 pub enum Happening {
     Fault(Fault),
     Mapping(Region, CString),
+    /// There was no room for them.
+    MappingsMissed,
 }
 
 #[derive(Clone, Debug)]

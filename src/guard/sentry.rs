@@ -69,7 +69,8 @@ impl Sentry {
             let is_whole = ring.as_mut().is_some_and(|ring| {
                 let mut position = ring.position();
                 let is_intact = ring.drain(|raw| {
-                    let label = progress.open_block().map(|block| [position, block]);
+                    let block = progress.open_block().filter(|_| position >= channel.seen_to());
+                    let label = block.map(|block| [position, block]);
                     position += size_of_val(raw.0) as u64;
                     progress.total += u64::from(raw.0[0] as u32 == PERF_RECORD_SAMPLE);
                     match (raw.0[0] as u32, label) {
@@ -164,7 +165,6 @@ impl Sentry {
     /// Makes it as if no block had been entered.
     pub fn forget_blocks(&mut self) {
         self.progress[0].blocks_ended = 0;
-        self.channel.pop_before(u64::MAX, self.layout);
-        self.channel.set_total(0);
+        self.channel.clear();
     }
 }

@@ -17,6 +17,8 @@ pub struct Findings<'a> {
     pub symbols: &'a Symbols,
     /// Kernel mode was not permitted.
     pub user_only: bool,
+    /// A later version is meant to replace it.
+    pub is_interim: bool,
 }
 
 /// Who is to blame for a sample.
@@ -184,6 +186,10 @@ impl Findings<'_> {
             unconfirmed.map(|(&area, _)| self.area_label(area, false)).collect();
         unconfirmed.sort();
         let caveats = [
+            (
+                self.is_interim,
+                "This was written while the program ran, so the end is missing.".into(),
+            ),
             (
                 self.tally.lost > 0,
                 format!(

@@ -140,6 +140,7 @@ impl Profile {
                 tally: &tally,
                 symbols: &symbols,
                 user_only: self.session.stats()?.user_only,
+                is_interim: false,
             })
         })
     }

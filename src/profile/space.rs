@@ -163,7 +163,7 @@ impl Space {
         }
     }
 
-    fn remove(&mut self, start: u64, end: u64) {
+    pub fn remove(&mut self, start: u64, end: u64) {
         while let Some((&first, &span)) =
             self.spans.range(..end).next_back().filter(|(_, span)| span.end > start)
         {

@@ -138,8 +138,9 @@ impl Tally {
     }
 
     pub fn end(&mut self) {
-        // The last look at `/proc` may be of the next program.
+        // The last looks at `/proc` may be of the next program.
         (self.has_ended, self.snapshot.is_reconciled) = (true, true);
+        self.threads.entry(self.pid).and_modify(|main| main.name = self.program.clone());
     }
 
     /// For when no mapping is reported: takes them as `/proc` showed them. Where a file has come or

@@ -8,7 +8,9 @@ use crate::profile::space::Area;
 pub fn json(findings: &Findings<'_>) -> String {
     let (tally, pid) = (findings.tally, findings.tally.pid);
     let microseconds = |time: u64| time as f64 / 1000.0;
-    let mut events: Vec<Value> = Vec::new();
+    let mut events: Vec<Value> = vec![
+        json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": tally.program}}),
+    ];
     for (&tid, thread) in tally.threads.iter().filter(|(tid, _)| **tid != 0) {
         events.push(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": thread.name}}));
     }

@@ -3,12 +3,14 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::mapping::Mapping;
 use super::thread::pthread_result;
 use super::{Errno, Fd, SysResult, process, syscall};
+
+pub const REPLY_BYTES: usize = 512;
 
 pub type Words = [AtomicU64; 1 << 14];
 
@@ -16,10 +18,10 @@ pub type Words = [AtomicU64; 1 << 14];
 pub struct Mailbox {
     /// The server never unlocks it. The kernel does, however the server ends.
     server_lives: UnsafeCell<libc::pthread_mutex_t>,
+    program: AtomicI32,
     is_served: AtomicU32,
     is_leaving: AtomicU32,
-    /// Ends at its first zero.
-    reply: [AtomicU8; 512],
+    reply: [AtomicU8; REPLY_BYTES],
     pub words: Words,
 }
 
@@ -41,6 +43,7 @@ impl Mailbox {
             file
         };
         let mailbox = Self::open(file.raw())?;
+        mailbox.program.store(process::id(), Relaxed);
         // Zeros are a free mutex. This maps libc's code, which would otherwise fault in `leave`.
         mailbox.wait_for_server();
         Ok((mailbox, file))
@@ -67,6 +70,10 @@ impl Mailbox {
         }
     }
 
+    pub fn program(&self) -> i32 {
+        self.program.load(Relaxed)
+    }
+
     pub fn announce_ready(&self) {
         self.is_served.store(1, Release);
     }
@@ -87,7 +94,7 @@ impl Mailbox {
     }
 
     pub fn set_reply(&self, text: &str) {
-        let bytes = text.bytes().chain([0]);
+        let bytes = text.bytes().chain(std::iter::repeat(0));
         self.reply.iter().zip(bytes).for_each(|(cell, byte)| cell.store(byte, Relaxed));
     }
 
@@ -107,8 +114,8 @@ impl Mailbox {
         }
     }
 
-    pub fn reply(&self) -> String {
-        let bytes = self.reply.iter().map(|cell| cell.load(Relaxed));
-        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into()
+    /// Padded with zeros.
+    pub fn reply(&self) -> [u8; REPLY_BYTES] {
+        self.reply.each_ref().map(|cell| cell.load(Relaxed))
     }
 }

@@ -32,6 +32,10 @@ pub struct Errno(pub i32);
 pub type SysResult<T> = Result<T, Errno>;
 
 impl Errno {
+    pub fn last() -> Self {
+        io::Error::last_os_error().into()
+    }
+
     pub fn set(self) {
         // SAFETY: libc returns a valid pointer to the calling thread's errno.
         unsafe { *libc::__errno_location() = self.0 }

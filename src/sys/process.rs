@@ -107,6 +107,15 @@ pub fn close_descriptors_from(first: u64) {
     }
 }
 
+/// The device and the inode that descriptor 2 stands for now.
+pub fn stderr_identity() -> Option<(u64, u64)> {
+    // SAFETY: the struct is valid as zeros, and writable.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        syscall!(SYS_fstat, 2, &raw mut status).ok().map(|_| (status.st_dev, status.st_ino))
+    }
+}
+
 /// Lets whoever reads them see their end. Their numbers stay taken.
 pub fn release_standard_streams() -> SysResult<()> {
     let root = std::fs::File::open("/")?;

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io::{Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fmt, fs};
 
 use super::{Errno, Fd, SysResult, syscall};
@@ -12,7 +12,8 @@ use super::{Errno, Fd, SysResult, syscall};
 /// The bytes of a `linux_dirent64` before its name. They end with its length and its type.
 const DIRENT_HEADER: usize = 19;
 /// The kernel fixes its number.
-const INITIAL_TIME_NAMESPACE: &str = "time:[4026531834]";
+const INITIAL_TIME_NAMESPACE: &[u8] = b"time:[4026531834]";
+const LINK_BYTES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct ProcFs<'a>(pub &'a str);
@@ -31,8 +32,22 @@ impl ProcFs<'_> {
         Ok(String::from_utf8_lossy(&read_file(&Path::new(self.0).join(path))?).into_owned())
     }
 
-    fn link(self, path: &str) -> Option<PathBuf> {
-        fs::read_link(Path::new(self.0).join(path)).ok()
+    /// The start of a link's target, padded with zeros. Allocates nothing.
+    fn link(self, path: &str) -> Option<[u8; LINK_BYTES]> {
+        let (mut whole, mut target) = ([0u8; 320], [0; LINK_BYTES]);
+        write!(&mut whole[..], "{}/{path}\0", self.0).ok()?;
+        // SAFETY: the path is terminated, and `target` is as long as stated.
+        unsafe {
+            syscall!(
+                SYS_readlinkat,
+                libc::AT_FDCWD,
+                whole.as_ptr(),
+                target.as_mut_ptr(),
+                LINK_BYTES
+            )
+        }
+        .ok()
+        .map(|_| target)
     }
 
     /// A number in `/proc/sys/kernel`.
@@ -152,7 +167,9 @@ impl ProcFs<'_> {
 
     /// Whether the caller, the children that it will have and this `/proc` are of one PID namespace.
     pub fn numbers_our_children(self) -> bool {
-        self.link("self").is_some_and(|pid| pid == Path::new(&std::process::id().to_string()))
+        let mut pid = [0; LINK_BYTES];
+        let _ = write!(&mut pid[..], "{}", std::process::id());
+        self.link("self") == Some(pid)
             && self.link("thread-self/ns/pid") == self.link("thread-self/ns/pid_for_children")
     }
 
@@ -205,7 +222,7 @@ impl ProcFs<'_> {
         };
         // The file describes the namespace for children, which is ours unless we have unshared it.
         let shifted =
-            self.link("self/ns/time").filter(|own| own != Path::new(INITIAL_TIME_NAMESPACE));
+            self.link("self/ns/time").filter(|own| !own.starts_with(INITIAL_TIME_NAMESPACE));
         if shifted.is_none() || shifted != self.link("self/ns/time_for_children") {
             return 0;
         }

@@ -125,7 +125,12 @@ pub enum Body<'a> {
     Other,
 }
 
-impl Raw<'_> {
+impl<'a> Raw<'a> {
+    /// For any other record than a sample.
+    pub fn without_origin(self) -> &'a [u64] {
+        self.0.split_last_chunk::<3>().map_or(&[], |(rest, _)| rest)
+    }
+
     /// For a sample, two words that identify its event and its thread.
     #[inline(always)]
     pub fn sample_source(self) -> Option<(u64, u64)> {

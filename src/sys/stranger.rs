@@ -3,7 +3,7 @@
 //! `exec` makes any child an ordinary one, so a go-between that never calls it does the starting.
 //! That shares the host's memory, which a `fork` would make copy-on-write.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -17,19 +17,37 @@ use super::{Errno, Fd, SysResult, syscall};
 const STACK_BYTES: usize = 64 << 10;
 const ABOVE_STANDARD: u64 = 3;
 
-struct Order<'a> {
-    program: &'a CStr,
-    arguments: Vec<*const c_char>,
-    environment: Vec<*const c_char>,
-    input: Fd,
-    output: i32,
-    /// An orphan would be handed to the host, so the go-between has to stay.
-    host_adopts: bool,
-    errno: AtomicI32,
+/// Everything is prepared, so that starting it allocates nothing.
+pub struct Program {
+    path: CString,
+    arguments: Strings,
+    environment: Strings,
 }
 
-fn terminated(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([null()]).collect()
+struct Strings {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+// SAFETY: the pointers are to strings that it owns and never changes.
+unsafe impl Send for Strings {}
+// SAFETY: the same.
+unsafe impl Sync for Strings {}
+
+impl From<Vec<CString>> for Strings {
+    fn from(owned: Vec<CString>) -> Self {
+        let pointers = owned.iter().map(|string| string.as_ptr()).chain([null()]).collect();
+        Self { pointers, _owned: owned }
+    }
+}
+
+struct Order<'a> {
+    program: &'a Program,
+    input: Fd,
+    output: i32,
+    /// The host, if an orphan would be handed to it. The go-between then has to stay.
+    adopter: Option<i32>,
+    errno: AtomicI32,
 }
 
 fn adopts_orphans() -> bool {
@@ -53,17 +71,22 @@ extern "C" fn go_between(order: *mut c_void) -> c_int {
             .and_then(|()| {
                 pthread_result(libc::posix_spawn(
                     null_mut(),
-                    order.program.as_ptr(),
+                    order.program.path.as_ptr(),
                     null(),
                     null(),
-                    order.arguments.as_ptr().cast(),
-                    order.environment.as_ptr().cast(),
+                    order.program.arguments.pointers.as_ptr().cast(),
+                    order.program.environment.pointers.as_ptr().cast(),
                 ))
             });
         order.errno.store(spawned.err().map_or(0, |errno| errno.0), Release);
-        if order.host_adopts {
+        if let Some(host) = order.adopter {
             close_descriptors_from(0);
             let _ = syscall!(SYS_wait4, -1isize, 0, 0, 0);
+            // Once the host has called `exec`, an exit would send it a SIGCHLD after all.
+            while syscall!(SYS_getppid) == Ok(host as usize) {
+                let second = libc::timespec { tv_sec: 1, tv_nsec: 0 };
+                let _ = syscall!(SYS_nanosleep, &raw const second, 0);
+            }
         }
     }
     0
@@ -89,44 +112,45 @@ fn read_to_end<'a>(from: &Fd, buffer: &'a mut [u8]) -> &'a [u8] {
     }
 }
 
-/// Starts `program` in a session of its own, with all signals blocked and `input` as its standard
-/// input. Returns what it printed, once it has closed its standard output and error.
-pub fn start(
-    program: &CStr,
-    arguments: &[CString],
-    environment: &[CString],
-    input: &Fd,
-) -> SysResult<String> {
-    let [from_it, output] = pipe()?;
-    let outputs = [output.duplicate_from(ABOVE_STANDARD)?, output];
-    let order = Order {
-        program,
-        arguments: terminated(arguments),
-        environment: terminated(environment),
-        input: input.duplicate_from(ABOVE_STANDARD)?,
-        output: outputs[0].raw(),
-        host_adopts: adopts_orphans(),
-        errno: AtomicI32::new(0),
-    };
-    let (stack, mut buffer) = (Mapping::anonymous(STACK_BYTES)?, [0; 512]);
-    let printed = with_signals_blocked(|| {
-        let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const order);
-        // SAFETY: the stack outlives the go-between. Without an exit signal, only a wait with
-        // __WALL or __WCLONE sees it.
-        let pid = unsafe {
-            libc::clone(go_between, top.cast(), libc::CLONE_VM, argument.cast_mut().cast())
+impl Program {
+    pub fn new(path: CString, arguments: Vec<CString>, environment: Vec<CString>) -> Self {
+        Self { path, arguments: arguments.into(), environment: environment.into() }
+    }
+
+    /// Starts it in a session of its own, with all signals blocked and `input` as its standard
+    /// input. Returns what it printed, once it has closed its standard output and error.
+    pub fn start<'a>(&self, input: &Fd, buffer: &'a mut [u8]) -> SysResult<&'a [u8]> {
+        let [from_it, output] = pipe()?;
+        let outputs = [output.duplicate_from(ABOVE_STANDARD)?, output];
+        let order = Order {
+            program: self,
+            input: input.duplicate_from(ABOVE_STANDARD)?,
+            output: outputs[0].raw(),
+            adopter: adopts_orphans().then(process::id),
+            errno: AtomicI32::new(0),
         };
-        if pid < 0 {
-            return Err(Errno::from(std::io::Error::last_os_error()));
-        }
-        drop(outputs);
-        let printed = read_to_end(&from_it, &mut buffer);
-        // SAFETY: takes no pointer.
-        if order.host_adopts || unsafe { syscall!(SYS_wait4, pid, 0, libc::__WALL, 0) }.is_err() {
-            stack.leak();
-        }
-        Ok(printed)
-    })?;
-    pthread_result(order.errno.load(Acquire))?;
-    Ok(String::from_utf8_lossy(printed).into_owned())
+        let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, order.adopter.is_some());
+        // Valgrind runs only the second kind.
+        let flags = if stays { libc::CLONE_VM } else { libc::CLONE_VM | libc::CLONE_VFORK };
+        let printed = with_signals_blocked(|| {
+            let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const order);
+            // SAFETY: the stack outlives the go-between. Without an exit signal, only a wait with
+            // __WALL or __WCLONE sees it.
+            let pid =
+                unsafe { libc::clone(go_between, top.cast(), flags, argument.cast_mut().cast()) };
+            if pid < 0 {
+                return Err(Errno::last());
+            }
+            drop(outputs);
+            let printed = read_to_end(&from_it, buffer);
+            if stays {
+                stack.leak();
+            } else {
+                // SAFETY: takes no pointer.
+                let _ = unsafe { syscall!(SYS_wait4, pid, 0, libc::__WALL, 0) };
+            }
+            Ok(printed)
+        })?;
+        pthread_result(order.errno.load(Acquire)).map(|()| printed)
+    }
 }

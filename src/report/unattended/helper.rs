@@ -5,11 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::{EVENTS, FILE, PID};
+use super::{EVENTS, PATTERN, pattern};
 use crate::error::{Context, Error, Result};
 use crate::event;
+use crate::profile::findings::Findings;
 use crate::profile::{self, Options, Profile};
 use crate::report::profile::{Durability, render, replace};
+use crate::report::text::printable;
 use crate::session::{self, Rate};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::procfs::PROC;
@@ -29,14 +31,14 @@ struct Errand {
 }
 
 impl Errand {
-    fn open() -> Result<Self> {
-        let pid = std::env::var(PID).ok().and_then(|pid| pid.parse().ok());
-        let (pid, path) = pid.zip(std::env::var_os(FILE)).ok_or_else(Error::bug)?;
+    fn open(pid: i32) -> Result<Self> {
+        let path =
+            pattern::path_for(std::env::var_os(PATTERN).ok_or_else(Error::bug)?.as_ref(), pid);
         let events = std::env::var(EVENTS).ok().filter(|events| !events.trim().is_empty());
         let events = event::parse(events.as_deref().unwrap_or(profile::DEFAULT_EVENTS))?;
         let profile =
             Profile::open(events, Options { pid, rate: Rate::Default, ring_bytes: None })?;
-        Ok(Self { pid, profile, path: path.into(), written: None })
+        Ok(Self { pid, profile, path, written: None })
     }
 
     fn program_has_ended(&self) -> bool {
@@ -48,8 +50,10 @@ impl Errand {
         written.zip(self.path.metadata().ok()).is_some_and(|(then, now)| then.ino() == now.ino())
     }
 
-    fn write(&mut self) -> Result<()> {
-        let bytes = self.profile.examine(|findings| render(findings, &self.path))?;
+    fn write(&mut self, is_interim: bool) -> Result<()> {
+        let bytes = self
+            .profile
+            .examine(|findings| render(&Findings { is_interim, ..*findings }, &self.path))?;
         // Whoever ran the program may by now have removed the file, or run it again.
         if !self.program_has_ended() || self.file_is_ours() {
             self.written = Some(replace(&self.path, &bytes, Durability::Cached)?);
@@ -63,20 +67,20 @@ impl Errand {
             let began = Instant::now();
             if began >= due {
                 // A failure that lasts is reported by the last write.
-                let _ = self.write();
+                let _ = self.write(true);
                 wait = (2 * wait).max(began.elapsed()).min(WAITS[1]);
                 due = Instant::now() + wait;
             }
         }
-        self.write()
+        self.write(false)
     }
 }
 
 fn work(mailbox: &Mailbox) -> Result<()> {
     // The program would have to wait while the events are closed, so that is left to the exit.
-    let errand = Box::leak(Box::new(Errand::open()?));
+    let errand = Box::leak(Box::new(Errand::open(mailbox.program())?));
     // A path that cannot be written is reported while the program still has its stderr.
-    errand.write()?;
+    errand.write(true)?;
     mailbox.set_reply("the helper process was killed, so the file ends early");
     mailbox.announce_ready();
     process::release_standard_streams().to("open /")?;
@@ -91,7 +95,9 @@ fn serve() -> Result<()> {
     mailbox.serve().to("lock a robust mutex")?;
     session::share_samplers(&mailbox.words);
     // This thread has the program's priority and pinning.
-    let reply = || mailbox.set_reply(&work(mailbox).err().map_or("".into(), |error| error.message));
+    let reply = || {
+        mailbox.set_reply(&work(mailbox).err().map_or("".into(), |error| printable(&error.message)))
+    };
     let _ = spawn::spawn("perfcore-writer", reply).to("start a thread")?.join();
     Ok(())
 }

@@ -1,130 +1,113 @@
 //! Profiles a program that knows nothing of it. This file is the program's side.
 //!
 //! A helper process does the work, so the program gains no thread and no descriptor. It is this
-//! library, run by the dynamic linker.
+//! library, run by the dynamic linker. Nothing here allocates after `begin`: in a forked child, the
+//! program's allocator may still be locked.
 
 pub mod helper;
+pub mod pattern;
 
-use std::ffi::{CStr, CString, OsStr, OsString};
-use std::io::Write;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::ffi::{CStr, CString, OsStr};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use super::profile::format_of;
-use super::text::printable;
-use crate::error::{Context, Error, Result};
 use crate::session;
-use crate::sys::mailbox::Mailbox;
+use crate::sys::mailbox::{Mailbox, REPLY_BYTES};
 use crate::sys::procfs::PROC;
+use crate::sys::stranger::Program;
 use crate::sys::wiped::ProcessLocal;
-use crate::sys::{Errno, loader, process, stranger};
+use crate::sys::{Errno, SysResult, loader, process};
 
 const HELPER_NAME: &CStr = c"perfcore-helper";
 // The helper's environment.
-const PID: &str = "PERFCORE_HELPER_PID";
-const FILE: &str = "PERFCORE_HELPER_FILE";
+const PATTERN: &str = "PERFCORE_HELPER_FILE";
 const EVENTS: &str = "PERFCORE_PROFILE_EVENTS";
 const PASSED_ON: [&str; 3] = [EVENTS, "LD_LIBRARY_PATH", "LIBPFM_"];
 
-/// What a forked child also needs, noted before the program can change its directory or environment.
+/// Noted before the program can change its directory, its environment or its descriptors.
 struct Setup {
-    pattern: PathBuf,
-    linker: CString,
-    library: CString,
-    environment: Vec<CString>,
+    helper: Program,
+    stderr: Option<(u64, u64)>,
 }
 
 static SETUP: OnceLock<Setup> = OnceLock::new();
 static MAILBOX: ProcessLocal<&Mailbox> = ProcessLocal::new();
-
-pub fn is_per_process(pattern: &Path) -> bool {
-    pattern.as_os_str().as_bytes().windows(2).any(|pair| pair == b"%p")
-}
-
-/// After an exec the pid is the same, so the next program gets "PID-2".
-fn path_for_this_process(pattern: &Path) -> PathBuf {
-    let with = |id: String| {
-        let (mut path, mut rest) = (Vec::new(), pattern.as_os_str().as_bytes());
-        while let Some((first, others)) = rest.split_first() {
-            let (piece, after) = rest
-                .strip_prefix(b"%p")
-                .map_or((std::slice::from_ref(first), others), |after| (id.as_bytes(), after));
-            path.extend(piece);
-            rest = after;
-        }
-        PathBuf::from(OsString::from_vec(path))
-    };
-    let pid = process::id();
-    let mut paths =
-        (1..).map(|turn| with(if turn == 1 { pid.to_string() } else { format!("{pid}-{turn}") }));
-    paths.find(|path| !is_per_process(pattern) || !path.exists()).unwrap_or_default()
-}
 
 fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString {
     CString::new([name.as_ref().as_bytes(), value.as_ref().as_bytes()].join(&b'='))
         .unwrap_or_default()
 }
 
-fn complain(cause: &str) {
-    let line = format!("perfcore: no profile: {}\n", printable(cause.trim()));
-    let _ = std::io::stderr().write_all(line.as_bytes());
+/// Prints the first line of `cause`, if it has one.
+fn complain(cause: &[u8]) {
+    let cause = cause.split(u8::is_ascii_control).next().unwrap_or_default();
+    // Descriptor 2 may by now be a file of the program's.
+    let is_stderr = || SETUP.get().is_none_or(|setup| setup.stderr == process::stderr_identity());
+    if !cause.is_empty() && is_stderr() {
+        let mut line = io::Cursor::new([0; 2 * REPLY_BYTES]);
+        let pieces = [b"perfcore: no profile: ", &cause[..cause.len().min(REPLY_BYTES)], b"\n"];
+        let _ = pieces.iter().try_for_each(|piece| line.write_all(piece));
+        let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
+    }
 }
 
-fn start(setup: &Setup) -> Result<()> {
+fn start(helper: &Program) -> SysResult<()> {
     // In a new namespace the helper would be the first process, whose exit ends all others.
     if !PROC.numbers_our_children() {
-        return Err(Error::invalid("/proc is missing, or is that of another PID namespace"));
+        complain(b"/proc is missing, or is that of another PID namespace");
+        return Ok(());
     }
-    let (mailbox, file) = Mailbox::create().to("map shared memory")?;
+    let ((mailbox, file), mut buffer) = (Mailbox::create()?, [0; REPLY_BYTES]);
     // Whatever would fault comes before the recording.
     loader::touch_own_code();
     session::share_samplers(&mailbox.words);
-    MAILBOX.get_or_init(|| mailbox).to("map memory")?;
-    let errand = [
-        assignment(PID, process::id().to_string()),
-        assignment(FILE, path_for_this_process(&setup.pattern)),
-    ];
-    let (arguments, environment) =
-        ([HELPER_NAME.into(), setup.library.clone()], [&setup.environment[..], &errand].concat());
-    let printed = stranger::start(&setup.linker, &arguments, &environment, &file)
-        .to("start the helper process")?;
-    if mailbox.is_served() {
-        return Ok(());
+    MAILBOX.get_or_init(|| mailbox)?;
+    let printed = helper.start(&file, &mut buffer)?;
+    match (mailbox.reply(), printed) {
+        _ if mailbox.is_served() => {}
+        ([0, ..], []) => complain(b"the helper process ended at once"),
+        ([0, ..], printed) => complain(printed),
+        (reply, _) => complain(&reply),
     }
-    let cause = [mailbox.reply(), printed].into_iter().find(|cause| !cause.is_empty());
-    Err(Error::invalid(cause.unwrap_or_else(|| "the helper process ended at once".into())))
+    Ok(())
 }
 
 extern "C" fn start_in_this_process() {
-    let errno = std::io::Error::last_os_error();
-    if let Some(Err(error)) = SETUP.get().map(start) {
-        complain(&error.message);
+    let programs_errno = Errno::last();
+    if let Some(Err(Errno(errno))) = SETUP.get().map(|setup| start(&setup.helper)) {
+        let (mut cause, kind) = ([0; REPLY_BYTES], io::Error::from_raw_os_error(errno).kind());
+        let _ =
+            write!(&mut cause[..], "cannot start the helper process: {kind} (os error {errno})");
+        complain(&cause);
     }
-    Errno::from(errno).set();
+    programs_errno.set();
 }
 
 extern "C" fn finish() {
     if let Some(mailbox) = MAILBOX.get().filter(|mailbox| mailbox.is_served()) {
         mailbox.leave();
-        Some(mailbox.reply()).filter(|reply| !reply.is_empty()).inspect(|reply| complain(reply));
+        complain(&mailbox.reply());
     }
 }
 
-pub fn begin(pattern: PathBuf) {
-    if let Err(error) = format_of(&pattern) {
-        return complain(&error.message);
+pub fn begin(pattern: &Path) {
+    if let Err(error) = format_of(pattern) {
+        return complain(error.message.as_bytes());
     }
+    let is_passed_on =
+        |name: &OsStr| PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
     let environment = std::env::vars_os()
-        .filter(|(name, _)| {
-            PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
-        })
+        .filter(|(name, _)| is_passed_on(name))
         .map(|(name, value)| assignment(name, value))
-        .collect();
-    let (linker, library) = (loader::linker_path(), loader::own_path());
-    let setup = SETUP.get_or_init(|| Setup { pattern, linker, library, environment });
+        .chain([assignment(PATTERN, pattern)]);
+    let arguments = vec![HELPER_NAME.into(), loader::own_path()];
+    let helper = Program::new(loader::linker_path(), arguments, environment.collect());
+    SETUP.get_or_init(|| Setup { helper, stderr: process::stderr_identity() });
     process::at_exit(finish);
-    if is_per_process(&setup.pattern) {
+    if pattern::is_per_process(pattern) {
         let _ = process::around_fork(None, start_in_this_process);
     }
     start_in_this_process();

@@ -60,7 +60,7 @@ pub unsafe extern "C" fn perfcore_regions_open(
     status(|| unsafe {
         let write = output(out, "out")?;
         let regions = Regions::open(event::parse(text(events, "events")?)?)?;
-        rehearsal::once(Piece::Regions, || drop(rehearse()));
+        rehearsal::once(Piece::Regions, || rehearse().is_ok());
         write(Box::into_raw(Box::new(perfcore_regions(regions))));
         Ok(())
     })

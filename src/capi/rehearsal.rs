@@ -18,8 +18,8 @@ pub enum Piece {
     Regions,
 }
 
-/// Runs `rehearse`, unless this process has for the same piece.
-pub fn once(piece: Piece, rehearse: impl FnOnce()) {
+/// Runs `rehearse`, unless it has succeeded in this process for the same piece.
+pub fn once(piece: Piece, rehearse: impl FnOnce() -> bool) {
     thread::touch_stack::<1024>();
     let bit = match piece {
         Piece::Regions => 1,
@@ -27,7 +27,9 @@ pub fn once(piece: Piece, rehearse: impl FnOnce()) {
     };
     let rehearsed = REHEARSED.get_or_init(AtomicU32::default).ok();
     if rehearsed.is_none_or(|rehearsed| rehearsed.load(Relaxed) & bit == 0) {
-        keeping_last_error(rehearse);
-        rehearsed.map(|rehearsed| rehearsed.fetch_or(bit, Relaxed));
+        keeping_last_error(|| {
+            let done = if rehearse() { bit } else { 0 };
+            rehearsed.map(|rehearsed| rehearsed.fetch_or(done, Relaxed));
+        });
     }
 }

@@ -167,3 +167,32 @@ impl GroupPlan {
         Ok(Some(events))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::sysfs::MadeUp;
+
+    fn cpus_of(text: &str, scope: &Scope) -> Result<Vec<(Option<u32>, Vec<i32>)>> {
+        let tree = MadeUp::new(
+            "@cpu_core/type 4\n@cpu_core/cpus 0-15\n@cpu_atom/type 10\n@cpu_atom/cpus 16-23
+            @power/type 23\n@power/cpumask 0,2\n@power/events/energy-pkg config=2",
+        );
+        let located = locate(&event::parse_with(tree.sysfs(), text)?[0], scope)?;
+        Ok(located.into_iter().map(|(part, cpus)| (part.hardware, cpus)).collect())
+    }
+
+    #[test]
+    fn each_kind_of_core_gets_its_own_cpus() {
+        let located = cpus_of("cycles", &Scope::Cpus([1, 16, 17].into())).unwrap();
+        assert_eq!(located, [(Some(10), vec![16, 17]), (Some(4), vec![1])]);
+    }
+
+    #[test]
+    fn a_package_event_is_opened_only_on_its_cpumask() {
+        let energy = |scope: Scope| cpus_of("power/energy-pkg/", &scope);
+        assert_eq!(energy(Scope::Cpus((0..4).collect())).unwrap()[0].1, [0, 2]);
+        assert_eq!(energy(Scope::Cpus([1].into())).unwrap_err().errno.0, libc::ENODEV);
+        assert!(energy(Scope::Thread(1)).unwrap_err().message.contains("PERFCORE_SCOPE_CPUS"));
+    }
+}

@@ -5,7 +5,6 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::{Coverage, Event, parse_with};
-use crate::counter::plan::{Scope, locate};
 use crate::sys::sysfs::MadeUp;
 
 const AMD: &str = "@cpu/type 4\n@cpu/format/event config:0-7,32-35\n@cpu/format/umask config:8-15\n@cpu/format/edge config:18
@@ -71,22 +70,13 @@ fn a_hybrid_cpu_gets_a_part_for_each_kind_of_core() {
     assert_eq!(configs(HYBRID, "cpu_atom/cycles/"), [(0, 10 << 32)]);
     assert_eq!(configs(HYBRID, "slots"), [(4, 4)]);
     assert_eq!(configs(HYBRID, "cs"), [(1, 3)]);
-    let located = locate(&one(HYBRID, "cycles"), &Scope::Cpus([1, 16, 17].into())).unwrap();
-    assert_eq!(
-        located.iter().map(|(part, cpus)| (part.hardware, &cpus[..])).collect::<Vec<_>>(),
-        [(Some(10), &[16, 17][..]), (Some(4), &[1])]
-    );
 }
 
 #[test]
 fn package_events_follow_the_cpumask_with_scale_and_unit() {
     let energy = one(SERVER, "power/energy-pkg/");
     assert_eq!((energy.scale, energy.unit.as_str()), (0.5f64.powi(32), "Joules"));
-    assert_eq!(locate(&energy, &Scope::Cpus((0..4).collect())).unwrap()[0].1, [0, 2]);
-    assert_eq!(locate(&energy, &Scope::Cpus([1].into())).err().unwrap().errno.0, libc::ENODEV);
-    assert!(
-        locate(&energy, &Scope::Thread(1)).err().unwrap().message.contains("PERFCORE_SCOPE_CPUS")
-    );
+    assert_eq!(energy.parts[0].coverage, Coverage::Packages([0, 2].into()));
     assert_eq!(configs(SERVER, "imc/reads/"), [(14, 4), (15, 4)]);
     assert_eq!(
         one(SERVER, "uncore_imc_0/reads/").parts[0].coverage,

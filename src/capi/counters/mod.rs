@@ -16,7 +16,7 @@ use crate::sys::mapping::ScratchPage;
 /// A set of counters. Any thread may use it, one call at a time.
 pub struct perfcore_counters(Counters);
 
-unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) {
+unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) -> bool {
     let mut values: Vec<perfcore_value> = (0..columns).map(|_| Value::default().into()).collect();
     // Through pointers, or the compiler would rehearse inlined copies.
     let [start, stop]: [unsafe extern "C" fn(_) -> _; 2] =
@@ -24,13 +24,14 @@ unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) {
     let read: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_counters_read);
     // SAFETY: the handle is open, and `values` has a place for each column.
     unsafe {
-        start(counters);
+        let has_started = start(counters) == 0;
         ScratchPage::new().iter().for_each(ScratchPage::touch);
         read(counters, values.as_mut_ptr(), columns);
         read(counters, values.as_mut_ptr(), columns);
         stop(counters);
         read(counters, values.as_mut_ptr(), columns);
         (*counters).0.forget();
+        has_started
     }
 }
 

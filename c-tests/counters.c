@@ -172,7 +172,8 @@ TEST(counters_of_a_churning_process_are_exact_or_refused) {
     join(thread);
     if (!counters) continue;
     read_values(counters);
-    CHECK_RANGE(values[0].raw, 3000, 3500);
+    /* The sanitizer gives each short-lived thread fresh memory. */
+    CHECK_RANGE(values[0].raw, 3000, IS_SANITIZED ? INT32_MAX : 3500);
     perfcore_counters_close(counters);
   }
 }
@@ -206,6 +207,19 @@ TEST(counters_cover_whole_cpus_or_name_the_permission) {
   CHECK_RANGE(values[0].value, 99e6, (clock_ns(CLOCK_MONOTONIC) - began) * 1.01);
   read_values(all);
   CHECK_RANGE(values[0].value / sysconf(_SC_NPROCESSORS_ONLN), 99e6, (clock_ns(CLOCK_MONOTONIC) - began) * 1.01);
+}
+
+TEST(counters_cover_cpus_outside_the_first_affinity_mask) {
+  if (cpu_count() < 2) skip("only one CPU");
+  char *memory = fresh_pages(5000);
+  pin_to_cpu(nth_cpu(0));
+  need_events("minor-faults", SCOPE(CPUS));
+  perfcore_counters *counters = start_counters("minor-faults", SCOPE(CPUS));
+  pin_to_cpu(nth_cpu(1));
+  write_pages(memory, 5000);
+  read_values(counters);
+  /* Other programs fault too. */
+  CHECK(values[0].raw >= 5000);
 }
 
 TEST(counters_count_a_breakpoint) {

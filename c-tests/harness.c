@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -19,10 +20,23 @@ static struct test {
 } tests[MAX_TESTS];
 static int test_count;
 static const char *current;
+static char current_case[256];
 
 void register_test(const char *name, void (*body)(void)) {
   REQUIRE(test_count < MAX_TESTS);
   tests[test_count++] = (struct test){name, body};
+}
+
+void name_case(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(current_case, sizeof current_case, format, arguments);
+  va_end(arguments);
+}
+
+static void fail(void) {
+  if (*current_case) printf("  in the case of %s\n", current_case);
+  _exit(1);
 }
 
 void check_range(const char *file, int line, const char *what, long long value, long long low, long long high) {
@@ -30,13 +44,13 @@ void check_range(const char *file, int line, const char *what, long long value, 
   printf("%s:%d: %s is %lld, expected %lld", file, line, what, value, low);
   if (low != high) printf(" to %lld", high);
   printf(" (last error: %s)\n", perfcore_last_error());
-  _exit(1);
+  fail();
 }
 
 void check_contains(const char *file, int line, const char *text, const char *part) {
   if (text && strstr(text, part)) return;
   printf("%s:%d: \"%s\" lacks \"%s\"\n", file, line, text ? text : "(null)", part);
-  _exit(1);
+  fail();
 }
 
 void skip(const char *reason) {
@@ -92,11 +106,25 @@ void run_sibling(const char *name, const char *argument) {
   check_child(child);
 }
 
+static void skip_if_the_sanitizer_is_in_the_way(void) {
+  static const char *const reasons[][2] = {
+      {"pagefault_first_measurement_is_exact", "its program unmaps the sanitizer's code too"},
+      {"pagefault_is_exact_on_both_sides_of_a_fork", "its program unmaps the sanitizer's code too"},
+      {"pagefault_is_exact_under_mlockall", "the sanitizer ignores mlockall"},
+      {"trust_works_under_mlockall", "the sanitizer ignores mlockall"},
+      {"guard_blames_the_caller_for_a_fault_in_the_kernel", "the caller of read is the sanitizer"},
+      {"profile_labels_what_mremap_makes_uncertain", "its fixed address is reserved by the sanitizer"},
+  };
+  for (size_t index = 0; index < sizeof reasons / sizeof *reasons; index++)
+    if (IS_SANITIZED && strcmp(current, reasons[index][0]) == 0) skip(reasons[index][1]);
+}
+
 static int run_isolated(const struct test *test) {
   pid_t child = fork();
   REQUIRE(child >= 0);
   if (child == 0) {
     current = test->name;
+    skip_if_the_sanitizer_is_in_the_way();
     setpgid(0, 0);
     alarm(TIMEOUT_SECONDS);
     prefault_program();

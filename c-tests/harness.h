@@ -41,6 +41,8 @@ void register_test(const char *name, void (*body)(void));
 void check_range(const char *file, int line, const char *what, long long value, long long low, long long high);
 void check_contains(const char *file, int line, const char *text, const char *part);
 __attribute__((noreturn)) void skip(const char *reason);
+/* Says which row of a table is being tried, should a check fail. */
+__attribute__((format(printf, 1, 2))) void name_case(const char *format, ...);
 
 /* Each skips the test where its subject is absent. */
 void need_perf_events(void);

@@ -55,11 +55,17 @@ static void *start_and_exit(void *unused) {
   return unused;
 }
 
+/* The sanitizer takes faults of its own as a thread exits. */
+static void check_exited_count(struct page_fault_result result) {
+  CHECK_RANGE(result.soft_fault_count, 12, IS_SANITIZED ? 50 : 12);
+  CHECK_EQ(result.hard_fault_count, 0);
+}
+
 /* libc gives this thread the exited one's stack, and so its identity. */
 static void *read_as_successor(void *unused) {
   struct page_fault_ctx own = start_pagefault_counter(BOTH);
   fault_a_lot(NULL);
-  CHECK_FAULTS(get_pagefault_counter(&shared), 12, 0);
+  check_exited_count(get_pagefault_counter(&shared));
   end_pagefault_counter(&own);
   return unused;
 }
@@ -69,7 +75,7 @@ TEST(pagefault_context_outlives_its_thread) {
   join(spawn(fault_a_lot, NULL));
   join(spawn(start_and_exit, NULL));
   join(spawn(read_as_successor, NULL));
-  CHECK_FAULTS(end_pagefault_counter(&shared), 12, 0);
+  check_exited_count(end_pagefault_counter(&shared));
   CHECK_EQ(open_descriptors(), before);
   CHECK_EQ(perf_mappings(), 0);
 }

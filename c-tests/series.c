@@ -70,7 +70,8 @@ TEST(series_tells_a_slow_reader_and_keeps_the_totals_right) {
   for (int tick = 0; tick < 5000 && next(series, 0) == 2; tick++) continue;
   CHECK(values[0].lost > 0 && values[1].value > 600e6);
   CHECK_RANGE((values[0].samples + values[0].lost) * 200000, 0.8 * values[1].value, 1.1 * values[1].value);
-  CHECK_RANGE(values[0].raw, 500, 600);
+  /* The sanitizer gives each allocation fresh memory. */
+  CHECK_RANGE(values[0].raw, 500, IS_SANITIZED ? 900 : 600);
 }
 
 static pthread_barrier_t barrier;
@@ -155,6 +156,27 @@ TEST(series_falls_back_to_powercap_and_unwraps_it) {
     do CHECK_EQ(next(series, -1), 1);
     while (values[0].raw == (joules - 4) * 1000000u);
     CHECK(values[0].raw == joules * 1000000u && fabs(values[0].value - joules) < 1e-9 && values[0].flags == PERFCORE_VALUE_FROM_RUSAGE);
+  }
+  perfcore_series_close(series);
+}
+
+TEST(series_keeps_energy_totals_beyond_32_bits) {
+  const uint64_t range = 262143328850, step = range / 3;
+  make_power_pmu("0\n");
+  hide_directory("/sys/class");
+  deny_perf_events(EPERM);
+  put_file(ZONE "/name", "package-0\n");
+  put_file(ZONE "/max_energy_range_uj", "262143328850\n");
+  put_file(ZONE "/energy_uj", "0\n");
+  perfcore_series *series;
+  CHECK_EQ(perfcore_series_open("energy-pkg", 5 * MILLISECOND, SCOPE(CPUS), &series), 0);
+  for (uint64_t total = step; total < 2 * range; total += step) {
+    char energy[32];
+    snprintf(energy, sizeof energy, "%llu\n", (unsigned long long)(total % range));
+    put_file(ZONE "/energy_uj", energy);
+    do CHECK_EQ(next(series, -1), 1);
+    while (values[0].raw == total - step);
+    CHECK_EQ(values[0].raw, total);
   }
   perfcore_series_close(series);
 }

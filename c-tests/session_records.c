@@ -291,3 +291,34 @@ TEST(session_counts_throttling) {
   if (stats_of(recorder).throttles == 0) skip("the kernel did not throttle a timer of 100 kHz");
   CHECK_EQ(stats_of(recorder).skipped, 0);
 }
+
+enum { DEEPEST = 7 };
+static size_t shortest_chain;
+
+__attribute__((noipa)) static void fault_at_depth(char *memory, size_t depth) {
+  if (depth) fault_at_depth(memory, depth - 1);
+  else fault_in_frame(memory);
+  __asm__ volatile("" : : "r"(__builtin_frame_address(0)) : "memory");
+}
+
+static void check_chain(struct recorder *recorder, const struct perfcore_sample *sample) {
+  size_t page = (sample->addr - (uintptr_t)recorder->memory) / page_size, depth = page % DEEPEST;
+  if (page >= recorder->pages) return;
+  if (page == 0) shortest_chain = sample->callchain_len;
+  CHECK_EQ(sample->callchain_len, shortest_chain + depth);
+  CHECK(sample->tid == gettid() && sample->callchain[0] == sample->ip);
+  for (size_t frame = 1; frame < depth; frame++) CHECK_EQ(sample->callchain[2 + frame], sample->callchain[2]);
+}
+
+TEST(session_copies_records_of_mixed_sizes_across_the_end_of_a_ring) {
+  enum { PAGES = 3000 };
+  pin_to_cpu(nth_cpu(0));
+  struct recorder *recorder = attach_recorder(PAGES, ALL_FAULTS, OPTS(.ring_bytes = 1, .flags = PERFCORE_SESSION_CALLCHAINS));
+  recorder->on_sample = check_chain;
+  for (size_t page = 0; page < PAGES; page++) {
+    fault_at_depth(recorder->memory + page * page_size, page % DEEPEST);
+    CHECK(perfcore_session_drain(recorder->session) >= 1);
+  }
+  check_each_once(recorder, PAGES);
+  CHECK_EQ(stats_of(recorder).skipped, 0);
+}

@@ -1,5 +1,6 @@
 /* The library as a guest: every feature, in a process that gives it a hard time. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -70,14 +71,18 @@ TEST(trust_works_under_mlockall) {
 /* Failing each system call in turn */
 
 static _Atomic int listener = -1, countdown, was_failed;
+/* Descriptors that have answered PERF_EVENT_IOC_ID, and one that then did not. */
+static char is_identified[1 << 16];
+static _Atomic int doubted = -1, was_doubted;
+static struct seccomp_data failed_unmap;
 
-/* The calls that the library must be able to do without. Those that release something cannot be
- * failed without leaking it, and libc's own allocator is not ours to test. */
+/* The calls that the library must be able to do without. libc's own allocator is not ours to test. */
 static int may_fail(const struct seccomp_data *call) {
   switch (call->nr) {
     case SYS_mmap: return call->args[3] & (MAP_POPULATE | MAP_STACK) || (int)call->args[4] >= 0;
-    case SYS_madvise: return call->args[2] == MADV_WIPEONFORK;
-    case SYS_ioctl: return (unsigned)call->args[1] != (unsigned)PERF_EVENT_IOC_ID;
+    /* The sanitizer's allocator aborts. */
+    case SYS_munmap: return !IS_SANITIZED;
+    case SYS_madvise: return call->args[2] == MADV_WIPEONFORK || (call->args[2] == MADV_DONTNEED && call->args[1] == page_size);
     /* Ringing an eventfd cannot fail. */
     case SYS_write: return call->args[2] != 8;
     case SYS_clock_gettime: return (int)call->args[0] < 0;
@@ -85,10 +90,34 @@ static int may_fail(const struct seccomp_data *call) {
     case SYS_prlimit64: case SYS_getrusage: case SYS_prctl: case SYS_epoll_create1: case SYS_epoll_ctl:
     case SYS_epoll_pwait: case SYS_eventfd2: case SYS_timerfd_create: case SYS_timerfd_settime: case SYS_clone:
     case SYS_clone3: case SYS_sched_setaffinity: case SYS_sched_setscheduler: case SYS_statx: case SYS_fdatasync:
-    case SYS_renameat: case SYS_clock_getres: case SYS_ppoll:
+    case SYS_renameat: case SYS_clock_getres: case SYS_ppoll: case SYS_ioctl: case SYS_close: case SYS_munlock:
+    case SYS_newfstatat: case SYS_readlinkat:
+#ifdef SYS_rename
+    case SYS_rename: case SYS_readlink:
+#endif
       return 1;
     default: return 0;
   }
+}
+
+/* Checks a call that releases or identifies something, and returns its error if it is to fail. */
+static int follow(const struct seccomp_data *call, int fails) {
+  int fd = (int)call->args[0];
+  if (call->nr == SYS_close && fd != -1) {
+    /* Neither a second try, nor one that may be the host's by now. */
+    CHECK(fcntl(fd, F_GETFD) >= 0 && fd != doubted);
+    is_identified[(uint16_t)fd] = 0;
+    /* Linux frees the descriptor even when it reports an error. */
+    if (fails) return close(fd), EINTR;
+  }
+  if (call->nr == SYS_ioctl && (unsigned)call->args[1] == (unsigned)PERF_EVENT_IOC_ID) {
+    if (fd == doubted) doubted = -1;
+    if (fails && is_identified[(uint16_t)fd]) doubted = fd;
+    was_doubted |= doubted >= 0;
+    is_identified[(uint16_t)fd] |= !fails && fcntl(fd, F_GETFD) >= 0;
+  }
+  if (call->nr == SYS_munmap && fails) failed_unmap = *call;
+  return fails ? ENOMEM : 0;
 }
 
 static void *supervise(void *unused) {
@@ -96,11 +125,21 @@ static void *supervise(void *unused) {
   for (;;) {
     struct seccomp_notif request = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) != 0) continue;
-    struct seccomp_notif_resp reply = {.id = request.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    if (may_fail(&request.data) && --countdown == 0) reply.flags = 0, reply.error = -ENOMEM, was_failed = 1;
+    int fails = may_fail(&request.data) && --countdown == 0;
+    was_failed |= fails;
+    struct seccomp_notif_resp reply = {
+        .id = request.id, .error = -follow(&request.data, fails), .flags = fails ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
   }
   return unused;
+}
+
+/* Only what could not be released is left: one mapping, or a descriptor in doubt with the epoll
+ * descriptor, timer and doorbell that it vouches for. */
+static void check_leftovers(int descriptors) {
+  if (failed_unmap.nr) REQUIRE(munmap((void *)failed_unmap.args[0], failed_unmap.args[1]) == 0);
+  CHECK_RANGE(open_descriptors() - descriptors, doubted >= 0, was_doubted ? 4 : 0);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static void *exercise_supervised(void *feature) {
@@ -118,18 +157,20 @@ static void *exercise_supervised(void *feature) {
 TEST(trust_survives_the_failure_of_each_system_call) {
   need_perf_events();
   if (repeats(10) < 10) skip("too slow under emulation");
-  enum { RAN_OUT = 3 };
+  /* Each leak check takes a while. */
+  enum { RAN_OUT = 3, STRIDE = IS_SANITIZED ? 5 : 1 };
   for (int feature = 0; feature < FEATURES; feature++) {
     int point = 0, status = 0;
     while (status == 0) {
       pid_t child = fork();
-      countdown = ++point;
+      countdown = point += STRIDE;
       if (child == 0) {
         int before = open_descriptors();
         spawn(supervise, NULL);
         join(spawn(exercise_supervised, (void *)(intptr_t)feature));
         AWAIT(thread_count() == 2);
-        CHECK(open_descriptors() == before + 1 && perf_mappings() == 0);
+        check_leftovers(before + 1);
+        if (!was_doubted) check_no_leak();
         _exit(was_failed ? 0 : RAN_OUT);
       }
       REQUIRE(waitpid(child, &status, 0) == child);

@@ -2,8 +2,12 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include "support.h"
 
@@ -11,10 +15,23 @@ size_t page_size;
 
 __attribute__((constructor)) static void find_page_size(void) { page_size = (size_t)sysconf(_SC_PAGESIZE); }
 
+/* AddressSanitizer looks up each access in its shadow memory, which faults like any other. */
+static void prefault_shadow(uintptr_t start, size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+  size_t scale, offset;
+  __asan_get_shadow_mapping(&scale, &offset);
+  uintptr_t first = ((start >> scale) + offset) & -page_size, last = ((start + bytes) >> scale) + offset;
+  read_pages((char *)first, (last - first) / page_size + 1);
+#else
+  (void)start, (void)bytes;
+#endif
+}
+
 char *fresh_pages(size_t pages) {
   char *memory = mmap(NULL, pages * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   REQUIRE(memory != MAP_FAILED);
   madvise(memory, pages * page_size, MADV_NOHUGEPAGE);
+  prefault_shadow((uintptr_t)memory, pages * page_size);
   return memory;
 }
 
@@ -66,6 +83,7 @@ __attribute__((no_sanitize("address"))) static int prefault_object(struct dl_phd
   for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < end; segment++) {
     if (segment->p_type != PT_LOAD) continue;
     uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+    prefault_shadow(start, segment->p_memsz);
     for (uintptr_t page = start & -page_size; page < start + segment->p_memsz; page += page_size) {
       if (segment->p_flags & PF_W && page + page_size > read_only_end)
         __atomic_fetch_or((volatile int *)page, 0, __ATOMIC_RELAXED);
@@ -76,7 +94,16 @@ __attribute__((no_sanitize("address"))) static int prefault_object(struct dl_phd
   return 0;
 }
 
+/* The kernel puts new mappings, the library's among them, just below the earlier ones. */
+static void prefault_shadow_of_future_mappings(void) {
+  enum { BYTES = 32 << 20 };
+  char *next = mmap(NULL, BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(next != MAP_FAILED && munmap(next, BYTES) == 0);
+  prefault_shadow((uintptr_t)next, getauxval(AT_BASE) + (1 << 20) - (uintptr_t)next);
+}
+
 void prefault_program(void) {
+  if (IS_SANITIZED) prefault_shadow_of_future_mappings();
   dl_iterate_phdr(prefault_object, NULL);
   prefault_stack();
 }

@@ -16,6 +16,12 @@ extern "C" {
 #define REQUIRE(condition) ((condition) ? (void)0 : requirement_failed(__FILE__, __LINE__, #condition))
 __attribute__((noreturn)) void requirement_failed(const char *file, int line, const char *what);
 
+#ifdef __SANITIZE_ADDRESS__
+enum { IS_SANITIZED = 1 };
+#else
+enum { IS_SANITIZED = 0 };
+#endif
+
 /* memory.c */
 
 extern size_t page_size;

@@ -121,3 +121,22 @@ TEST(regions_refuse_misuse) {
   check_child(child);
   perfcore_regions_close(NULL);
 }
+
+TEST(regions_leave_their_own_work_out_after_a_fork) {
+  enum { NAMES = 500 };
+  static char names[NAMES][16];
+  open_regions("minor-faults");
+  for (int index = 0; index < NAMES; index++) snprintf(names[index], sizeof *names, "%d", index);
+  for (int is_forked = 0; is_forked < 2; is_forked++) {
+    if (is_forked) {
+      pid_t child = fork();
+      if (child == 0) _exit(0);
+      check_child(child);
+      prefault_stack();
+    }
+    CHECK_EQ(perfcore_region_enter(regions, "outer"), 0);
+    for (int index = 0; index < NAMES; index++) fault_in(names[index], NULL, 0);
+    CHECK_EQ(perfcore_region_leave(regions), 0);
+    check_region("outer", 1 + is_forked, 0, 0, 0);
+  }
+}

@@ -10,6 +10,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -358,4 +359,30 @@ TEST(guest_signal_does_not_end_the_wait_for_a_tick) {
   while (!has_returned) spin_ms(10);
   join(thread);
   CHECK_EQ(values[0].samples, 1);
+}
+
+static void *exercise_while_cancelled(void *feature) {
+  prefault_stack();
+  pthread_cancel(pthread_self());
+  int failed = exercise((int)(intptr_t)feature);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+  CHECK_EQ(failed, 0);
+  has_returned = 1;
+  return NULL;
+}
+
+/* libc cancels a thread by unwinding it, which must not begin inside the library. */
+TEST(guest_survives_a_pending_cancellation) {
+  need_perf_events();
+  int failures = 0, status;
+  for (intptr_t feature = 0; feature < FEATURES; feature++) {
+    pid_t child = fork();
+    if (child == 0) {
+      join(spawn(exercise_while_cancelled, (void *)feature));
+      _exit(!has_returned);
+    }
+    REQUIRE(waitpid(child, &status, 0) == child);
+    if (status != 0) printf("%s: wait status %#x\n", feature_names[feature], status), failures++;
+  }
+  CHECK_EQ(failures, 0);
 }

@@ -184,7 +184,7 @@ TEST(guest_leaves_alone_descriptors_that_replaced_its_own) {
     if (handles.regions) CHECK_EQ(perfcore_region_enter(handles.regions, "a"), 0);
     count += replace_descriptors(file);
     close_handles(&handles);
-    /* A profile's thread can no longer be woken or joined, and may have a file open for a moment. */
+    /* A profile's thread can no longer be joined, and takes a moment to end. */
     AWAIT(open_descriptors() == count);
     /* A read or a write would have moved it. */
     CHECK_EQ(lseek(file, 0, SEEK_CUR), 0);
@@ -396,4 +396,20 @@ TEST(guest_checks_the_descriptors_of_stopped_counters_before_a_start) {
   int result = perfcore_counters_start(counters);
   CHECK_EQ(lseek(file, 0, SEEK_CUR), 0);
   CHECK_EQ(result, -EBADF);
+}
+
+TEST(guest_does_not_take_the_threads_of_another_pid_namespace_for_its_own) {
+  need_perf_events();
+  if (unshare(CLONE_NEWPID) != 0) skip("cannot make a PID namespace");
+  pid_t child = fork();
+  if (child == 0) {
+    perfcore_counters *counters;
+    struct perfcore_counters_opts opts = {.size = sizeof opts, .scope = PERFCORE_SCOPE_PROCESS};
+    CHECK_EQ(perfcore_counters_open("faults", &opts, &counters), -ESRCH);
+    CHECK_ERROR("another PID namespace");
+    _exit(0);
+  }
+  check_child(child);
+  /* Nothing can be forked now, as a leak check would. */
+  _exit(0);
 }

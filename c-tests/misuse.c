@@ -107,7 +107,7 @@ static void call_each_row(void) {
   ROW(perfcore_counters_start(HANDLE(counters)));
   ROW(perfcore_counters_read(HANDLE(counters), OUTPUT(values), 1));
   ROW(perfcore_counters_stop(HANDLE(counters)));
-  ROW(perfcore_counters_describe(HANDLE(counters), 0, OPTIONAL(&outputs.name), OPTIONAL(&outputs.unit)));
+  ROW(perfcore_counters_describe(NEEDED(counters, live.counters), 0, OPTIONAL(&outputs.name), OPTIONAL(&outputs.unit)));
 
   ROW(perfcore_regions_open(NEEDED(events, "faults"), OUT(regions)));
   ROW(perfcore_region_enter(HANDLE(regions), NEEDED(name, "a")));
@@ -117,7 +117,7 @@ static void call_each_row(void) {
 
   ROW(perfcore_series_open(NEEDED(events, "faults"), 1000000, DEFAULTS(perfcore_counters_opts), OUT(series)));
   ROW(perfcore_series_next(HANDLE(series), 0, OUTPUT(time_ns), OUTPUT(values), 1));
-  ROW(perfcore_series_describe(HANDLE(series), 0, OPTIONAL(&outputs.name), OPTIONAL(&outputs.unit)));
+  ROW(perfcore_series_describe(NEEDED(series, live.series), 0, OPTIONAL(&outputs.name), OPTIONAL(&outputs.unit)));
 
   ROW(perfcore_session_open(NEEDED(specs, &spec), 1, DEFAULTS(perfcore_session_opts), DEFAULTS(perfcore_listener), OUT(session)));
   ROW(perfcore_session_attach(HANDLE(session)));
@@ -134,7 +134,7 @@ static void call_each_row(void) {
   ROW(perfcore_guard_faults(HANDLE(guard), OUTPUT(faults), 1));
   ROW(perfcore_guard_faults_with_callchains(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1));
   ROW(perfcore_guard_report(HANDLE(guard), OUTPUT(text), sizeof outputs.text));
-  ROW(perfcore_guard_capabilities(HANDLE(guard)));
+  ROW(perfcore_guard_capabilities(NEEDED(guard, live.guard)));
 
   ROW(perfcore_profile_open(OPTIONAL("faults"), DEFAULTS(perfcore_profile_opts), OUT(profile)));
   ROW(perfcore_profile_write(HANDLE(profile), NEEDED(path, scratch_path("never.txt"))));

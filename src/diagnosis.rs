@@ -105,7 +105,7 @@ pub fn open_failed(what: &str, errno: Errno, needed: i64) -> Error {
 #[cold]
 pub fn map_failed(errno: Errno) -> Error {
     match (errno.0, process::locked_memory_limit()) {
-        (libc::EPERM, Ok(limit)) => Error::new(
+        (libc::EPERM | libc::EAGAIN, Ok(limit)) => Error::new(
             errno.0,
             format!(
                 "cannot map a ring: this user's kernel.perf_event_mlock_kb and the process's \

@@ -113,6 +113,10 @@ pub fn follow_threads(
     budget: &mut Budget,
     opener: &mut impl Opener,
 ) -> Result<bool> {
+    if !PROC.has_our_numbers() {
+        let message = "cannot list the threads: /proc is missing, or is that of another PID namespace. Mount its own";
+        return Err(Error::new(libc::ESRCH, message));
+    }
     // Nobody is there to start another.
     if pid == thread::id() && max_rounds > 0 && PROC.thread_count(pid) == 1 {
         budget.refund();

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
 use crate::sys::Errno;
+use crate::sys::thread::Uncancellable;
 
 const MESSAGE_BYTES: usize = 512;
 
@@ -41,14 +42,25 @@ pub(super) fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<
         .map_err(report)
 }
 
-/// Runs the body of a call that returns a count or a negative errno.
+/// Runs the body of a call that returns a count or a negative errno. It must reach no cancellation
+/// point but through an `Uncancellable`.
 #[inline(always)]
-pub(super) fn count(body: impl FnOnce() -> Result<usize>) -> c_int {
+pub(super) fn quick_count(body: impl FnOnce() -> Result<usize>) -> c_int {
     guard(body).map_or_else(|errno| -errno.0, |count| count.min(c_int::MAX as usize) as c_int)
 }
 
-/// Runs the body of a call that returns 0 or a negative errno.
+/// The same for a call that returns 0 or a negative errno.
 #[inline(always)]
+pub(super) fn quick_status(body: impl FnOnce() -> Result<()>) -> c_int {
+    quick_count(|| body().map(|()| 0))
+}
+
+/// These two are for calls that may do anything.
+pub(super) fn count(body: impl FnOnce() -> Result<usize>) -> c_int {
+    let _held_off = Uncancellable::begin();
+    quick_count(body)
+}
+
 pub(super) fn status(body: impl FnOnce() -> Result<()>) -> c_int {
     count(|| body().map(|()| 0))
 }
@@ -69,4 +81,17 @@ pub(super) fn keeping_last_error(body: impl FnOnce()) {
     body();
     LAST_ERROR.with(|text| text.iter().zip(&saved).for_each(|(cell, saved)| cell.swap(saved)));
     errno.set();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_code() {
+        assert_eq!(status(|| panic::resume_unwind(Box::new(()))), -libc::ENOTRECOVERABLE);
+        // SAFETY: the text is terminated.
+        let text = unsafe { std::ffi::CStr::from_ptr(perfcore_last_error()) };
+        assert!(text.to_string_lossy().contains("internal error"));
+    }
 }

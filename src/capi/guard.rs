@@ -154,9 +154,10 @@ pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) 
 #[cold]
 #[inline(never)]
 fn explain(log: &Log, block: Option<u64>, faults: u64) -> Result<Error> {
-    let block = block.filter(|_| faults != u64::MAX).ok_or_else(|| {
-        Error::invalid("no block was entered in this process, or its faults could not be read")
-    })?;
+    Error::unless_inherited(log.epoch)?;
+    let block = block
+        .filter(|_| faults != u64::MAX)
+        .ok_or_else(|| Error::invalid("no block was entered, or its faults could not be read"))?;
     let text = log.examine_block(block, faults, |findings, total| {
         report::guard::text(findings, total, log.capabilities.has_ring)
     })?;

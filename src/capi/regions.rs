@@ -3,7 +3,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
-use super::error::{count, silence_panics, status};
+use super::error::{count, quick_status, silence_panics, status};
 use super::rehearsal::{self, Piece};
 use crate::counter::regions::Regions;
 use crate::error::{Error, Result};
@@ -73,14 +73,14 @@ pub unsafe extern "C" fn perfcore_region_enter(
     name: *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    status(|| unsafe { reference(regions, "regions")?.0.enter(name_bytes(name)?) })
+    quick_status(|| unsafe { reference(regions, "regions")?.0.enter(name_bytes(name)?) })
 }
 
 /// Ends this thread's innermost region.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_leave(regions: *mut perfcore_regions) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    status(|| unsafe { reference(regions, "regions") }?.0.leave())
+    quick_status(|| unsafe { reference(regions, "regions") }?.0.leave())
 }
 
 /// The totals of the event at `index` in one region. -ENOENT if no call of it has ended.

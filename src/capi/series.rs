@@ -2,7 +2,7 @@ use std::ffi::{c_char, c_int};
 
 use super::arguments::{array_mut, close_box, handle, output, text};
 use super::counters::types::{self, perfcore_counters_opts, perfcore_value};
-use super::error::{count, silence_panics, status};
+use super::error::{quick_count, silence_panics, status};
 use crate::event;
 use crate::series::Series;
 
@@ -38,7 +38,7 @@ pub unsafe extern "C" fn perfcore_series_next(
     capacity: usize,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    count(|| unsafe {
+    quick_count(|| unsafe {
         let (series, write) = (&mut handle(series, "series")?.0, output(time_ns, "time_ns")?);
         let time = series.next(timeout_ms, array_mut(values, capacity, "values")?)?;
         Ok(time.map(write).map_or(0, |()| series.columns.len()))
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn perfcore_series_describe(
     unit: *mut *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    count(|| unsafe {
+    quick_count(|| unsafe {
         super::counters::describe(handle(series, "series")?.0.columns.iter(), index, name, unit)
     })
 }

@@ -10,6 +10,7 @@ use crate::sys::event::{Event, Target};
 use crate::sys::kept::Held;
 use crate::sys::rdpmc::Reading;
 use crate::sys::record::GroupReading;
+use crate::sys::thread::Uncancellable;
 use crate::sys::{Errno, SysResult};
 
 const ATTACH_PATIENCE: Duration = Duration::from_secs(1);
@@ -47,6 +48,7 @@ impl Group {
 
     #[cold]
     fn read_patiently(&self, words: &mut [u64]) -> SysResult<()> {
+        let _held_off = Uncancellable::begin();
         let mut attempts = (0..READ_ATTEMPTS).map(|_| {
             std::thread::sleep(Duration::from_micros(10));
             self.leader().read(words)

@@ -77,7 +77,9 @@ impl Counters {
     #[inline(always)]
     pub fn start(&mut self) -> Result<()> {
         Error::unless_inherited(self.epoch)?;
-        self.state[0] = State::default();
+        if !std::mem::take(&mut self.state[0]).is_running {
+            self.sources.check_descriptors()?;
+        }
         self.latencies.iter_mut().try_for_each(Latency::restart)?;
         self.sources.groups.enable()?;
         self.sources.snapshot(&mut self.start)?;

@@ -4,7 +4,6 @@ use super::value::{self, Column};
 use crate::attach::{self, Budget};
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
-use crate::sys::Errno;
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Attr, Link, Target};
 use crate::sys::kept::Held;
@@ -112,13 +111,7 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
             outcome => outcome?,
         };
         if part.attr.exclude_kernel() == 1 && event::is_kernel_only(&part.attr) {
-            let name = format!("{}, which happens only in the kernel", event.name);
-            return Err(match was_denied {
-                true => event::open_failed(&name, &part.attr, target, Errno(libc::EACCES)),
-                false => {
-                    Error::invalid(format!("{name}, would stay at zero with the 'u' modifier"))
-                }
-            });
+            return Err(event::never_happens(&event.name, &part.attr, target, was_denied));
         }
         // The clocks count in both modes whatever they are told.
         flags |= if was_denied && !event::is_clock(&part.attr) { value::USER_ONLY } else { 0 };

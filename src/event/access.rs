@@ -58,6 +58,16 @@ pub fn permit(name: &str, part: &mut Part, target: Target) -> Result<bool> {
     Ok(is_denied)
 }
 
+/// For an event that happens only in the kernel, when kernel mode is left out.
+#[cold]
+pub fn never_happens(name: &str, attr: &Attr, target: Target, was_denied: bool) -> Error {
+    let name = format!("{name}, which happens only in the kernel");
+    match was_denied {
+        true => open_failed(&name, attr, target, Errno(libc::EACCES)),
+        false => Error::invalid(format!("{name}, would stay at zero with the 'u' modifier")),
+    }
+}
+
 #[cold]
 pub fn open_failed(name: &str, attr: &Attr, target: Target, errno: Errno) -> Error {
     let is_generic = [abi::PERF_TYPE_HARDWARE, abi::PERF_TYPE_HW_CACHE, abi::PERF_TYPE_RAW]

@@ -15,7 +15,7 @@ mod tracepoint;
 
 use perf_event_open_sys::bindings as abi;
 
-pub use self::access::{open_failed, permit};
+pub use self::access::{never_happens, open_failed, permit};
 pub use self::catalogue::list;
 pub use self::pmu::Pmu;
 pub use self::resolve::plain_part;

@@ -15,6 +15,7 @@ use crate::profile::tally::{Kind, Tally};
 use crate::session;
 use crate::sys::clock::EventClock;
 use crate::sys::lock::Mutex;
+use crate::sys::maps;
 use crate::sys::process::{self, Epoch};
 use crate::sys::record::{Layout, Origin, Region};
 use crate::sys::ring::{Onlooker, Records};
@@ -44,7 +45,7 @@ pub struct Log {
     pub(super) options: Options,
     pub(super) major_id: u64,
     pub(super) clock: EventClock,
-    pub(super) epoch: Epoch,
+    pub epoch: Epoch,
 }
 
 fn new_tally() -> Tally {
@@ -95,7 +96,7 @@ impl Log {
                 }
                 Happening::Mapping(region, name) => {
                     tally.add_mapping(0, *region, name);
-                    mapped.push((*region, session::is_file(name)));
+                    mapped.push((*region, maps::is_file(name)));
                     mapped_in = *block;
                 }
                 Happening::MappingsMissed => {}

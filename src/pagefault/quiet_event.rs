@@ -1,4 +1,4 @@
-//! The quiet path for a handle that owns its event, such as a set of counters or a guard.
+//! The quiet path for counters and regions, which own their events.
 
 use super::counter::Counter;
 use super::watch::Watch;
@@ -10,7 +10,7 @@ use crate::sys::wiped::Wiped;
 /// A fault counter on the thread that made it.
 pub struct QuietEvent {
     state: Wiped<(Counter, Watch)>,
-    _counter: Held,
+    pub counter: Held,
     /// For a forked child, which finds the state wiped.
     sampler: Option<Kept>,
 }
@@ -23,7 +23,7 @@ impl QuietEvent {
         count.forget_count();
         count.descriptor.set(Some(counter.kept()));
         let sampler = watch.open(attr).ok().and_then(|()| watch.descriptor());
-        Ok(Self { state, _counter: counter, sampler })
+        Ok(Self { state, counter, sampler })
     }
 
     #[inline(always)]

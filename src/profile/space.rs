@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString};
 use rustc_hash::FxHashSet;
 
 use super::interner::Interner;
-use crate::session;
+use crate::sys::maps;
 use crate::sys::record::Region;
 
 const MOST_ANONYMOUS_AREAS: usize = 2048;
@@ -149,7 +149,7 @@ impl Space {
         let holds_heap = extends_heap
             || (region.addr..region.addr.saturating_add(region.len)).contains(&self.heap_start);
         match name.to_bytes() {
-            _ if session::is_file(name) => (
+            _ if maps::is_file(name) => (
                 Area::File { path: name.into(), inode: region.inode },
                 region.addr.wrapping_sub(region.offset),
             ),
@@ -188,7 +188,7 @@ impl Space {
             && self.find(reserved.end).is_some_and(|(above, _)| {
                 above.prot == region.prot && above.end == region.addr.saturating_add(region.len)
             })
-            && !session::is_file(name)
+            && !maps::is_file(name)
         {
             region.len = reserved.end - region.addr;
         }
@@ -224,11 +224,11 @@ impl Space {
             {
                 let is_same = match self.area(span.area) {
                     Area::File { .. } => {
-                        session::is_file(name)
+                        maps::is_file(name)
                             && region.addr.wrapping_sub(region.offset) == span.origin
                     }
                     Area::More => true,
-                    _ => !session::is_file(name),
+                    _ => !maps::is_file(name),
                 };
                 if is_same {
                     gone.push((covered_to, region.addr));

@@ -7,11 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::histogram::Histogram;
 use super::space::{self, Area, Space};
 use super::stacks::Stacks;
-use crate::session;
 use crate::sys::mapping::page_size;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Origin, Region, Sample};
-use crate::sys::{clock, process, thread};
+use crate::sys::{clock, maps};
 
 const MOST_SITES: usize = 1 << 17;
 const MOST_THREADS: usize = 4096;
@@ -102,14 +101,13 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(pid: i32, kinds: Vec<Kind>) -> Self {
-        let living_thread = if pid == process::id() { thread::id() } else { pid };
         Self {
             pid,
             program: String::new(),
             has_ended: false,
             timelines: vec![Histogram::default(); kinds.len()],
             kinds,
-            space: Space::new(PROC.heap_start(living_thread).unwrap_or(0)),
+            space: Space::new(PROC.heap_start(pid).unwrap_or(0)),
             stacks: Stacks::new(),
             sites: FxHashMap::default(),
             touches: FxHashMap::default(),
@@ -169,10 +167,9 @@ impl Tally {
 
     pub fn look_at_proc(&mut self) {
         let began = clock::now_ns(libc::CLOCK_MONOTONIC);
-        let mappings = (!self.has_ended).then(|| session::existing_mappings(self.pid).ok());
+        let mappings = (!self.has_ended).then(|| maps::of_process(self.pid).ok());
         // A process that has exited has none.
         if let Some(mappings) = mappings.flatten().filter(|mappings| !mappings.is_empty()) {
-            let mappings = mappings.into_iter().map(|(_, region, name)| (region, name)).collect();
             self.snapshot = Snapshot {
                 began,
                 ended: clock::now_ns(libc::CLOCK_MONOTONIC),

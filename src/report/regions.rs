@@ -32,18 +32,17 @@ fn notes(flags: u32) -> Vec<&'static str> {
     FLAG_NAMES.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, name)| *name).collect()
 }
 
+/// The events' names without modifiers, in lower case.
+fn bare_names(columns: &[Column]) -> Vec<String> {
+    let bare = |name: &str| name.split(':').next().unwrap_or_default().trim().to_lowercase();
+    columns.iter().map(|column| bare(&column.name.to_string_lossy())).collect()
+}
+
 /// Each with the flags of what it was made from.
-fn ratios(columns: &[Column], row: &Row) -> Vec<(&'static str, f64, u32)> {
+fn ratios(bare_names: &[String], row: &Row) -> Vec<(&'static str, f64, u32)> {
     let find = |names: &[&str]| {
-        let is_named = |column: &Column| {
-            column
-                .name
-                .to_string_lossy()
-                .split(':')
-                .next()
-                .is_some_and(|name| names.contains(&name.trim().to_lowercase().as_str()))
-        };
-        columns.iter().position(is_named).map(|index| row.summaries[index])
+        let index = bare_names.iter().position(|name| names.contains(&name.as_str()));
+        index.map(|index| row.summaries[index])
     };
     let ratio = |&(name, above, below): &(&'static str, &[&str], &[&str])| {
         let (above, below) = find(above).zip(find(below))?;
@@ -75,14 +74,14 @@ fn lines(
     number: impl Fn(f64) -> String,
     label: impl Fn(&str) -> String,
 ) -> Vec<Vec<String>> {
-    let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+    let (mut lines, names) = (vec![HEADINGS.map(String::from).to_vec()], bare_names(columns));
     for row in rows {
         let mut add = |event: &str, figures: [String; 4], unit: &str, flags: u32| {
             let (before, after) = (
                 [label(&row.name), row.calls.to_string(), label(event)],
                 [label(unit), notes(flags).join(", ")],
             );
-            lines.push([&before[..], &figures, &after].concat());
+            lines.push(before.into_iter().chain(figures).chain(after).collect());
         };
         for (column, summary) in columns.iter().zip(&row.summaries) {
             add(
@@ -92,7 +91,7 @@ fn lines(
                 summary.flags,
             );
         }
-        for (name, value, flags) in ratios(columns, row) {
+        for (name, value, flags) in ratios(&names, row) {
             add(name, [String::new(), number(value), String::new(), String::new()], "", flags);
         }
     }
@@ -102,6 +101,10 @@ fn lines(
 pub fn table(columns: &[Column], rows: &[Row]) -> String {
     let number = |value: f64| match value {
         _ if !value.is_finite() => "-".into(),
+        // Formatting a whole number as a float is slow.
+        _ if value == (value as u64) as f64 && value < u64::MAX as f64 => {
+            (value as u64).to_string()
+        }
         _ if value.fract() == 0.0 || value >= 1000.0 => format!("{value:.0}"),
         _ => format!("{value:.3}"),
     };
@@ -131,6 +134,7 @@ pub fn csv(columns: &[Column], rows: &[Row]) -> String {
 }
 
 pub fn json(columns: &[Column], rows: &[Row]) -> String {
+    let names = bare_names(columns);
     let region = |row: &Row| {
         let event = |(column, summary): (&Column, &Summary)| {
             let [total, mean, min, max] = figures(row, summary);
@@ -138,7 +142,7 @@ pub fn json(columns: &[Column], rows: &[Row]) -> String {
             json!({"name": name, "unit": unit, "total": total, "mean": mean, "min": min, "max": max, "notes": notes(summary.flags)})
         };
         let events: Vec<_> = columns.iter().zip(&row.summaries).map(event).collect();
-        let ratios: Vec<_> = ratios(columns, row)
+        let ratios: Vec<_> = ratios(&names, row)
             .into_iter()
             .map(
                 |(name, value, flags)| json!({"name": name, "value": value, "notes": notes(flags)}),

@@ -12,10 +12,10 @@ use crate::error::{Context, Error, Result};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{Link, Target, report_mappings};
 use crate::sys::mapping::page_size;
+use crate::sys::maps;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Body, Layout, Origin, Region};
 use crate::sys::ring::Ring;
-use crate::sys::{Errno, maps};
 
 pub type KnownMapping = (Origin, Region, CString);
 
@@ -57,7 +57,7 @@ fn open_lanes(
         let owner = budget.place(Lane::open_owner(config, cpu, bytes)?)?;
         match Ring::map(owner.event(), bytes) {
             Ok(ring) => lanes.push(Lane::new(cpu, owner, ring, plan)),
-            Err(Errno(libc::EPERM | libc::ENOMEM | libc::EAGAIN)) if bytes > page_size() => {
+            Err(errno) if Ring::may_fit_smaller(errno, bytes) => {
                 lanes
                     .drain(..)
                     .map(|lane| lane.owner)
@@ -181,7 +181,10 @@ impl Attachment {
     /// Starts the record proper: forgets samples and losses so far, and returns the mappings.
     pub fn begin(&mut self, pid: i32) -> Result<Vec<KnownMapping>> {
         self.discard(|_, _, _| ());
-        let mut mappings = if self.wants_mappings { existing_mappings(pid)? } else { Vec::new() };
+        let existing = self.wants_mappings.then(|| maps::of_process(pid)).transpose();
+        let origin = Origin { pid, tid: pid, ..Origin::default() };
+        let existing = existing.to("read the mappings in /proc")?.into_iter().flatten();
+        let mut mappings: Vec<_> = existing.map(|(region, name)| (origin, region, name)).collect();
         let mut totals = Vec::with_capacity(self.lanes.len());
         for lane in &mut self.lanes {
             totals.push(if lane.ring.was_crowded() { lane.read_total(&self.plan)? } else { 0 });
@@ -196,18 +199,6 @@ impl Attachment {
         }
         Ok(mappings)
     }
-}
-
-pub fn existing_mappings(pid: i32) -> Result<Vec<KnownMapping>> {
-    let mut text = PROC.maps(pid, pid).to("read the mappings in /proc")?;
-    if text.is_empty() {
-        // The main thread has exited, and took its view of them along.
-        let (threads, _) = PROC.threads(pid).to("list the threads in /proc")?;
-        let views = threads.into_iter().flat_map(|tid| PROC.maps(pid, tid));
-        text = views.into_iter().find(|view| !view.is_empty()).unwrap_or_default();
-    }
-    let origin = Origin { pid, tid: pid, ..Origin::default() };
-    Ok(maps::parse(&text).map(|(region, name)| (origin, region, name)).collect())
 }
 
 impl Opener for Attachment {

@@ -104,10 +104,3 @@ pub struct Stats {
     pub user_only: bool,
     pub lost_is_inexact: bool,
 }
-
-/// Whether a mapping's name is that of a file.
-pub fn is_file(name: &CStr) -> bool {
-    let name = name.to_bytes();
-    let anonymous = [&b"//"[..], b"/dev/zero (deleted)", b"/anon_hugepage (deleted)"];
-    name.starts_with(b"/") && !anonymous.iter().any(|prefix| name.starts_with(prefix))
-}

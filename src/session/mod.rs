@@ -16,8 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-pub use self::attachment::existing_mappings;
-pub use self::config::{Config, Listener, Rate, Spec, Stats, is_file};
+pub use self::config::{Config, Listener, Rate, Spec, Stats};
 pub use self::foreign::{config_of, remember, share_samplers};
 use self::own_time::OwnCall;
 use self::reader::{Link, Reader};
@@ -25,6 +24,9 @@ use crate::error::{Context, Error, Result};
 use crate::sys::lock::{Condvar, Mutex, MutexGuard};
 use crate::sys::process::Epoch;
 use crate::sys::{spawn, thread};
+
+/// Nothing else wakes a reader whose descriptors the host has closed.
+const LONGEST_WAIT_MS: i32 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -188,7 +190,7 @@ impl<L: Listener> Session<L> {
                     reader.link.flushes.lock().done = flushes;
                     reader.link.flushed.notify_all();
                 }
-                reader.wait(-1)?;
+                reader.wait(LONGEST_WAIT_MS)?;
             }
             if turn == Turn::Once {
                 reader.wait(0).and_then(|()| reader.pass(listener, false))
@@ -260,6 +262,7 @@ impl<L: Listener> Session<L> {
         ) {
             if MutexGuard::unlocked(&mut flushes, || self.control.lock().deliverer.is_none()) {
                 drop(flushes);
+                let _held_off = thread::Uncancellable::begin();
                 return self.stop();
             }
         }

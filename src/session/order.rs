@@ -47,7 +47,7 @@ impl Run {
     }
 }
 
-/// The buffers are reused, so they grow with the rate of records and not with their number.
+/// Its memory grows with the rate of records and not with their number.
 pub struct Order {
     latest_runs: FxHashMap<u32, Run>,
     /// An interrupt's record can overtake another in a ring, which ends a run.

@@ -7,7 +7,6 @@ use super::foreign;
 use crate::attach;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage};
-use crate::sys::Errno;
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Attr, Feature, Target};
 use crate::sys::procfs::PROC;
@@ -75,17 +74,7 @@ fn set_rate(name: &str, rate: Rate, attr: &mut Attr) -> Result<()> {
 /// Switch records stand in for an event that a user-mode sampler would never see.
 fn replace_kernel_only(name: &str, attr: &mut Attr, was_denied: bool) -> Result<u64> {
     if !event::is_software(attr, abi::PERF_COUNT_SW_CONTEXT_SWITCHES) || attr.freq() == 1 {
-        return Err(match was_denied {
-            true => event::open_failed(
-                &format!("{name}, which happens only in the kernel"),
-                attr,
-                Target::CALLER,
-                Errno(libc::EACCES),
-            ),
-            false => {
-                Error::invalid(format!("{name} would never fire: it happens only in the kernel"))
-            }
-        });
+        return Err(event::never_happens(name, attr, Target::CALLER, was_denied));
     }
     let period = attr.sample_period;
     *attr = sys_event::dummy_attr();

@@ -1,10 +1,30 @@
-//! The text of `/proc/PID/maps`.
+//! A process's mappings, from `/proc`.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 
+use super::procfs::{PROC, task_of};
 use super::record::Region;
+use super::{SysResult, text};
+
+/// Whether a mapping's name is that of a file.
+pub fn is_file(name: &CStr) -> bool {
+    let name = name.to_bytes();
+    let anonymous = [&b"//"[..], b"/dev/zero (deleted)", b"/anon_hugepage (deleted)"];
+    name.starts_with(b"/") && !anonymous.iter().any(|prefix| name.starts_with(prefix))
+}
 
 /// Each mapping with its name, which is a path, a word in brackets, or empty.
+pub fn of_process(pid: i32) -> SysResult<Vec<(Region, CString)>> {
+    let mut text = PROC.maps(&task_of(pid))?;
+    if text.is_empty() {
+        // The main thread has exited, and took its view of them along.
+        let mut views =
+            PROC.threads(pid)?.0.into_iter().flat_map(|tid| PROC.maps(&tid.to_string()));
+        text = views.find(|view| !view.is_empty()).unwrap_or_default();
+    }
+    Ok(parse(&text).collect())
+}
+
 pub fn parse(text: &[u8]) -> impl Iterator<Item = (Region, CString)> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
@@ -27,22 +47,10 @@ fn parse_line(line: &[u8]) -> Option<(Region, CString)> {
             .map(|(_, bit)| *bit as u32)
             .sum(),
     };
-    Some((
-        region,
-        CString::new(unescape(fields.next().unwrap_or_default().trim_ascii_start())).ok()?,
-    ))
-}
-
-/// A newline is the one byte that the kernel escapes.
-fn unescape(mut escaped: &[u8]) -> Vec<u8> {
-    let mut name = Vec::with_capacity(escaped.len());
-    while let Some((&first, rest)) = escaped.split_first() {
-        let (byte, rest) =
-            escaped.strip_prefix(b"\\012").map_or((first, rest), |rest| (b'\n', rest));
-        name.push(byte);
-        escaped = rest;
-    }
-    name
+    // A newline is the one byte that the kernel escapes.
+    let name =
+        text::replace(fields.next().unwrap_or_default().trim_ascii_start(), &[("\\012", "\n")]);
+    Some((region, CString::new(name).ok()?))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fmt, fs};
 
+use super::thread::Uncancellable;
 use super::{Errno, Fd, SysResult, syscall};
 
 /// The bytes of a `linux_dirent64` before its name. They end with its length and its type.
@@ -22,9 +23,15 @@ pub const PROC: ProcFs<'static> = ProcFs("/proc");
 
 /// For files that claim no size, where `fs::read` starts with a few bytes at a time.
 pub(super) fn read_file(path: &Path) -> SysResult<Vec<u8>> {
+    let _held_off = Uncancellable::begin();
     let mut bytes = Vec::with_capacity(1 << 13);
     fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// A directory that shows what the threads of a process share. Our own main thread may have exited.
+pub(super) fn task_of(pid: i32) -> String {
+    if pid == super::process::id() { "thread-self".into() } else { pid.to_string() }
 }
 
 impl ProcFs<'_> {
@@ -154,9 +161,8 @@ impl ProcFs<'_> {
         )
     }
 
-    /// Of the process that a running thread belongs to.
-    pub fn heap_start(self, tid: i32) -> Option<u64> {
-        self.stat_field(&format!("{tid}/task/{tid}"), 47)?.parse().ok()
+    pub fn heap_start(self, pid: i32) -> Option<u64> {
+        self.stat_field(&task_of(pid), 47)?.parse().ok()
     }
 
     /// The main thread stays, as a zombie, until all others have exited and it has been waited for.
@@ -165,12 +171,15 @@ impl ProcFs<'_> {
             .is_some_and(|state| state != "Z" || self.thread_count(pid) > 1)
     }
 
-    /// Whether the caller, the children that it will have and this `/proc` are of one PID namespace.
-    pub fn numbers_our_children(self) -> bool {
+    /// Whether it is mounted, and numbers threads as the caller's PID namespace does.
+    pub fn has_our_numbers(self) -> bool {
         let mut pid = [0; LINK_BYTES];
         let _ = write!(&mut pid[..], "{}", std::process::id());
         self.link("self") == Some(pid)
-            && self.link("thread-self/ns/pid") == self.link("thread-self/ns/pid_for_children")
+    }
+
+    pub fn children_share_our_namespace(self) -> bool {
+        self.link("thread-self/ns/pid") == self.link("thread-self/ns/pid_for_children")
     }
 
     pub fn is_virtual_machine(self) -> bool {
@@ -209,8 +218,8 @@ impl ProcFs<'_> {
         self.read("loadavg").ok()?.split([' ', '/']).nth(3)?.parse().ok()
     }
 
-    pub fn maps(self, pid: i32, tid: i32) -> SysResult<Vec<u8>> {
-        read_file(&Path::new(self.0).join(format!("{pid}/task/{tid}/maps")))
+    pub fn maps(self, task: &str) -> SysResult<Vec<u8>> {
+        read_file(&Path::new(self.0).join(format!("{task}/maps")))
     }
 
     /// What a time namespace adds to a clock. Perf events do not apply it.
@@ -237,6 +246,9 @@ impl ProcFs<'_> {
     /// The minor and major faults of the thread or process in a directory. Safe in a signal handler.
     #[inline(never)]
     pub fn faults(self, task: fmt::Arguments<'_>) -> SysResult<[u64; 2]> {
+        if !self.has_our_numbers() {
+            return Err(Errno(libc::ESRCH));
+        }
         let mut buffer = [0u8; 320];
         write!(&mut buffer[..], "{}/{task}/stat\0", self.0)?;
         let flags = libc::O_RDONLY | libc::O_CLOEXEC;

@@ -94,10 +94,17 @@ impl Ring {
         Mapping::ring(event, bytes, libc::PROT_READ | libc::PROT_WRITE).map(Self::over)
     }
 
+    /// It is EAGAIN under `mlockall`.
+    pub fn may_fit_smaller(errno: Errno, bytes: usize) -> bool {
+        matches!(errno.0, libc::EPERM | libc::ENOMEM | libc::EAGAIN) && bytes > page_size()
+    }
+
     /// Halves the size until it fits in the locked memory that is left.
     pub fn map_at_most(event: Event, bytes: usize) -> SysResult<Self> {
         match Self::map(event, bytes.max(page_size())) {
-            Err(Errno(libc::EPERM)) if bytes > page_size() => Self::map_at_most(event, bytes / 2),
+            Err(errno) if Self::may_fit_smaller(errno, bytes) => {
+                Self::map_at_most(event, bytes / 2)
+            }
             outcome => outcome,
         }
     }

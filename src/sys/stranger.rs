@@ -1,12 +1,11 @@
 //! Starts a process that the host cannot notice: no `wait` returns it, and no SIGCHLD tells of it.
 //!
 //! `exec` makes any child an ordinary one, so a go-between that never calls it does the starting.
-//! That shares the host's memory, which a `fork` would make copy-on-write.
+//! If it can exit at once, it shares the host's memory, which a copy would make copy-on-write.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::io::{self, Write};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::mapping::Mapping;
 use super::process::{self, close_descriptors_from};
@@ -47,7 +46,6 @@ struct Order<'a> {
     output: i32,
     /// The host, if an orphan would be handed to it. The go-between then has to stay.
     adopter: Option<i32>,
-    errno: AtomicI32,
 }
 
 fn adopts_orphans() -> bool {
@@ -57,10 +55,10 @@ fn adopts_orphans() -> bool {
     is_reaper != 0 || process::id() == 1
 }
 
-/// Runs with the thread-local data of the host's thread, which makes only raw system calls meanwhile.
+/// Allocates nothing, as it may be a copy of a process whose other threads held locks.
 extern "C" fn go_between(order: *mut c_void) -> c_int {
-    // SAFETY: the host keeps the order until this has closed its descriptors. The descriptor table
-    // is a copy, and both arrays are terminated.
+    // SAFETY: the order is a copy, or the host is suspended. The descriptor table is a copy,
+    // and both arrays are terminated.
     unsafe {
         let order = &*order.cast::<Order<'_>>();
         let _ = syscall!(SYS_setsid);
@@ -78,7 +76,11 @@ extern "C" fn go_between(order: *mut c_void) -> c_int {
                     order.program.environment.pointers.as_ptr().cast(),
                 ))
             });
-        order.errno.store(spawned.err().map_or(0, |errno| errno.0), Release);
+        if let Err(Errno(errno)) = spawned {
+            let (mut line, kind) = ([0; 128], io::Error::from_raw_os_error(errno).kind());
+            let _ = writeln!(&mut line[..], "cannot run the helper process: {kind}");
+            let _ = syscall!(SYS_write, order.output, line.as_ptr(), line.len());
+        }
         if let Some(host) = order.adopter {
             close_descriptors_from(0);
             let _ = syscall!(SYS_wait4, -1isize, 0, 0, 0);
@@ -127,14 +129,13 @@ impl Program {
             input: input.duplicate_from(ABOVE_STANDARD)?,
             output: outputs[0].raw(),
             adopter: adopts_orphans().then(process::id),
-            errno: AtomicI32::new(0),
         };
         let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, order.adopter.is_some());
-        // Valgrind runs only the second kind.
-        let flags = if stays { libc::CLONE_VM } else { libc::CLONE_VM | libc::CLONE_VFORK };
-        let printed = with_signals_blocked(|| {
+        // One that stays would keep the host's memory, and its own privileges, within the host's reach.
+        let flags = if stays { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
+        with_signals_blocked(|| {
             let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const order);
-            // SAFETY: the stack outlives the go-between. Without an exit signal, only a wait with
+            // SAFETY: the go-between has a copy of the stack, or exits before this returns. Without an exit signal, only a wait with
             // __WALL or __WCLONE sees it.
             let pid =
                 unsafe { libc::clone(go_between, top.cast(), flags, argument.cast_mut().cast()) };
@@ -143,14 +144,11 @@ impl Program {
             }
             drop(outputs);
             let printed = read_to_end(&from_it, buffer);
-            if stays {
-                stack.leak();
-            } else {
+            if !stays {
                 // SAFETY: takes no pointer.
                 let _ = unsafe { syscall!(SYS_wait4, pid, 0, libc::__WALL, 0) };
             }
             Ok(printed)
-        })?;
-        pthread_result(order.errno.load(Acquire)).map(|()| printed)
+        })
     }
 }

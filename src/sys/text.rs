@@ -13,3 +13,17 @@ pub fn matches_glob(pattern: &str, name: &str) -> bool {
 pub fn c_string(text: &str) -> CString {
     CString::new(text).unwrap_or_default()
 }
+
+/// Each piece of `bytes` that is the first of a pair becomes the second.
+pub fn replace(mut bytes: &[u8], pairs: &[(&str, &str)]) -> Vec<u8> {
+    let mut replaced = Vec::with_capacity(bytes.len());
+    while let Some((first, others)) = bytes.split_first() {
+        let found = pairs
+            .iter()
+            .find_map(|(from, to)| Some((to.as_bytes(), bytes.strip_prefix(from.as_bytes())?)));
+        let (piece, rest) = found.unwrap_or((std::slice::from_ref(first), others));
+        replaced.extend(piece);
+        bytes = rest;
+    }
+    replaced
+}

@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use self::types::{perfcore_counters_opts, perfcore_value};
 use super::arguments::{array_mut, close_box, handle, output, text};
-use super::error::{count, silence_panics, status};
+use super::error::{quick_count, quick_status, silence_panics, status};
 use super::rehearsal::{self, Piece};
 use crate::counter::Counters;
 use crate::counter::value::{Column, Value};
@@ -61,13 +61,13 @@ pub unsafe extern "C" fn perfcore_counters_open(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_start(counters: *mut perfcore_counters) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    status(|| unsafe { handle(counters, "counters") }?.0.start())
+    quick_status(|| unsafe { handle(counters, "counters") }?.0.start())
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_stop(counters: *mut perfcore_counters) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    status(|| unsafe { handle(counters, "counters") }?.0.stop())
+    quick_status(|| unsafe { handle(counters, "counters") }?.0.stop())
 }
 
 /// Fills one value for each event, in the order written, and returns how many. They may be running
@@ -97,7 +97,7 @@ unsafe extern "C" fn read_through_kernel(
     capacity: usize,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    count(|| unsafe {
+    quick_count(|| unsafe {
         handle(counters, "counters")?.0.read(array_mut(values, capacity, "values")?)
     })
 }
@@ -132,7 +132,9 @@ pub unsafe extern "C" fn perfcore_counters_describe(
     unit: *mut *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    count(|| unsafe { describe(handle(counters, "counters")?.0.columns(), index, name, unit) })
+    quick_count(|| unsafe {
+        describe(handle(counters, "counters")?.0.columns(), index, name, unit)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,8 @@
  * - A call that can fail returns 0 or a count, or else a negative errno, and perfcore_last_error()
  *   then gives the cause and the remedy. Out-parameters come last and are written only on success.
  * - Handles are made by _open and freed by _close. _close(NULL) does nothing. In a forked child,
- *   the parent's handles fail with -ESTALE and may only be closed.
+ *   the parent's handles may only be described and closed: other calls fail with -ESTALE.
+ * - No call is a cancellation point, and a thread cannot be cancelled inside a callback.
  * - An options struct starts with its own size. A zero field means the default, and NULL means all
  *   defaults. A shorter struct is zero-extended; a longer one must be zero beyond the known fields.
  * - "Like snprintf" means that a call returns the length of the whole text, and writes what fits.

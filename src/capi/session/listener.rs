@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
-use crate::session::{self, Listener};
+use crate::session::Listener;
+use crate::sys::maps;
 use crate::sys::record::{self, Origin, Region, Sample, Task};
 
 pub struct Callbacks {
@@ -62,7 +63,7 @@ impl Listener for Callbacks {
     }
 
     fn mapping(&mut self, origin: Origin, region: Region, name: &CStr) {
-        let is_file = session::is_file(name);
+        let is_file = maps::is_file(name);
         let is_named = !name.is_empty() && !name.to_bytes().starts_with(b"/");
         let mapping = perfcore_mapping {
             pid: origin.pid,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use self::listener::Callbacks;
 use self::types::*;
 use super::arguments::{self, flags_from, output, reference, write_sized};
-use super::error::{count, guard, silence_panics, status};
+use super::error::{count, silence_panics, status};
 use crate::error::Result;
 use crate::session::Session;
 
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn perfcore_session_close(session: *mut perfcore_session) 
     if !session.is_null() {
         // SAFETY: the handle came from `Arc::into_raw`, and the caller gives it up.
         let session: Arc<Session<Callbacks>> = unsafe { Arc::from_raw(session.cast()) };
-        let _ = guard(|| {
+        status(|| {
             session.close();
             Ok(())
         });

@@ -11,7 +11,8 @@ use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::OnceLock;
+
+use once_cell::sync::OnceCell;
 
 use super::profile::format_of;
 use crate::session;
@@ -33,7 +34,7 @@ struct Setup {
     stderr: Option<(u64, u64)>,
 }
 
-static SETUP: OnceLock<Setup> = OnceLock::new();
+static SETUP: OnceCell<Setup> = OnceCell::new();
 static MAILBOX: ProcessLocal<&Mailbox> = ProcessLocal::new();
 
 fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString {
@@ -56,7 +57,7 @@ fn complain(cause: &[u8]) {
 
 fn start(helper: &Program) -> SysResult<()> {
     // In a new namespace the helper would be the first process, whose exit ends all others.
-    if !PROC.numbers_our_children() {
+    if !PROC.has_our_numbers() || !PROC.children_share_our_namespace() {
         complain(b"/proc is missing, or is that of another PID namespace");
         return Ok(());
     }
@@ -96,6 +97,8 @@ extern "C" fn finish() {
 pub fn begin(pattern: &Path) {
     if let Err(error) = format_of(pattern) {
         return complain(error.message.as_bytes());
+    } else if pattern.is_relative() {
+        return complain(b"the name is relative, and the working directory is gone");
     }
     let is_passed_on =
         |name: &OsStr| PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));

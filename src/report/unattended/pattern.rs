@@ -4,24 +4,17 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-/// Each piece of `path` that is one of the first of a pair becomes the second.
+use crate::sys::text;
+
 fn replace(path: &Path, pairs: &[(&str, &str)]) -> PathBuf {
-    let (mut replaced, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
-    while let Some((first, others)) = rest.split_first() {
-        let found = pairs
-            .iter()
-            .find_map(|(from, to)| Some((to.as_bytes(), rest.strip_prefix(from.as_bytes())?)));
-        let (piece, after) = found.unwrap_or((std::slice::from_ref(first), others));
-        replaced.extend(piece);
-        rest = after;
-    }
-    OsString::from_vec(replaced).into()
+    OsString::from_vec(text::replace(path.as_os_str().as_bytes(), pairs)).into()
 }
 
 fn expand(pattern: &Path, id: &str) -> PathBuf {
     replace(pattern, &[("%%p", "%p"), ("%p", id)])
 }
 
+/// It stays relative if the working directory is gone.
 pub fn absolute(pattern: &Path) -> PathBuf {
     replace(&std::env::current_dir().unwrap_or_default(), &[("%p", "%%p")]).join(pattern)
 }

@@ -2,6 +2,7 @@
 
 mod pool;
 mod slice;
+mod try_lock;
 
 use std::marker::PhantomData;
 use std::ptr;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 pub use self::pool::Pool;
 pub use self::slice::Wiped;
+pub use self::try_lock::TryLock;
 use super::SysResult;
 use super::mapping::Mapping;
 

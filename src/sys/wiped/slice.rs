@@ -61,6 +61,18 @@ impl<T: Default> Wiped<T> {
     }
 }
 
+impl<T: Default + Copy> Wiped<T> {
+    /// Keeps the values.
+    pub fn grow_to(&mut self, count: usize) -> SysResult<()> {
+        if count > self.count {
+            let mut larger = Self::new(count)?;
+            larger[..self.count].copy_from_slice(self);
+            *self = larger;
+        }
+        Ok(())
+    }
+}
+
 impl<T> Deref for Wiped<T> {
     type Target = [T];
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::attachment::{self, Attachment, KnownMapping};
 use super::config::{Config, Listener, Stats};
 use super::delivery::Delivery;
-use super::own_time::OwnTimes;
+use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
 use crate::sys::kept::Kept;
 use crate::sys::lock::{Condvar, Mutex};
@@ -101,6 +101,7 @@ impl Reader {
             delivery: Delivery::new(config, stats),
             mappings: Vec::new(),
         });
+        let _own = config.clock.map(|clock| OwnCall::begin(reader.link.clone(), clock));
         reader.mappings = reader.attachment.begin(config.pid)?;
         Ok(reader)
     }

@@ -1,8 +1,10 @@
 /* What a profile attributes its samples to. c-tests/reports has the formats and preloading. */
 #include <fcntl.h>
+#include <glob.h>
 #include <perfcore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <signal.h>
@@ -146,6 +148,36 @@ TEST(profile_leaves_out_its_own_work_and_survives_a_failed_write) {
   CHECK_RANGE(atol(text + strlen("Samples: ")), 20, 30);
   perfcore_profile_close(profile);
   CHECK(open_descriptors() == before && perf_mappings() == 0);
+}
+
+static int file_has(const char *path, const char *part) {
+  static char text[1 << 16];
+  int file = open(path, O_RDONLY);
+  ssize_t length = read(file, text, sizeof text);
+  close(file);
+  return length > 0 && memmem(text, (size_t)length, part, strlen(part));
+}
+
+/* Here too, so that it runs on every kernel and architecture. The program has a guard of its own. */
+TEST(profile_of_a_program_that_has_the_variable_set) {
+  need_perf_events();
+  if (!getauxval(AT_BASE) || IS_SANITIZED) skip("needs the shared library, and no sanitizer");
+  char assignment[256], pattern[256];
+  snprintf(assignment, sizeof assignment, "PERFCORE_PROFILE=%s", scratch_path("each-%p.folded"));
+  snprintf(pattern, sizeof pattern, "%s", scratch_path("each-*.folded"));
+  pid_t child = fork();
+  if (child == 0) {
+    dup2(open("/dev/null", O_WRONLY), 1), putenv(assignment);
+    _exit(execl("/proc/self/exe", "tests", "guard_reports_the_line", (char *)NULL));
+  }
+  check_child(child);
+  glob_t files;
+  CHECK(glob(pattern, 0, NULL, &files) == 0 && files.gl_pathc == 2);
+  /* The test's own process ends by _exit, so its file is completed a moment later. */
+  int waited_ms = 0;
+  while (!file_has(files.gl_pathv[0], ";render_audio 3\n") && !file_has(files.gl_pathv[1], ";render_audio 3\n"))
+    sleep_ms(50), CHECK_RANGE(waited_ms += 50, 0, 30000);
+  unlink(files.gl_pathv[0]), unlink(files.gl_pathv[1]);
 }
 
 TEST(profile_refuses_misuse) {

@@ -197,6 +197,13 @@ impl Findings<'_> {
                     self.tally.lost
                 ),
             ),
+            (
+                self.tally.skipped > 0,
+                format!(
+                    "{} records are left out, as this kernel gave them the id of another program's sampler. Stop that one.",
+                    self.tally.skipped
+                ),
+            ),
             (self.user_only, USER_ONLY.into()),
             (
                 self.tally.stacks.were_cut,

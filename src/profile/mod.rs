@@ -134,12 +134,14 @@ impl Profile {
                 self.tally.lock().catch_up(u64::MAX);
                 self.name_threads();
             }
-            let tally = self.tally.lock().clone();
+            let stats = self.session.stats()?;
+            let mut tally = self.tally.lock().clone();
+            tally.skipped = stats.skipped;
             symbols.update(&tally);
             look(&Findings {
                 tally: &tally,
                 symbols: &symbols,
-                user_only: self.session.stats()?.user_only,
+                user_only: stats.user_only,
                 is_interim: false,
             })
         })

@@ -94,6 +94,8 @@ pub struct Tally {
     /// The same by the calendar, as files are stamped.
     pub began_at_second: i64,
     pub lost: u64,
+    /// Records that could not be told apart, or read.
+    pub skipped: u64,
     snapshot: Snapshot,
     reconciled_at: u64,
     page_shift: u32,
@@ -118,6 +120,7 @@ impl Tally {
             began: clock::now_ns(libc::CLOCK_MONOTONIC),
             began_at_second: (clock::now_ns(libc::CLOCK_REALTIME) / 1_000_000_000) as i64,
             lost: 0,
+            skipped: 0,
             snapshot: Snapshot { is_reconciled: true, ..Snapshot::default() },
             reconciled_at: 0,
             page_shift: page_size().ilog2(),

@@ -51,8 +51,9 @@ static inline void profile_close(profile_t profile) { delete profile; }
 
 /* A macro, so that the callback is inlined in the lambda as a user's code would be. */
 #define session_open(events, flags, on_sample) \
-  open_with_listener(events, flags, {[](const perfcore_sample &sample) { on_sample(nullptr, &sample); }})
-static inline session_t open_with_listener(long events, uint32_t flags, perfcore::listener listener) {
+  open_with_listener(events, flags, [](const perfcore_sample &sample) { on_sample(nullptr, &sample); })
+template <class Listener>
+static inline session_t open_with_listener(long events, uint32_t flags, Listener listener) {
   const perfcore_event_spec *specs = fault_specs(events);
   return new perfcore::session({specs, specs + events}, std::move(listener), session_options(flags));
 }

@@ -75,6 +75,23 @@ TEST(cpp_session_takes_lambdas_and_carries_their_exceptions) {
   CHECK(caught && seen == 4 && stops == 1 && session.stats().samples >= 4);
 }
 
+TEST(cpp_session_takes_a_lone_lambda) {
+  need_perf_events();
+  char *memory = fresh_pages(4);
+  int seen = 0, caught = 0;
+  perfcore::session session({{"minor-faults", 0, 0, 0, 0}}, [&, owned = std::make_unique<int>(4)](const perfcore_sample &sample) {
+    if (sample.addr - reinterpret_cast<uintptr_t>(memory) < 4 * page_size && ++seen == *owned) throw 7;
+  });
+  session.attach();
+  write_pages(memory, 4);
+  try {
+    session.drain();
+  } catch (int thrown) {
+    caught = thrown;
+  }
+  CHECK(seen == 4 && caught == 7);
+}
+
 TEST(cpp_guard_is_scoped) {
   perfcore::guard guard;
   char *memory = fresh_pages(300);

@@ -19,6 +19,7 @@
 #include <optional>
 #include <string>
 #include <system_error>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -246,14 +247,25 @@ class session {
       : state_(std::make_unique<state>()) {
     const listener &given = state_->callbacks = std::move(callbacks);
     perfcore_listener table = detail::sized(perfcore_listener{});
-    table.user = state_.get();
     if (given.on_sample) table.on_sample = [](void *user, auto *sample) { call(user, &listener::on_sample, *sample); };
     if (given.on_mmap) table.on_mmap = [](void *user, auto *mapping) { call(user, &listener::on_mmap, *mapping); };
     if (given.on_fork) table.on_fork = [](void *user, auto *task) { call(user, &listener::on_fork, *task); };
     if (given.on_exit) table.on_exit = [](void *user, auto *task) { call(user, &listener::on_exit, *task); };
     if (given.on_lost) table.on_lost = [](void *user, std::uint64_t records) { call(user, &listener::on_lost, records); };
     if (given.on_stop) table.on_stop = [](void *user) { call(user, &listener::on_stop); };
-    detail::check(perfcore_session_open(specs.data(), specs.size(), detail::sized_copy(opts), &table, &state_->handle));
+    open(specs, table, opts);
+  }
+
+  // For samples alone. It is faster, as no std::function is in the way.
+  template <class OnSample, class = std::enable_if_t<std::is_invocable_v<OnSample &, const perfcore_sample &>>>
+  session(const std::vector<perfcore_event_spec> &specs, OnSample on_sample, const perfcore_session_opts &opts = {})
+      : state_(std::make_unique<state>()) {
+    state_->on_sample = std::make_shared<OnSample>(std::move(on_sample));
+    perfcore_listener table = detail::sized(perfcore_listener{});
+    table.on_sample = [](void *user, auto *sample) {
+      catching(user, [&](state &self) { (*static_cast<OnSample *>(self.on_sample.get()))(*sample); });
+    };
+    open(specs, table, opts);
   }
 
   perfcore_session *get() const noexcept { return state_ ? state_->handle : nullptr; }
@@ -276,23 +288,39 @@ class session {
     ~state() { perfcore_session_close(handle); }
     perfcore_session *handle = nullptr;
     listener callbacks;
+    std::shared_ptr<void> on_sample;
     std::mutex mutex;
     std::exception_ptr thrown;
   };
 
+  void open(const std::vector<perfcore_event_spec> &specs, perfcore_listener table, const perfcore_session_opts &opts) {
+    table.user = state_.get();
+    detail::check(perfcore_session_open(specs.data(), specs.size(), detail::sized_copy(opts), &table, &state_->handle));
+  }
+
+  // Apart, so that the call for each sample has no registers to save.
+  [[gnu::noinline, gnu::cold]] static void stop_for_exception(state &self) noexcept {
+    perfcore_session_stop(self.handle);
+    std::lock_guard<std::mutex> lock(self.mutex);
+    if (!self.thrown) self.thrown = std::current_exception();
+  }
+
   template <class Callback, class... Arguments>
   static void call(void *user, Callback callback, const Arguments &...arguments) noexcept {
+    catching(user, [&](state &self) { (self.callbacks.*callback)(arguments...); });
+  }
+
+  template <class Work>
+  static void catching(void *user, Work work) noexcept {
     state &self = *static_cast<state *>(user);
 #ifdef __cpp_exceptions
     try {
-      (self.callbacks.*callback)(arguments...);
+      work(self);
     } catch (...) {
-      perfcore_session_stop(self.handle);
-      std::lock_guard<std::mutex> lock(self.mutex);
-      if (!self.thrown) self.thrown = std::current_exception();
+      stop_for_exception(self);
     }
 #else
-    (self.callbacks.*callback)(arguments...);
+    work(self);
 #endif
   }
 

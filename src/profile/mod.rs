@@ -102,7 +102,8 @@ impl Profile {
     pub fn stop(&self) -> Result<()> {
         self.session.unobserved(|| {
             let _no_flush = self.symbols.lock();
-            self.session.detach().inspect(|()| self.name_threads())
+            let began = clock::now_ns(libc::CLOCK_MONOTONIC);
+            self.session.detach().inspect(|()| self.rename_threads_named_before(began))
         })
     }
 
@@ -112,10 +113,11 @@ impl Profile {
     }
 
     /// A thread is often named after its first fault.
-    fn name_threads(&self) {
+    fn rename_threads_named_before(&self, time: u64) {
         let tally = self.tally.lock();
-        let (pid, tids) = (tally.pid, tally.threads.keys().copied().filter(|_| !tally.has_ended));
-        let tids: Vec<i32> = tids.collect();
+        let stale =
+            tally.threads.iter().filter(|(_, thread)| !tally.has_ended && thread.named_at < time);
+        let (pid, tids): (_, Vec<i32>) = (tally.pid, stale.map(|(&tid, _)| tid).collect());
         drop(tally);
         for (tid, name) in
             tids.into_iter().filter_map(|tid| Some((tid, PROC.thread_name(pid, tid)?)))
@@ -129,10 +131,11 @@ impl Profile {
         self.session.unobserved(|| {
             let mut symbols = self.symbols.lock();
             if self.session.is_attached() {
+                let began = clock::now_ns(libc::CLOCK_MONOTONIC);
                 self.tally.lock().look_at_proc();
                 self.session.flush()?;
                 self.tally.lock().catch_up(u64::MAX);
-                self.name_threads();
+                self.rename_threads_named_before(began);
             }
             let stats = self.session.stats()?;
             let mut tally = self.tally.lock().clone();

@@ -48,6 +48,7 @@ pub struct Touches {
 #[derive(Clone)]
 pub struct Thread {
     pub name: String,
+    pub named_at: u64,
     pub counts: Vec<u64>,
     /// The page of its stack that it was last seen on.
     stack_page: u64,
@@ -254,6 +255,7 @@ impl Tally {
         };
         let new = || Thread {
             name: PROC.thread_name(self.pid, key).unwrap_or_default(),
+            named_at: clock::now_ns(libc::CLOCK_MONOTONIC),
             counts: vec![0; self.kinds.len()],
             stack_page: 0,
         };

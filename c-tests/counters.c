@@ -45,7 +45,8 @@ TEST(counters_read_quiet_faults_without_a_system_call) {
   CHECK(values[0].raw == 3 && values[2].raw == 3);
   CHECK(perfcore_counters_stop(counters) == 0 && perfcore_counters_start(counters) == 0);
   write_pages(fresh_pages(1), 1);
-  CHECK_EQ(perfcore_counters_read(counters, values, 3), -EPERM);
+  /* Now it needs the kernel, first to check the descriptor. */
+  CHECK_EQ(perfcore_counters_read(counters, values, 3), -EBADF);
 }
 
 TEST(counters_include_kernel_mode_where_permitted) {

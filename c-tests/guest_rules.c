@@ -398,6 +398,19 @@ TEST(guest_checks_the_descriptors_of_stopped_counters_before_a_start) {
   CHECK_EQ(result, -EBADF);
 }
 
+TEST(guest_checks_a_fault_counter_that_was_started_quietly_before_reading_it) {
+  int file = host_file();
+  need_perf_events();
+  char *memory = fresh_pages(1);
+  perfcore_counters *counters = start_counters("faults", NULL);
+  CHECK_EQ(perfcore_counters_stop(counters), 0);
+  replace_descriptors(file);
+  int started = perfcore_counters_start(counters);
+  write_pages(memory, 1);
+  CHECK(started == -EBADF || perfcore_counters_stop(counters) == -EBADF);
+  CHECK_EQ(lseek(file, 0, SEEK_CUR), 0);
+}
+
 TEST(guest_does_not_take_the_threads_of_another_pid_namespace_for_its_own) {
   need_perf_events();
   if (unshare(CLONE_NEWPID) != 0) skip("cannot make a PID namespace");

@@ -140,3 +140,27 @@ TEST(regions_leave_their_own_work_out_after_a_fork) {
     check_region("outer", 1 + is_forked, 0, 0, 0);
   }
 }
+
+static _Atomic int has_forked_enough;
+
+static void *add_names(void *unused) {
+  char name[32];
+  for (int index = 0; !has_forked_enough && index < 200000; index++) {
+    snprintf(name, sizeof name, "%d", index);
+    CHECK(perfcore_region_enter(regions, name) == 0 && perfcore_region_leave(regions) == 0);
+  }
+  return unused;
+}
+
+TEST(regions_can_be_closed_by_a_child_that_was_forked_while_they_grew) {
+  if (IS_SANITIZED) skip("the sanitizer's allocator may stay locked in the child");
+  open_regions("minor-faults");
+  pthread_t thread = spawn(add_names, NULL);
+  for (int turn = 0; turn < repeats(100); turn++) {
+    pid_t child = fork();
+    if (child == 0) perfcore_regions_close(regions), _exit(0);
+    check_child(child);
+  }
+  has_forked_enough = 1;
+  join(thread);
+}

@@ -260,6 +260,12 @@ class session {
   template <class OnSample, class = std::enable_if_t<std::is_invocable_v<OnSample &, const perfcore_sample &>>>
   session(const std::vector<perfcore_event_spec> &specs, OnSample on_sample, const perfcore_session_opts &opts = {})
       : state_(std::make_unique<state>()) {
+    if constexpr (std::is_pointer_v<OnSample> || std::is_same_v<OnSample, decltype(listener::on_sample)>) {
+      if (!on_sample) {
+        open(specs, detail::sized(perfcore_listener{}), opts);
+        return;
+      }
+    }
     state_->on_sample = std::make_shared<OnSample>(std::move(on_sample));
     perfcore_listener table = detail::sized(perfcore_listener{});
     table.on_sample = [](void *user, auto *sample) {

@@ -171,14 +171,15 @@ impl Sources {
         Some(())
     }
 
-    /// Makes sure that those which a snapshot would use now are still ours.
+    /// Makes sure that each is still ours, before it is next read.
     #[inline(always)]
     pub fn check_descriptors(&self) -> Result<()> {
-        let not_quiet = self.columns.iter().filter_map(|(_, direct)| match direct {
-            Direct::Quiet(event) if event.quiet_count().is_none() => Some(&event.counter),
-            _ => None,
-        });
-        let mut used = not_quiet.chain(self.groups.all.iter().map(|group| &group.events[0]));
+        for (_, direct) in &self.columns {
+            if let Direct::Quiet(event) = direct {
+                event.check_before_next_read();
+            }
+        }
+        let mut used = self.groups.all.iter().map(|group| &group.events[0]);
         let message = "the program closed these counters' descriptors. Close them and open others";
         used.try_for_each(|held| held.kept().checked().map(drop))
             .map_err(|errno| Error::new(errno.0, message))

@@ -1,5 +1,8 @@
 //! The quiet path for counters and regions, which own their events.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::counter::Counter;
 use super::watch::Watch;
 use crate::sys::SysResult;
@@ -10,7 +13,8 @@ use crate::sys::wiped::Wiped;
 /// A fault counter on the thread that made it.
 pub struct QuietEvent {
     state: Wiped<(Counter, Watch)>,
-    pub counter: Held,
+    counter: Held,
+    needs_check: Wiped<AtomicBool>,
     /// For a forked child, which finds the state wiped.
     sampler: Option<Kept>,
 }
@@ -19,11 +23,12 @@ impl QuietEvent {
     /// `counter` was opened on the calling thread with `attr`, whose read format is the plain count.
     pub fn new(counter: Held, attr: Attr) -> SysResult<Self> {
         let state = Wiped::<(Counter, Watch)>::new(1)?;
+        let needs_check = Wiped::new(1)?;
         let (count, watch) = &state[0];
         count.forget_count();
         count.descriptor.set(Some(counter.kept()));
         let sampler = watch.open(attr).ok().and_then(|()| watch.descriptor());
-        Ok(Self { state, counter, sampler })
+        Ok(Self { state, counter, needs_check, sampler })
     }
 
     #[inline(always)]
@@ -35,11 +40,20 @@ impl QuietEvent {
     #[inline(always)]
     pub fn count(&self) -> SysResult<u64> {
         let (counter, watch) = &self.state[0];
-        match counter.quiet_count(watch) {
-            Some(count) => Ok(count),
-            None if watch.head().is_some() => counter.read_and_remember(watch),
-            None => counter.read(),
+        if let Some(count) = counter.quiet_count(watch) {
+            return Ok(count);
         }
+        if self.needs_check[0].load(Relaxed) {
+            self.counter.kept().checked()?;
+            self.needs_check[0].store(false, Relaxed);
+        }
+        if watch.head().is_some() { counter.read_and_remember(watch) } else { counter.read() }
+    }
+
+    /// Has the next read from the kernel first make sure that the descriptor is still ours.
+    #[inline(always)]
+    pub fn check_before_next_read(&self) {
+        self.needs_check[0].store(true, Relaxed);
     }
 }
 

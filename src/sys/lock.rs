@@ -3,12 +3,23 @@
 //! `parking_lot` queues its waiters in a global table. A forked child inherits the entries of threads
 //! that it does not have, and hangs once new threads reuse their stacks.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::{self, PoisonError, TryLockError};
 use std::time::Duration;
 
 #[derive(Default)]
-pub struct Mutex<T>(sync::Mutex<T>);
+pub struct Mutex<T>(ManuallyDrop<sync::Mutex<T>>);
+
+impl<T> Drop for Mutex<T> {
+    fn drop(&mut self) {
+        // It is locked only in a forked child, where the value may be half changed.
+        if self.try_lock().is_some() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
+        }
+    }
+}
 
 pub struct MutexGuard<'a, T> {
     mutex: &'a Mutex<T>,
@@ -18,7 +29,7 @@ pub struct MutexGuard<'a, T> {
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
-        Self(sync::Mutex::new(value))
+        Self(ManuallyDrop::new(sync::Mutex::new(value)))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
@@ -36,10 +47,6 @@ impl<T> Mutex<T> {
             Err(TryLockError::WouldBlock) => return None,
         };
         Some(MutexGuard { mutex: self, held: Some(held) })
-    }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

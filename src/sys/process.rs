@@ -107,6 +107,12 @@ pub fn close_descriptors_from(first: u64) {
     }
 }
 
+/// Takes no lock, and is no cancellation point.
+pub fn write_to_stderr(bytes: &[u8]) {
+    // SAFETY: `bytes` is readable.
+    let _ = unsafe { syscall!(SYS_write, 2, bytes.as_ptr(), bytes.len()) };
+}
+
 /// The device and the inode that descriptor 2 stands for now.
 pub fn stderr_identity() -> Option<(u64, u64)> {
     // SAFETY: the struct is valid as zeros, and writable.

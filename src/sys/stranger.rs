@@ -78,7 +78,8 @@ extern "C" fn go_between(order: *mut c_void) -> c_int {
             });
         if let Err(Errno(errno)) = spawned {
             let (mut line, kind) = ([0; 128], io::Error::from_raw_os_error(errno).kind());
-            let _ = writeln!(&mut line[..], "cannot run the helper process: {kind}");
+            let _ =
+                writeln!(&mut line[..], "cannot run the helper process: {kind} (os error {errno})");
             let _ = syscall!(SYS_write, order.output, line.as_ptr(), line.len());
         }
         if let Some(host) = order.adopter {

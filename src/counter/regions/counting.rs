@@ -43,6 +43,8 @@ impl Counting {
     }
 
     fn allocate(&mut self, regions: &Regions, name: &[u8]) -> Result<usize> {
+        // Held throughout, which tells a forked child that this may be half done.
+        let table = &mut *regions.table.lock();
         if 1 + self.stack[0] == self.stack.len() {
             let depths = (2 * self.stack[0]).min(DEEPEST);
             self.starts.grow_to((depths + 2) * regions.columns.len()).to("map memory")?;
@@ -51,7 +53,7 @@ impl Counting {
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);
         }
-        self.shares.push((name.into(), regions.new_share(name, &mut self.shelf)?));
+        self.shares.push((name.into(), regions.new_share(table, name, &mut self.shelf)?));
         Ok(*self.by_name.entry(name.into()).or_insert(self.shares.len() - 1))
     }
 

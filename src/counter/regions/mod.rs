@@ -80,8 +80,8 @@ impl Regions {
         }))
     }
 
-    fn new_share(&self, name: &[u8], shelf: &mut Shelf) -> Result<Share> {
-        let Table { rows, row_by_name, threads } = &mut *self.table.lock();
+    fn new_share(&self, table: &mut Table, name: &[u8], shelf: &mut Shelf) -> Result<Share> {
+        let Table { rows, row_by_name, threads } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
             let summaries = vec![Summary::default(); self.columns.len()];
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
@@ -165,7 +165,9 @@ impl Regions {
 
 impl Drop for Regions {
     fn drop(&mut self) {
-        for local in self.table.get_mut().threads.values().flat_map(|(local, _)| local) {
+        // In a forked child it may be locked, by a thread that was changing its own part too.
+        let Some(table) = self.table.try_lock() else { return };
+        for local in table.threads.values().flat_map(|(local, _)| local) {
             local.try_with(Option::take);
         }
     }

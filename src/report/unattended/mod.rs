@@ -51,7 +51,7 @@ fn complain(cause: &[u8]) {
         let mut line = io::Cursor::new([0; 2 * REPLY_BYTES]);
         let pieces = [b"perfcore: no profile: ", &cause[..cause.len().min(REPLY_BYTES)], b"\n"];
         let _ = pieces.iter().try_for_each(|piece| line.write_all(piece));
-        let _ = io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
+        process::write_to_stderr(&line.get_ref()[..line.position() as usize]);
     }
 }
 

@@ -70,13 +70,10 @@ extern "C" fn on_load() {
     // The program may change its directory, before it writes or before it starts another.
     let pattern = unattended::pattern::absolute(Path::new(OsStr::from_bytes(pattern)));
     // Without a name of their own, children and programs that this one becomes would overwrite the file.
-    let inherited = [VARIABLE.to_bytes(), b"=", pattern.as_os_str().as_bytes()].concat();
+    let inherited = unattended::pattern::is_per_process(&pattern)
+        .then(|| unattended::assignment(OsStr::from_bytes(VARIABLE.to_bytes()), &pattern));
     // SAFETY: before `main`, no other thread reads the environment.
-    unsafe {
-        replace_variable(
-            CString::new(inherited).ok().filter(|_| unattended::pattern::is_per_process(&pattern)),
-        )
-    };
+    unsafe { replace_variable(inherited) };
     silence_panics();
     let _ = std::panic::catch_unwind(|| unattended::begin(&pattern));
 }

@@ -48,11 +48,6 @@ pub struct Log {
     pub epoch: Epoch,
 }
 
-fn new_tally() -> Tally {
-    let kinds = ["minor", "major"].map(|name| Kind { name: name.into(), is_fault: true });
-    Tally::new(process::id(), kinds.to_vec())
-}
-
 /// Keeps a mapping from being blamed for whatever took its place. Anonymous memory is mostly
 /// followed by more of it, and may stay.
 fn forget(tally: &mut Tally, mapped: impl Iterator<Item = (Region, bool)>, anonymous_too: bool) {
@@ -62,10 +57,13 @@ fn forget(tally: &mut Tally, mapped: impl Iterator<Item = (Region, bool)>, anony
 }
 
 impl Collected {
-    pub fn new() -> Self {
-        let mut tally = new_tally();
-        tally.look_at_proc();
-        tally.adopt_last_look();
+    pub fn new(has_ring: bool) -> Self {
+        let kinds = ["minor", "major"].map(|name| Kind { name: name.into(), is_fault: true });
+        let mut tally = Tally::new(process::id(), kinds.to_vec());
+        if has_ring {
+            tally.look_at_proc();
+            tally.adopt_last_look();
+        }
         let (untaken, latest_block) = (VecDeque::new(), VecDeque::new());
         Self { untaken, latest_block, tally, symbols: Symbols::default() }
     }
@@ -77,9 +75,9 @@ impl Log {
             || session::config_of(fault.event_id) == Some(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into())
     }
 
-    /// What a block mapped itself holds for that block. For the rest there is only `/proc`.
+    /// What a block mapped itself holds for that block. For the rest there is only the last look
+    /// at `/proc`.
     fn add_to<'a>(&self, tally: &mut Tally, records: impl IntoIterator<Item = &'a Record>) {
-        tally.look_at_proc();
         tally.adopt_last_look();
         let (mut mapped, mut mapped_in) = (Vec::new(), 0);
         for Record { block, what, .. } in records {
@@ -109,11 +107,13 @@ impl Log {
     fn waiting(&self) -> (Vec<Record>, Total) {
         let mut total = Total { faults: self.channel.total(), is_at_least: false };
         let Some(ring) = &self.ring else { return (Vec::new(), total) };
-        let block = self.channel.open_block();
+        let Some(block) = self.channel.open_block() else {
+            return (self.channel.pop_before(ring.position(), self.layout), total);
+        };
         let glimpse = ring.glimpse();
-        let block = block.filter(|_| self.channel.open_block() == block);
+        let is_same_block = self.channel.open_block() == Some(block);
         let mut records = self.channel.pop_before(glimpse.position, self.layout);
-        if let Some(block) = block {
+        if is_same_block {
             let mut position = glimpse.position;
             for raw in Records(&glimpse.words) {
                 let what = Happening::parse(self.layout, raw);
@@ -138,6 +138,7 @@ impl Log {
             }
         }
         if !records.is_empty() {
+            collected.tally.look_at_proc();
             self.add_to(&mut collected.tally, &records);
         }
         // Twice the queue, so that a report between two takes costs no record.
@@ -165,15 +166,8 @@ impl Log {
     pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, Total) -> T) -> Result<T> {
         self.collect(|Collected { tally, symbols, .. }, total| {
             symbols.update(tally);
-            look(
-                &Findings {
-                    tally,
-                    symbols,
-                    user_only: !self.capabilities.sees_kernel,
-                    is_interim: false,
-                },
-                total,
-            )
+            let user_only = !self.capabilities.sees_kernel;
+            look(&Findings { user_only, ..Findings::new(tally, symbols) }, total)
         })
     }
 
@@ -184,8 +178,8 @@ impl Log {
         count: u64,
         look: impl FnOnce(&Findings<'_>, Total) -> T,
     ) -> Result<T> {
-        let (mut tally, mut symbols) = (new_tally(), Symbols::default());
-        self.collect(|Collected { latest_block, .. }, _| {
+        let tally = self.collect(|Collected { latest_block, tally, .. }, _| {
+            let mut tally = tally.with_same_look();
             let records = latest_block.iter().filter(|record| record.block == block);
             let mut later = records.clone().filter_map(Record::fault).count() as u64;
             let is_wanted = |record: &&Record| {
@@ -193,12 +187,11 @@ impl Log {
                 record.fault().is_none() || later < count
             };
             self.add_to(&mut tally, records.filter(is_wanted));
+            tally
         })?;
+        let mut symbols = Symbols::default();
         symbols.update(&tally);
         let total = Total { faults: count, is_at_least: false };
-        Ok(look(
-            &Findings { tally: &tally, symbols: &symbols, user_only: false, is_interim: false },
-            total,
-        ))
+        Ok(look(&Findings::new(&tally, &symbols), total))
     }
 }

@@ -103,7 +103,7 @@ pub fn open(options: Options) -> Result<(Sentry, Log)> {
         channel: channel.clone(),
         ring: ring.as_ref().map(Ring::onlooker),
         layout,
-        collected: Mutex::new(Collected::new()),
+        collected: Mutex::new(Collected::new(ring.is_some())),
         options,
         major_id: events.get(1).map_or(0, |major| major.id),
         clock: EventClock::new(),

@@ -10,11 +10,17 @@ use crate::sys::event::Attr;
 use crate::sys::kept::{Held, Kept};
 use crate::sys::wiped::Wiped;
 
+#[derive(Default)]
+struct State {
+    counter: Counter,
+    watch: Watch,
+    needs_check: AtomicBool,
+}
+
 /// A fault counter on the thread that made it.
 pub struct QuietEvent {
-    state: Wiped<(Counter, Watch)>,
+    state: Wiped<State>,
     counter: Held,
-    needs_check: Wiped<AtomicBool>,
     /// For a forked child, which finds the state wiped.
     sampler: Option<Kept>,
 }
@@ -22,30 +28,29 @@ pub struct QuietEvent {
 impl QuietEvent {
     /// `counter` was opened on the calling thread with `attr`, whose read format is the plain count.
     pub fn new(counter: Held, attr: Attr) -> SysResult<Self> {
-        let state = Wiped::<(Counter, Watch)>::new(1)?;
-        let needs_check = Wiped::new(1)?;
-        let (count, watch) = &state[0];
+        let state = Wiped::<State>::new(1)?;
+        let State { counter: count, watch, .. } = &state[0];
         count.forget_count();
         count.descriptor.set(Some(counter.kept()));
         let sampler = watch.open(attr).ok().and_then(|()| watch.descriptor());
-        Ok(Self { state, counter, needs_check, sampler })
+        Ok(Self { state, counter, sampler })
     }
 
     #[inline(always)]
     pub fn quiet_count(&self) -> Option<u64> {
-        let (counter, watch) = self.state.first()?;
+        let State { counter, watch, .. } = self.state.first()?;
         counter.quiet_count(watch)
     }
 
     #[inline(always)]
     pub fn count(&self) -> SysResult<u64> {
-        let (counter, watch) = &self.state[0];
+        let State { counter, watch, needs_check } = &self.state[0];
         if let Some(count) = counter.quiet_count(watch) {
             return Ok(count);
         }
-        if self.needs_check[0].load(Relaxed) {
+        if needs_check.load(Relaxed) {
             self.counter.kept().checked()?;
-            self.needs_check[0].store(false, Relaxed);
+            needs_check.store(false, Relaxed);
         }
         if watch.head().is_some() { counter.read_and_remember(watch) } else { counter.read() }
     }
@@ -53,13 +58,13 @@ impl QuietEvent {
     /// Has the next read from the kernel first make sure that the descriptor is still ours.
     #[inline(always)]
     pub fn check_before_next_read(&self) {
-        self.needs_check[0].store(true, Relaxed);
+        self.state[0].needs_check.store(true, Relaxed);
     }
 }
 
 impl Drop for QuietEvent {
     fn drop(&mut self) {
-        self.state[0].1.close_from_anywhere();
+        self.state[0].watch.close_from_anywhere();
         self.sampler.into_iter().for_each(Kept::close);
     }
 }

@@ -17,6 +17,8 @@ pub struct Findings<'a> {
     pub symbols: &'a Symbols,
     /// Kernel mode was not permitted.
     pub user_only: bool,
+    /// Records that could not be told apart, or read.
+    pub skipped: u64,
     /// A later version is meant to replace it.
     pub is_interim: bool,
 }
@@ -58,7 +60,11 @@ pub fn size(bytes: u64) -> String {
     format!("{} {unit}", bytes >> shift)
 }
 
-impl Findings<'_> {
+impl<'a> Findings<'a> {
+    pub fn new(tally: &'a Tally, symbols: &'a Symbols) -> Self {
+        Self { tally, symbols, user_only: false, skipped: 0, is_interim: false }
+    }
+
     pub fn places(&self, stack: u32) -> &[u32] {
         &self.tally.stacks.stacks.values[stack as usize]
     }
@@ -198,10 +204,10 @@ impl Findings<'_> {
                 ),
             ),
             (
-                self.tally.skipped > 0,
+                self.skipped > 0,
                 format!(
                     "{} records are left out, as this kernel gave them the id of another program's sampler. Stop that one.",
-                    self.tally.skipped
+                    self.skipped
                 ),
             ),
             (self.user_only, USER_ONLY.into()),

@@ -16,7 +16,7 @@ use self::symbols::Symbols;
 use self::tally::{Kind, Tally};
 use crate::error::Result;
 use crate::event::{self, Event};
-use crate::session::{Config, Listener, Rate, Session, Spec};
+use crate::session::{Config, Listener, Rate, Session, Spec, Stats};
 use crate::sys::clock;
 use crate::sys::lock::Mutex;
 use crate::sys::procfs::PROC;
@@ -137,16 +137,10 @@ impl Profile {
                 self.tally.lock().catch_up(u64::MAX);
                 self.rename_threads_named_before(began);
             }
-            let stats = self.session.stats()?;
-            let mut tally = self.tally.lock().clone();
-            tally.skipped = stats.skipped;
+            let Stats { user_only, skipped, .. } = self.session.stats()?;
+            let tally = self.tally.lock().clone();
             symbols.update(&tally);
-            look(&Findings {
-                tally: &tally,
-                symbols: &symbols,
-                user_only: stats.user_only,
-                is_interim: false,
-            })
+            look(&Findings { user_only, skipped, ..Findings::new(&tally, &symbols) })
         })
     }
 }

@@ -95,8 +95,6 @@ pub struct Tally {
     /// The same by the calendar, as files are stamped.
     pub began_at_second: i64,
     pub lost: u64,
-    /// Records that could not be told apart, or read.
-    pub skipped: u64,
     snapshot: Snapshot,
     reconciled_at: u64,
     page_shift: u32,
@@ -121,11 +119,16 @@ impl Tally {
             began: clock::now_ns(libc::CLOCK_MONOTONIC),
             began_at_second: (clock::now_ns(libc::CLOCK_REALTIME) / 1_000_000_000) as i64,
             lost: 0,
-            skipped: 0,
             snapshot: Snapshot { is_reconciled: true, ..Snapshot::default() },
             reconciled_at: 0,
             page_shift: page_size().ilog2(),
         }
+    }
+
+    /// An empty one, which need not look at `/proc` again.
+    pub fn with_same_look(&self) -> Self {
+        let snapshot = self.snapshot.clone();
+        Self { snapshot, ..Self::new(self.pid, self.kinds.clone()) }
     }
 
     pub fn add_mapping(&mut self, time: u64, region: Region, name: &CStr) {

@@ -114,6 +114,7 @@ impl Reader {
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.link.epoll;
         let ready = epoll.wait(timeout_ms).to("wait for records")?;
+        // Whoever does not wait has only just checked.
         if timeout_ms != 0 {
             self.link.check()?;
         }

@@ -88,7 +88,7 @@ pub struct ScratchPage(Mapping);
 
 impl ScratchPage {
     pub fn new() -> SysResult<Self> {
-        Mapping::new(page_size(), READ_WRITE, ANONYMOUS, -1).map(Self)
+        Mapping::anonymous(page_size()).map(Self)
     }
 
     /// Makes the next `touch` fault.

@@ -48,6 +48,16 @@ impl fmt::Display for Errno {
     }
 }
 
+/// Shows an errno in fewer words, for code that may not allocate.
+pub struct Brief(pub Errno);
+
+impl fmt::Display for Brief {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Errno(errno) = self.0;
+        write!(formatter, "{} (os error {errno})", io::Error::from_raw_os_error(errno).kind())
+    }
+}
+
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
         Self(error.raw_os_error().unwrap_or(libc::EIO))

@@ -98,7 +98,7 @@ pub fn at_exit(handler: extern "C" fn()) {
 pub fn close_descriptors_from(first: u64) {
     // SAFETY: takes no pointer.
     unsafe {
-        // That call came with Linux 5.9.
+        // The seccomp filters of older containers refuse that call.
         if syscall!(SYS_close_range, first, u32::MAX, 0).is_err() {
             for descriptor in first..descriptor_limit().map_or(0, |limit| limit.soft.min(1 << 20)) {
                 let _ = syscall!(SYS_close, descriptor);

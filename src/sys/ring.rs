@@ -56,22 +56,27 @@ impl Memory {
 pub struct Onlooker(Memory);
 
 pub struct Glimpse {
-    /// Everything before this has been drained.
+    /// That of the first word.
     pub position: u64,
     pub words: Vec<u64>,
     pub is_full: bool,
 }
 
 impl Onlooker {
+    /// Everything before this has been drained.
+    pub fn position(&self) -> u64 {
+        self.0.tail().load(Acquire)
+    }
+
     /// It has no words if the ring was drained meanwhile, as they may have been overwritten.
     pub fn glimpse(&self) -> Glimpse {
         let Self(memory) = self;
-        let tail = memory.tail().load(Acquire);
+        let tail = self.position();
         let head = memory.head().load(Acquire).min(tail + memory.bytes);
         let mut words: Vec<u64> =
             (tail..head).step_by(8).map(|position| memory.word(position).load(Relaxed)).collect();
         fence(Acquire);
-        let position = memory.tail().load(Acquire);
+        let position = self.position();
         if position != tail {
             words.clear();
         }

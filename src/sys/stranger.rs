@@ -4,14 +4,14 @@
 //! If it can exit at once, it shares the host's memory, which a copy would make copy-on-write.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::io::{self, Write};
+use std::io::Write;
 use std::ptr::{null, null_mut};
 
 use super::mapping::Mapping;
 use super::process::{self, close_descriptors_from};
 use super::spawn::with_signals_blocked;
 use super::thread::pthread_result;
-use super::{Errno, Fd, SysResult, syscall};
+use super::{Brief, Errno, Fd, SysResult, syscall};
 
 const STACK_BYTES: usize = 64 << 10;
 const ABOVE_STANDARD: u64 = 3;
@@ -76,10 +76,9 @@ extern "C" fn go_between(order: *mut c_void) -> c_int {
                     order.program.environment.pointers.as_ptr().cast(),
                 ))
             });
-        if let Err(Errno(errno)) = spawned {
-            let (mut line, kind) = ([0; 128], io::Error::from_raw_os_error(errno).kind());
-            let _ =
-                writeln!(&mut line[..], "cannot run the helper process: {kind} (os error {errno})");
+        if let Err(errno) = spawned {
+            let mut line = [0; 128];
+            let _ = writeln!(&mut line[..], "cannot run the helper process: {}", Brief(errno));
             let _ = syscall!(SYS_write, order.output, line.as_ptr(), line.len());
         }
         if let Some(host) = order.adopter {
@@ -132,12 +131,13 @@ impl Program {
             adopter: adopts_orphans().then(process::id),
         };
         let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, order.adopter.is_some());
-        // One that stays would keep the host's memory, and its own privileges, within the host's reach.
+        // One that stays is a copy. Sharing would keep the host's memory alive after an `exec`, and
+        // would let the host regain privileges that it drops.
         let flags = if stays { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
         with_signals_blocked(|| {
             let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const order);
-            // SAFETY: the go-between has a copy of the stack, or exits before this returns. Without an exit signal, only a wait with
-            // __WALL or __WCLONE sees it.
+            // SAFETY: the go-between has a copy of the stack, or exits before this returns.
+            // Without an exit signal, only a wait with __WALL or __WCLONE sees it.
             let pid =
                 unsafe { libc::clone(go_between, top.cast(), flags, argument.cast_mut().cast()) };
             if pid < 0 {

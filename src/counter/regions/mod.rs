@@ -48,7 +48,7 @@ impl Drop for Membership {
         if let Some(regions) = self.0.upgrade().filter(|regions| regions.epoch.is_current()) {
             let mut table = regions.table.lock();
             let (_, shares) = table.threads.remove(&thread::pointer()).unwrap_or_default();
-            shares.values().for_each(|share| share.add_to(&mut table.rows[share.row]));
+            shares.iter().for_each(|(&row, share)| share.add_to(&mut table.rows[row]));
         }
     }
 }
@@ -87,7 +87,7 @@ impl Regions {
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
             rows.len() - 1
         });
-        let share = shelf.new_share(row, &self.columns).to("map memory")?;
+        let share = shelf.new_share(&self.columns).to("map memory")?;
         threads.entry(thread::pointer()).or_default().1.insert(row, share.clone());
         Ok(share)
     }
@@ -145,8 +145,8 @@ impl Regions {
         Error::unless_inherited(self.epoch)?;
         let table = self.table.lock();
         let mut rows = table.rows.clone();
-        for share in table.threads.values().flat_map(|(_, shares)| shares.values()) {
-            share.add_to(&mut rows[share.row]);
+        for (&row, share) in table.threads.values().flat_map(|(_, shares)| shares) {
+            share.add_to(&mut rows[row]);
         }
         Ok(rows.into_iter().filter_map(Row::completed).collect())
     }

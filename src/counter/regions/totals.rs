@@ -74,7 +74,6 @@ impl Row {
 /// One thread's share of a row. Only that thread writes it, so a report never makes it wait.
 #[derive(Clone)]
 pub struct Share {
-    pub row: usize,
     memory: Arc<Wiped<AtomicU64>>,
     /// The number of calls, then each event's summary.
     words: std::ops::Range<usize>,
@@ -88,7 +87,7 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn new_share(&mut self, row: usize, columns: &[Column]) -> SysResult<Share> {
+    pub fn new_share(&mut self, columns: &[Column]) -> SysResult<Share> {
         let count = 1 + columns.len() * SUMMARY_WORDS;
         let memory = match self.memory.clone() {
             Some(memory) if self.used + count <= memory.len() => memory,
@@ -99,7 +98,7 @@ impl Shelf {
                 self.memory.insert(Arc::new(memory)).clone()
             }
         };
-        let share = Share { row, memory, words: self.used..self.used + count };
+        let share = Share { memory, words: self.used..self.used + count };
         self.used += count;
         for ([.., flags], column) in share.cells().1.iter().zip(columns) {
             flags.store(column.flags.into(), Relaxed);

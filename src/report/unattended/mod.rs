@@ -20,7 +20,7 @@ use crate::sys::mailbox::{Mailbox, REPLY_BYTES};
 use crate::sys::procfs::PROC;
 use crate::sys::stranger::Program;
 use crate::sys::wiped::ProcessLocal;
-use crate::sys::{Errno, SysResult, loader, process};
+use crate::sys::{Brief, Errno, SysResult, loader, process};
 
 const HELPER_NAME: &CStr = c"perfcore-helper";
 // The helper's environment.
@@ -37,7 +37,8 @@ struct Setup {
 static SETUP: OnceCell<Setup> = OnceCell::new();
 static MAILBOX: ProcessLocal<&Mailbox> = ProcessLocal::new();
 
-fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString {
+/// An entry of an environment.
+pub fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString {
     CString::new([name.as_ref().as_bytes(), value.as_ref().as_bytes()].join(&b'='))
         .unwrap_or_default()
 }
@@ -78,10 +79,9 @@ fn start(helper: &Program) -> SysResult<()> {
 
 extern "C" fn start_in_this_process() {
     let programs_errno = Errno::last();
-    if let Some(Err(Errno(errno))) = SETUP.get().map(|setup| start(&setup.helper)) {
-        let (mut cause, kind) = ([0; REPLY_BYTES], io::Error::from_raw_os_error(errno).kind());
-        let _ =
-            write!(&mut cause[..], "cannot start the helper process: {kind} (os error {errno})");
+    if let Some(Err(errno)) = SETUP.get().map(|setup| start(&setup.helper)) {
+        let mut cause = [0; REPLY_BYTES];
+        let _ = write!(&mut cause[..], "cannot start the helper process: {}", Brief(errno));
         complain(&cause);
     }
     programs_errno.set();

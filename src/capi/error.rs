@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
-use crate::sys::Errno;
+use crate::sys::{Errno, sanitizer};
 use crate::sys::thread::Uncancellable;
 
 const MESSAGE_BYTES: usize = 512;
@@ -37,9 +37,8 @@ pub(super) fn report(error: Error) -> Errno {
 /// Runs the body of a call. A failure sets errno and the last error.
 #[inline(always)]
 pub(super) fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, Errno> {
-    panic::catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|_| Err(Error::bug()))
-        .map_err(report)
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| sanitizer::unchecked(body)));
+    outcome.unwrap_or_else(|_| Err(Error::bug())).map_err(report)
 }
 
 /// Runs the body of a call that returns a count or a negative errno. It must reach no cancellation

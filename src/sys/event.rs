@@ -119,8 +119,11 @@ pub fn open(attr: &Attr, target: Target, link: Link) -> SysResult<Fd> {
 /// Whether `perf_event_open` reaches the kernel's implementation. That rejects unknown flags
 /// before it checks any permission, so another answer comes from a filter or a missing call.
 pub fn open_reaches_kernel() -> bool {
-    // SAFETY: the null attribute is never read, and would give EFAULT.
-    let answer = unsafe { syscall!(SYS_perf_event_open, 0, 0, -1i32, -1i32, usize::MAX) };
+    // The kernel does not get as far as the attribute, but valgrind reads it.
+    let mut attr = dummy_attr();
+    // SAFETY: `attr` is writable and as long as it says.
+    let answer =
+        unsafe { syscall!(SYS_perf_event_open, &raw mut attr, 0, -1i32, -1i32, usize::MAX) };
     answer == Err(Errno(libc::EINVAL))
 }
 

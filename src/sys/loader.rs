@@ -75,6 +75,26 @@ pub fn touch_own_code() {
     }
 }
 
+/// At least as much as the thread-local data of all loaded objects takes in each thread.
+pub fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, total: *mut c_void) -> i32 {
+        // SAFETY: libc describes a loaded object, and `total` is the one below.
+        unsafe {
+            let segments =
+                std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+            for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_TLS) {
+                // libc may pad the block, the stack's size and the stack's top to that alignment.
+                *total.cast::<u64>() += segment.p_memsz + 3 * segment.p_align;
+            }
+        }
+        0
+    }
+    let mut total: u64 = 0;
+    // SAFETY: `add` gets a pointer to the type that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut total).cast()) };
+    total as usize
+}
+
 /// Keeps the object that holds `code` loaded for good, be it our library or a plug-in with our
 /// archive in it. libc would otherwise call an unmapped destructor.
 pub(super) fn pin_object(code: *const c_void) {

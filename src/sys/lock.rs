@@ -8,6 +8,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{self, PoisonError, TryLockError};
 use std::time::Duration;
 
+use super::sanitizer;
+
 #[derive(Default)]
 pub struct Mutex<T>(ManuallyDrop<sync::Mutex<T>>);
 
@@ -33,10 +35,7 @@ impl<T> Mutex<T> {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard {
-            mutex: self,
-            held: Some(self.0.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
+        MutexGuard::new(self, self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     #[inline(always)]
@@ -46,16 +45,34 @@ impl<T> Mutex<T> {
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
-        Some(MutexGuard { mutex: self, held: Some(held) })
+        Some(MutexGuard::new(self, held))
     }
 }
 
-impl<T> MutexGuard<'_, T> {
+impl<'a, T> MutexGuard<'a, T> {
+    #[inline(always)]
+    fn new(mutex: &'a Mutex<T>, held: sync::MutexGuard<'a, T>) -> Self {
+        sanitizer::note_locked(mutex);
+        Self { mutex, held: Some(held) }
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> Option<sync::MutexGuard<'a, T>> {
+        self.held.take().inspect(|_| sanitizer::note_unlocking(self.mutex))
+    }
+
     pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        guard.held = None;
+        drop(guard.take());
         let result = work();
         *guard = guard.mutex.lock();
         result
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        drop(self.take());
     }
 }
 
@@ -102,7 +119,8 @@ impl Condvar {
                 .unwrap_or_else(PoisonError::into_inner)
                 .0
         };
-        guard.held = guard.held.take().map(wait);
+        guard.held = guard.take().map(wait);
+        sanitizer::note_locked(guard.mutex);
         condition(guard)
     }
 }

@@ -16,6 +16,7 @@ pub mod procfs;
 pub mod rdpmc;
 pub mod record;
 pub mod ring;
+pub mod sanitizer;
 pub mod spawn;
 pub mod stranger;
 pub mod sysfs;

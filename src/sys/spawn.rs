@@ -3,10 +3,11 @@
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::{Builder, JoinHandle};
 
-use super::SysResult;
+use super::{SysResult, loader, sanitizer};
 use super::cpus::MAX_CPUS;
 use super::sysfs::SYS;
 
+/// What is left for our code and for callbacks.
 const STACK_BYTES: usize = 1 << 20;
 
 pub(super) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
@@ -23,8 +24,10 @@ pub(super) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 
 /// The thread blocks all signals, and has neither the caller's real-time priority nor its pinning.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> SysResult<JoinHandle<()>> {
-    let builder = Builder::new().name(name.into()).stack_size(STACK_BYTES);
-    let thread = with_signals_blocked(|| builder.spawn(body))?;
+    // libc carves the thread-local data out of the stack.
+    let stack_bytes = STACK_BYTES + loader::thread_local_bytes();
+    let builder = Builder::new().name(name.into()).stack_size(stack_bytes);
+    let thread = with_signals_blocked(|| builder.spawn(|| sanitizer::unchecked(body)))?;
     // Set from outside: behind a pinned real-time caller, the thread might never get to run.
     let mut mask = [u64::MAX; MAX_CPUS as usize / 64];
     for cpu in SYS.cpus("isolated").unwrap_or_default() {

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
 use crate::session::Listener;
-use crate::sys::maps;
+use crate::sys::{maps, sanitizer};
 use crate::sys::record::{self, Origin, Region, Sample, Task};
 
 pub struct Callbacks {
@@ -26,7 +26,7 @@ impl Callbacks {
     fn call<T>(&self, callback: Option<unsafe extern "C" fn(*mut c_void, T)>, argument: T) {
         if let Some(callback) = callback {
             // SAFETY: by the promise made to `new`.
-            unsafe { callback(self.table.user, argument) }
+            sanitizer::checked(|| unsafe { callback(self.table.user, argument) })
         }
     }
 }
@@ -95,7 +95,7 @@ impl Listener for Callbacks {
     fn stop(&mut self) {
         if let Some(on_stop) = self.table.on_stop {
             // SAFETY: by the promise made to `new`.
-            unsafe { on_stop(self.table.user) }
+            sanitizer::checked(|| unsafe { on_stop(self.table.user) })
         }
     }
 }

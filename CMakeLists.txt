@@ -30,7 +30,7 @@ endif()
 
 # Leaving out the rlib is what lets cargo optimise across crates.
 add_custom_target(perfcore_cargo
-  COMMAND "${PERFCORE_CARGO}" rustc --release --locked --lib --crate-type cdylib,staticlib
+  COMMAND "${PERFCORE_CARGO}" rustc --release --locked --lib --crate-type cdylib,staticlib --features own-heap
           --target-dir "${PERFCORE_CARGO_TARGET_DIR}" ${cargo_target}
           -- "-Clinker=${CMAKE_C_COMPILER}" -Cstrip=debuginfo
           "-Clink-arg=-Wl,-soname,${soname},-z,nodelete"

@@ -29,6 +29,10 @@ mod session;
 #[allow(unsafe_code)]
 mod sys;
 
+#[cfg(feature = "own-heap")]
+#[global_allocator]
+static HEAP: sys::heap::Heap = sys::heap::Heap;
+
 /// The settings of every property test: the same cases on every run.
 #[cfg(test)]
 fn seeded_cases() -> proptest::test_runner::Config {

@@ -6,8 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
-use crate::sys::{Errno, sanitizer};
 use crate::sys::thread::Uncancellable;
+use crate::sys::{Errno, sanitizer};
 
 const MESSAGE_BYTES: usize = 512;
 

@@ -9,7 +9,7 @@ use crate::{event, report};
 pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();
     // SAFETY: the caller passes that much room.
-    count(|| unsafe { write_text(text, capacity, &report::diagnosis::text()) })
+    count(|| unsafe { write_text(text, capacity, &report::diagnosis::text()?) })
 }
 
 /// The names of this machine's events, one on each line. Like snprintf.

@@ -8,17 +8,17 @@ use perf_event_open_sys::bindings as abi;
 use super::channel::Channel;
 use super::record::{Fault, Happening, Record};
 use super::{Capabilities, Options};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::profile::findings::Findings;
 use crate::profile::symbols::Symbols;
 use crate::profile::tally::{Kind, Tally};
 use crate::session;
 use crate::sys::clock::EventClock;
 use crate::sys::lock::Mutex;
-use crate::sys::maps;
 use crate::sys::process::{self, Epoch};
 use crate::sys::record::{Layout, Origin, Region};
 use crate::sys::ring::{Onlooker, Records};
+use crate::sys::{maps, stack};
 
 /// How many guarded faults there were, with those that have no record.
 #[derive(Clone, Copy)]
@@ -165,10 +165,13 @@ impl Log {
     /// Looks at all guarded faults.
     pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, Total) -> T) -> Result<T> {
         self.collect(|Collected { tally, symbols, .. }, total| {
-            symbols.update(tally);
-            let user_only = !self.capabilities.sees_kernel;
-            look(&Findings { user_only, ..Findings::new(tally, symbols) }, total)
-        })
+            stack::on_large_stack(|| {
+                symbols.update(tally);
+                let user_only = !self.capabilities.sees_kernel;
+                look(&Findings { user_only, ..Findings::new(tally, symbols) }, total)
+            })
+        })?
+        .to("map a stack")
     }
 
     /// Looks at the last `count` faults of the latest block.
@@ -190,8 +193,11 @@ impl Log {
             tally
         })?;
         let mut symbols = Symbols::default();
-        symbols.update(&tally);
         let total = Total { faults: count, is_at_least: false };
-        Ok(look(&Findings::new(&tally, &symbols), total))
+        stack::on_large_stack(|| {
+            symbols.update(&tally);
+            look(&Findings::new(&tally, &symbols), total)
+        })
+        .to("map a stack")
     }
 }

@@ -1,5 +1,6 @@
 //! Samples of a process to functions, lines and mappings.
 
+mod demangle;
 pub mod findings;
 mod histogram;
 pub mod interner;
@@ -14,14 +15,14 @@ use std::sync::Arc;
 use self::findings::Findings;
 use self::symbols::Symbols;
 use self::tally::{Kind, Tally};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::event::{self, Event};
 use crate::session::{Config, Listener, Rate, Session, Spec, Stats};
-use crate::sys::clock;
 use crate::sys::lock::Mutex;
 use crate::sys::procfs::PROC;
 use crate::sys::record::{Origin, Region, Sample};
 use crate::sys::sysfs::SYS;
+use crate::sys::{clock, stack};
 
 pub const DEFAULT_EVENTS: &str = "minor-faults,major-faults";
 /// Samples with stacks are large. On few CPUs the reader also has to wait for one, so it needs more.
@@ -126,9 +127,14 @@ impl Profile {
         }
     }
 
+    /// Runs work of the library's on this thread, and leaves its samples out.
+    pub fn unobserved<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.session.unobserved(work)
+    }
+
     /// Looks at everything so far. Recording goes on meanwhile, but not of this.
     pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>) -> Result<T>) -> Result<T> {
-        self.session.unobserved(|| {
+        self.unobserved(|| {
             let mut symbols = self.symbols.lock();
             if self.session.is_attached() {
                 let began = clock::now_ns(libc::CLOCK_MONOTONIC);
@@ -139,8 +145,11 @@ impl Profile {
             }
             let Stats { user_only, skipped, .. } = self.session.stats()?;
             let tally = self.tally.lock().clone();
-            symbols.update(&tally);
-            look(&Findings { user_only, skipped, ..Findings::new(&tally, &symbols) })
+            let symbolize_and_look = || {
+                symbols.update(&tally);
+                look(&Findings { user_only, skipped, ..Findings::new(&tally, &symbols) })
+            };
+            stack::on_large_stack(symbolize_and_look).to("map a stack")?
         })
     }
 }

@@ -9,11 +9,10 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use rustc_hash::FxHashMap;
 
+use super::demangle::demangle;
 use super::space::Area;
 use super::stacks::{self, Place};
 use super::tally::Tally;
-use crate::sys::loader::demangle_cxx;
-use crate::sys::text::c_string;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
@@ -25,10 +24,8 @@ pub struct Line {
 
 fn line(function: &str, code: Option<&CodeInfo<'_>>) -> Line {
     let file = code.map(|code| code.to_path().to_string_lossy().into_owned()).unwrap_or_default();
-    // blazesym gives up on some of GCC's templates.
-    let demangled = function.starts_with("_Z").then(|| demangle_cxx(&c_string(function))).flatten();
     Line {
-        function: demangled.unwrap_or_else(|| function.into()),
+        function: demangle(function),
         file,
         number: code.and_then(|code| code.line).unwrap_or(0),
     }

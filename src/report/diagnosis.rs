@@ -5,14 +5,14 @@ use std::fmt::Write;
 use crate::counter::plan::Scope;
 use crate::counter::value::{FROM_ELSEWHERE, USER_ONLY, Value};
 use crate::counter::{Counters, LatencyOptions};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Link, Target};
 use crate::sys::mapping::page_size;
 use crate::sys::procfs::PROC;
 use crate::sys::ring::Ring;
 use crate::sys::sysfs::SYS;
-use crate::sys::{Errno, libpfm, process, thread};
+use crate::sys::{Errno, libpfm, process, stack, thread};
 use crate::{diagnosis, event};
 
 /// Says how it would be counted.
@@ -61,7 +61,11 @@ fn locked_memory() -> String {
     }
 }
 
-pub fn text() -> String {
+pub fn text() -> Result<String> {
+    stack::on_large_stack(try_everything).to("map a stack")
+}
+
+fn try_everything() -> String {
     let caller = Scope::Thread(thread::id());
     let cpus = Scope::Cpus(SYS.cpus("online").unwrap_or_else(|_| CpuSet::from([0])));
     let no_rapl = |error: Error| {

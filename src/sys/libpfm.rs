@@ -6,6 +6,7 @@ use once_cell::sync::OnceCell;
 
 use super::event::{Attr, new_attr};
 use super::loader::Library;
+use super::stack::on_large_stack;
 use super::text::c_string;
 use super::wiped::ProcessLocal;
 
@@ -36,10 +37,14 @@ fn encoder() -> Option<Encode> {
 }
 
 pub fn is_available() -> bool {
-    encoder().is_some()
+    on_large_stack(encoder).is_ok_and(|encoder| encoder.is_some())
 }
 
 pub fn encode(name: &str) -> Option<Attr> {
+    on_large_stack(|| ask_encoder(name)).ok()?
+}
+
+fn ask_encoder(name: &str) -> Option<Attr> {
     let mut attr = new_attr(0, 0);
     // libpfm4 warns on stderr about a size that is not its own, unless that is zero.
     attr.size = 0;

@@ -2,10 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr;
+use std::sync::atomic::AtomicU8;
 
 use super::event::Event;
 use super::process::Epoch;
-use super::{SysResult, syscall};
+use super::{Errno, SysResult, syscall};
 
 pub fn page_size() -> usize {
     // SAFETY: takes no pointer.
@@ -28,6 +29,10 @@ unsafe impl Sync for Mapping {}
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 
+const LARGEST_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+/// Holds a whole page of anonymous memory, which nothing reads or writes.
+static SPARE_PAGE: [AtomicU8; 2 * LARGEST_PAGE] = [const { AtomicU8::new(0) }; 2 * LARGEST_PAGE];
+
 impl Mapping {
     fn new(len: usize, protection: i32, flags: i32, fd: i32) -> SysResult<Self> {
         // SAFETY: the kernel picks the address, so no existing memory is affected.
@@ -35,16 +40,66 @@ impl Mapping {
         Ok(Self { base: ptr::with_exposed_provenance_mut(base), len, only_in: None })
     }
 
-    /// Memory that never faults: it is present from the start, and a fork gives the child zeros
-    /// instead of making the parent's pages copy-on-write.
+    /// Memory that never faults once it has been written: a fork gives the child zeros instead of
+    /// making the parent's pages copy-on-write.
     pub(super) fn wiped_on_fork(len: usize) -> SysResult<Self> {
-        let mapping = Self::new(len, READ_WRITE, ANONYMOUS | libc::MAP_POPULATE, -1)?;
+        let mapping = Self::private(len, libc::MAP_POPULATE)?;
         mapping.advise(libc::MADV_WIPEONFORK)?;
         Ok(mapping)
     }
 
     pub(super) fn anonymous(len: usize) -> SysResult<Self> {
-        Self::new(len, READ_WRITE, ANONYMOUS, -1)
+        Self::private(len, 0)
+    }
+
+    /// Under `mlockall(MCL_FUTURE)` it is locked if the limit allows.
+    fn private(len: usize, flags: i32) -> SysResult<Self> {
+        match Self::new(len, READ_WRITE, ANONYMOUS | flags, -1) {
+            Err(errno @ Errno(libc::EAGAIN)) => Self::beyond_lock_limit(len).map_err(|_| errno),
+            outcome => outcome,
+        }
+    }
+
+    /// Memory that takes nothing from the host's limit on locked memory.
+    pub(super) fn unlocked(len: usize) -> SysResult<Self> {
+        Self::anonymous(len).inspect(Self::unlock)
+    }
+
+    /// Every new mapping is locked, and `mmap` refuses one that exceeds the limit. But `mremap`
+    /// copies and grows an unlocked mapping without locking it.
+    #[cold]
+    fn beyond_lock_limit(len: usize) -> SysResult<Self> {
+        let page = page_size();
+        let spare = SPARE_PAGE.as_ptr().addr().next_multiple_of(page);
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP;
+        // SAFETY: the spare page holds nothing, and stays mapped.
+        let copy = unsafe {
+            syscall!(SYS_munlock, spare, page)?;
+            syscall!(SYS_mremap, spare, page, page, flags, 0)?
+        };
+        let base = ptr::with_exposed_provenance_mut(copy);
+        let mut mapping = Self { base, len: page, only_in: None };
+        mapping.resize(len)?;
+        Ok(mapping)
+    }
+
+    /// Keeps the content, and may move it. Nothing may borrow from it.
+    pub(super) fn resize(&mut self, len: usize) -> SysResult<()> {
+        // SAFETY: the range is this mapping's.
+        let base = unsafe { syscall!(SYS_mremap, self.base, self.len, len, libc::MREMAP_MAYMOVE) }?;
+        self.base = ptr::with_exposed_provenance_mut(base);
+        self.len = len;
+        Ok(())
+    }
+
+    fn unlock(&self) {
+        // SAFETY: the range is this mapping's. Where the call is refused, the memory still works.
+        let _ = unsafe { syscall!(SYS_munlock, self.base, self.len) };
+    }
+
+    pub(super) fn forbid_first_page(&self) -> SysResult<()> {
+        // SAFETY: the page is this mapping's, and nothing borrows from it yet.
+        unsafe { syscall!(SYS_mprotect, self.base, page_size(), libc::PROT_NONE) }.map(drop)
     }
 
     /// A file's memory, which a forked child does not get.
@@ -94,8 +149,7 @@ impl ScratchPage {
     /// Makes the next `touch` fault.
     pub fn discard(&self) -> SysResult<()> {
         // Under `mlockall` the page is locked, and the kernel would refuse to drop it.
-        // SAFETY: the range is this mapping's.
-        let _ = unsafe { syscall!(SYS_munlock, self.0.base, self.0.len) };
+        self.0.unlock();
         self.0.advise(libc::MADV_DONTNEED)
     }
 

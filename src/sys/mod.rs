@@ -3,6 +3,8 @@
 pub mod clock;
 pub mod cpus;
 pub mod event;
+#[cfg(any(test, feature = "own-heap"))]
+pub mod heap;
 pub mod kept;
 pub mod libpfm;
 pub mod loader;
@@ -16,8 +18,11 @@ pub mod procfs;
 pub mod rdpmc;
 pub mod record;
 pub mod ring;
+#[cfg(any(test, feature = "own-heap"))]
+mod robust_lock;
 pub mod sanitizer;
 pub mod spawn;
+pub mod stack;
 pub mod stranger;
 pub mod sysfs;
 pub mod text;

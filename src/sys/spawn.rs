@@ -3,9 +3,9 @@
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::{Builder, JoinHandle};
 
-use super::{SysResult, loader, sanitizer};
 use super::cpus::MAX_CPUS;
 use super::sysfs::SYS;
+use super::{SysResult, loader, sanitizer};
 
 /// What is left for our code and for callbacks.
 const STACK_BYTES: usize = 1 << 20;

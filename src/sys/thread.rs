@@ -28,6 +28,23 @@ pub fn id() -> i32 {
     unsafe { syscall!(SYS_gettid) }.map_or(0, |tid| tid as i32)
 }
 
+/// The same as libc remembers it, with no system call.
+#[inline(always)]
+pub fn cached_id() -> i32 {
+    let mut clock: libc::clockid_t = 0;
+    // SAFETY: the calling thread is alive, and `clock` is writable.
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    // The number of a thread's CPU clock is made from its id.
+    !(clock >> 3)
+}
+
+/// Whether this process has such a thread.
+pub fn exists(tid: i32) -> bool {
+    // SAFETY: takes no pointer, and signal 0 is not sent.
+    let answer = unsafe { syscall!(SYS_tgkill, std::process::id(), tid, 0) };
+    answer != Err(Errno(libc::ESRCH))
+}
+
 /// `who` is RUSAGE_THREAD or RUSAGE_SELF.
 pub fn usage(who: i32) -> SysResult<libc::rusage> {
     let mut usage = MaybeUninit::<libc::rusage>::uninit();

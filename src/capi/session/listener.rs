@@ -5,8 +5,8 @@ use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
 use crate::session::Listener;
-use crate::sys::{maps, sanitizer};
 use crate::sys::record::{self, Origin, Region, Sample, Task};
+use crate::sys::{maps, sanitizer};
 
 pub struct Callbacks {
     table: perfcore_listener,

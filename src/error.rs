@@ -44,8 +44,13 @@ impl Error {
     /// A system call failed, and nothing more is known than its errno.
     #[cold]
     pub fn system(action: &str, errno: Errno) -> Self {
-        let remedy =
-            if errno.0 == libc::EMFILE { ". Close some, or raise RLIMIT_NOFILE" } else { "" };
+        let remedy = match errno.0 {
+            libc::EMFILE => ". Close some, or raise RLIMIT_NOFILE",
+            libc::EBADF => {
+                ". The program closed or replaced one of this handle's descriptors. Close the handle and open another"
+            }
+            _ => "",
+        };
         Self::new(errno.0, format!("cannot {action}: {errno}{remedy}"))
     }
 }

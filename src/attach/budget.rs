@@ -2,15 +2,11 @@
 
 use crate::error::{Context, Error, Result};
 use crate::sys::Fd;
+use crate::sys::descriptor_limit::{LimitLock, grow_descriptor_table};
 use crate::sys::kept::Held;
-use crate::sys::lock::{Mutex, MutexGuard};
-use crate::sys::poll::Signal;
-use crate::sys::process::{self, Limit};
+use crate::sys::process::Limit;
 use crate::sys::procfs::PROC;
-use crate::sys::wiped::ProcessLocal;
 
-/// One attach at a time may count on free descriptors and change the limit.
-static ATTACHING: ProcessLocal<Mutex<()>> = ProcessLocal::new();
 /// Growing the descriptor table waits for all CPUs. From this many on, it is grown in one step.
 const WORTH_GROWING: u64 = 64;
 
@@ -40,20 +36,31 @@ pub struct Budget {
     to_move: u64,
     /// Searching from the last number keeps each move from scanning the whole table.
     next_above: u64,
-    is_raised: bool,
     already_open: u64,
     reserved: u64,
-    _exclusive: MutexGuard<'static, ()>,
+    /// One attach at a time may count on free descriptors.
+    lock: LimitLock,
 }
 
 impl Budget {
     pub fn new(rules: BudgetRules) -> Result<Self> {
-        let exclusive = ATTACHING.get_or_init(Mutex::default).to("map memory")?.lock();
-        let limit = process::descriptor_limit().to("read RLIMIT_NOFILE")?;
+        let lock = LimitLock::wait().to("read RLIMIT_NOFILE")?;
         let open = PROC.descriptors().to("list /proc/self/fd")?;
+        Ok(Self::beside(&open, lock, rules))
+    }
+
+    /// Takes nothing from the host's range. It does not look at what is open, so `place` may fail.
+    #[allow(dead_code)]
+    pub fn above_soft_limit() -> Result<Self> {
+        let lock = LimitLock::wait().to("read RLIMIT_NOFILE")?;
+        Ok(Self::beside(&[], lock, BudgetRules { ratio: 0.0, may_borrow: true }))
+    }
+
+    fn beside(open: &[i32], lock: LimitLock, rules: BudgetRules) -> Self {
+        let limit = lock.limit;
         let above = open.iter().filter(|&&fd| fd as u64 >= limit.soft).count() as u64;
         let below = (open.len() as u64 - above).saturating_sub(1);
-        Ok(Self {
+        Self {
             rules,
             limit,
             room_below: ((limit.soft as f64 * f64::from(rules.ratio)) as u64).saturating_sub(below),
@@ -65,11 +72,10 @@ impl Budget {
             to_stay: 0,
             to_move: 0,
             next_above: limit.soft,
-            is_raised: false,
             already_open: below,
             reserved: 0,
-            _exclusive: exclusive,
-        })
+            lock,
+        }
     }
 
     /// Makes room for `count` descriptors, each of which must then go through `place`.
@@ -82,14 +88,12 @@ impl Budget {
         self.room_above -= above;
         self.to_move += above;
         self.to_stay += count - above;
-        if above > 0 && !self.is_raised {
-            process::set_descriptor_limit(self.raised()).to("raise RLIMIT_NOFILE")?;
-            self.is_raised = true;
+        if above > 0 {
+            self.lock.raise().to("raise RLIMIT_NOFILE")?;
         }
         if count >= WORTH_GROWING {
-            let first = if self.is_raised { self.limit.soft } else { self.already_open };
-            let _ = Signal::doorbell()
-                .and_then(|spare| spare.fd().duplicate_from(first + self.reserved));
+            let first = if self.lock.is_raised() { self.limit.soft } else { self.already_open };
+            grow_descriptor_table(first + self.reserved);
         }
         Ok(())
     }
@@ -130,10 +134,6 @@ impl Budget {
         self.reserved += count as u64;
     }
 
-    fn raised(&self) -> Limit {
-        Limit { soft: self.limit.hard, ..self.limit }
-    }
-
     #[cold]
     fn exceeded(&self) -> Error {
         let Self { reserved, already_open, limit: Limit { soft, hard }, rules, .. } = self;
@@ -148,14 +148,5 @@ impl Budget {
             rules.ratio
         );
         Error::new(libc::EMFILE, message)
-    }
-}
-
-impl Drop for Budget {
-    fn drop(&mut self) {
-        // A limit that the host set meanwhile stands.
-        if self.is_raised && process::descriptor_limit() == Ok(self.raised()) {
-            let _ = process::set_descriptor_limit(self.limit);
-        }
     }
 }

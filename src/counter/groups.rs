@@ -7,7 +7,7 @@ use super::value;
 use crate::attach::{self, Birth, Budget, BudgetRules, Opener};
 use crate::error::{Context, Error, Result};
 use crate::sys::event::{Event, Target};
-use crate::sys::kept::Held;
+use crate::sys::kept::{Held, Kept};
 use crate::sys::rdpmc::Reading;
 use crate::sys::record::GroupReading;
 use crate::sys::thread::Uncancellable;
@@ -25,20 +25,25 @@ pub struct Group {
 }
 
 impl Group {
-    fn leader(&self) -> Event {
-        self.events[0].event()
+    #[inline(always)]
+    fn leader(&self) -> Kept {
+        self.events[0].kept()
     }
 
     /// Adds its counts to `readings`.
     #[inline(always)]
     pub fn read(&self, scratch: &mut [u64], readings: &mut [Reading]) -> Result<()> {
-        let words = &mut scratch[..GroupReading::HEADER_WORDS + self.columns.len()];
+        // The kernel allocates memory to read a group, so a lone event is read as such.
+        let is_alone = self.columns.len() == 1;
+        let length = GroupReading::HEADER_WORDS + if is_alone { 0 } else { self.columns.len() };
+        let words = &mut scratch[..length];
         let mut outcome = self.leader().read(words);
         if outcome == Err(Errno(libc::ECHILD)) {
             outcome = self.read_patiently(words);
         }
+        let take = if is_alone { GroupReading::of_lone_event } else { GroupReading::take };
         let group = outcome
-            .and_then(|()| GroupReading::take(&mut &*words).ok_or(Errno(libc::EIO)))
+            .and_then(|()| take(&mut &*words).ok_or(Errno(libc::EIO)))
             .map_err(unreadable)?;
         for (&column, &count) in self.columns.iter().zip(group.counts) {
             value::add(&mut readings[column], count, group.enabled, group.running);
@@ -64,7 +69,7 @@ fn unreadable(errno: Errno) -> Error {
     match errno.0 {
         libc::EIO => Error::new(
             errno.0,
-            "cannot read a counter: a pinned event found no room on the PMU, or its descriptor was replaced",
+            "cannot read a counter: a pinned event found no room on the PMU, or the program closed a descriptor of its group",
         ),
         _ => Error::system("read a counter", errno),
     }
@@ -80,9 +85,11 @@ impl Opening<'_> {
     fn open(&mut self, tid: i32, mut budget: Option<&mut Budget>) -> Result<bool> {
         for plan in self.plans {
             for &cpu in &plan.key.cpus {
-                let Some(events) = plan.open(Target { tid, cpu }, budget.as_deref_mut())? else {
+                let Some(mut events) = plan.open(Target { tid, cpu }, budget.as_deref_mut())?
+                else {
                     return Ok(false);
                 };
+                events[0].prepare_for_reading();
                 let columns = plan.members.iter().map(|member| member.column).collect();
                 let is_enabled = plan.members[0].attr.disabled() == 0;
                 self.groups.push(Group {
@@ -172,7 +179,7 @@ impl Groups {
     #[inline(always)]
     pub fn enable(&mut self) -> Result<()> {
         for group in self.all.iter_mut().filter(|group| !group.is_enabled) {
-            group.leader().enable().to("enable a counter")?;
+            group.leader().checked_cheaply().and_then(Event::enable).to("enable a counter")?;
             group.is_enabled = true;
         }
         Ok(())
@@ -183,7 +190,11 @@ impl Groups {
     pub fn rest(&mut self) -> Result<()> {
         if self.should_rest {
             for group in self.all.iter_mut().filter(|group| group.is_hardware && group.is_enabled) {
-                group.leader().disable().to("disable a counter")?;
+                group
+                    .leader()
+                    .checked_cheaply()
+                    .and_then(Event::disable)
+                    .to("disable a counter")?;
                 group.is_enabled = false;
             }
         }

@@ -77,9 +77,7 @@ impl Counters {
     #[inline(always)]
     pub fn start(&mut self) -> Result<()> {
         Error::unless_inherited(self.epoch)?;
-        if !std::mem::take(&mut self.state[0]).is_running {
-            self.sources.check_descriptors()?;
-        }
+        self.state[0] = State::default();
         self.latencies.iter_mut().try_for_each(Latency::restart)?;
         self.sources.groups.enable()?;
         self.sources.snapshot(&mut self.start)?;

@@ -145,7 +145,11 @@ impl GroupPlan {
         let mut events: Vec<Held> = Vec::new();
         for Member { name, attr, .. } in &self.members {
             let (mut attr, leader) = (*attr, events.first().map(Held::event));
-            attr.read_format = GroupReading::FORMAT;
+            attr.read_format = if self.members.len() == 1 {
+                GroupReading::LONE_FORMAT
+            } else {
+                GroupReading::FORMAT
+            };
             if leader.is_some() {
                 attr.set_disabled(0);
                 attr.set_pinned(0);

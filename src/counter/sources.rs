@@ -6,7 +6,7 @@ use super::accounts::{Account, Accounts};
 use super::groups::{Group, Groups};
 use super::plan::{self, GroupPlan, Key, LARGEST_GROUP, Member, Scope};
 use super::value::{self, Column};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::event::{self, Coverage, Event, Part, Pmu};
 use crate::pagefault::QuietEvent;
 use crate::sys::event::{Link, Target};
@@ -169,20 +169,6 @@ impl Sources {
             readings[column] = page.read()?;
         }
         Some(())
-    }
-
-    /// Makes sure that each is still ours, before it is next read.
-    #[inline(always)]
-    pub fn check_descriptors(&self) -> Result<()> {
-        for (_, direct) in &self.columns {
-            if let Direct::Quiet(event) = direct {
-                event.check_before_next_read();
-            }
-        }
-        let mut used = self.groups.all.iter().map(|group| &group.events[0]);
-        let message = "the program closed these counters' descriptors. Close them and open others";
-        used.try_for_each(|held| held.kept().checked().map(drop))
-            .map_err(|errno| Error::new(errno.0, message))
     }
 
     /// Fills `readings` with each column's total so far.

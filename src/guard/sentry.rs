@@ -49,7 +49,7 @@ fn read_total(events: &[Held]) -> Option<u64> {
             .map(|usage| (usage.ru_minflt + usage.ru_majflt) as u64);
     };
     let mut words = [0; GroupReading::HEADER_WORDS + 2];
-    leader.event().read(&mut words).ok()?;
+    leader.kept().read(&mut words).ok()?;
     Some(GroupReading::take(&mut &words[..])?.counts.iter().sum())
 }
 

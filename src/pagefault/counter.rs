@@ -21,12 +21,13 @@ pub struct Counter {
 }
 
 impl Counter {
+    /// For the call that opened it, or that has just checked it.
     pub fn event(&self) -> SysResult<Event> {
         self.descriptor.get().map(|kept| kept.unchecked()).ok_or(Errno(libc::EBADF))
     }
 
-    pub fn checked_event(&self) -> SysResult<Event> {
-        self.descriptor.get().ok_or(Errno(libc::EBADF))?.checked()
+    pub fn is_ours(&self) -> bool {
+        self.descriptor.get().is_some_and(|kept| kept.checked().is_ok())
     }
 
     pub fn close(&self) {
@@ -65,7 +66,7 @@ impl Counter {
 
     pub fn read(&self) -> SysResult<u64> {
         let mut count = [0];
-        self.event()?.read(&mut count)?;
+        self.descriptor.get().ok_or(Errno(libc::EBADF))?.read(&mut count)?;
         Ok(count[0])
     }
 

@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub use self::kind::{Counts, Kind, Kinds};
 pub use self::quiet_event::QuietEvent;
 use self::registry::Registry;
-use self::slot::{Descriptors, Slot};
+use self::slot::Slot;
 pub use self::start::start;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
@@ -94,9 +94,7 @@ impl Measurement {
             return slot.finals(self.serial).map(Reading::Ended).ok_or_else(stale);
         }
         let home = slot.home.get().ok_or_else(stale)?;
-        // A check would double the cost of `get`, and the descriptors are the caller's to keep open.
-        let descriptors = if call == Call::End { Descriptors::Check } else { Descriptors::Trust };
-        let counts = slot.read(home, descriptors).map_err(|errno| unreadable(slot, errno));
+        let counts = slot.read(home).map_err(|errno| unreadable(slot, errno));
         if call == Call::End || counts.is_err() {
             slot.finish(self.serial, counts.as_ref().ok().copied());
         }

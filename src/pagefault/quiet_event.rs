@@ -1,8 +1,5 @@
 //! The quiet path for counters and regions, which own their events.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::counter::Counter;
 use super::watch::Watch;
 use crate::sys::SysResult;
@@ -14,51 +11,41 @@ use crate::sys::wiped::Wiped;
 struct State {
     counter: Counter,
     watch: Watch,
-    needs_check: AtomicBool,
 }
 
 /// A fault counter on the thread that made it.
 pub struct QuietEvent {
     state: Wiped<State>,
-    counter: Held,
+    _counter: Held,
     /// For a forked child, which finds the state wiped.
     sampler: Option<Kept>,
 }
 
 impl QuietEvent {
     /// `counter` was opened on the calling thread with `attr`, whose read format is the plain count.
-    pub fn new(counter: Held, attr: Attr) -> SysResult<Self> {
+    pub fn new(mut counter: Held, attr: Attr) -> SysResult<Self> {
+        counter.prepare_for_reading();
         let state = Wiped::<State>::new(1)?;
-        let State { counter: count, watch, .. } = &state[0];
+        let State { counter: count, watch } = &state[0];
         count.forget_count();
         count.descriptor.set(Some(counter.kept()));
         let sampler = watch.open(attr).ok().and_then(|()| watch.descriptor());
-        Ok(Self { state, counter, sampler })
+        Ok(Self { state, _counter: counter, sampler })
     }
 
     #[inline(always)]
     pub fn quiet_count(&self) -> Option<u64> {
-        let State { counter, watch, .. } = self.state.first()?;
+        let State { counter, watch } = self.state.first()?;
         counter.quiet_count(watch)
     }
 
     #[inline(always)]
     pub fn count(&self) -> SysResult<u64> {
-        let State { counter, watch, needs_check } = &self.state[0];
+        let State { counter, watch } = &self.state[0];
         if let Some(count) = counter.quiet_count(watch) {
             return Ok(count);
         }
-        if needs_check.load(Relaxed) {
-            self.counter.kept().checked()?;
-            needs_check.store(false, Relaxed);
-        }
         if watch.head().is_some() { counter.read_and_remember(watch) } else { counter.read() }
-    }
-
-    /// Has the next read from the kernel first make sure that the descriptor is still ours.
-    #[inline(always)]
-    pub fn check_before_next_read(&self) {
-        self.state[0].needs_check.store(true, Relaxed);
     }
 }
 

@@ -76,6 +76,10 @@ impl Registry {
         }
     }
 
+    pub fn has_room_to_keep(&self, home: &Home) -> bool {
+        home.keeps_events.load(Relaxed) || self.keepers.iter().any(|place| place.load(Relaxed) == 0)
+    }
+
     /// Lets the thread keep its events between measurements, if the process has room.
     pub fn admit_keeper(&self, home: &Home) {
         if !home.keeps_events.load(Relaxed) {

@@ -9,6 +9,7 @@ use super::home::Home;
 use super::kind::{Counts, Kind, Kinds};
 use super::watch::Watch;
 use crate::sys::SysResult;
+use crate::sys::descriptor_limit::move_above_soft_limit;
 use crate::sys::event::{self, Link, Target};
 use crate::sys::kept::Kept;
 use crate::sys::wiped::AtomicRef;
@@ -36,13 +37,6 @@ pub struct Slot {
     finals_serial: AtomicU64,
 }
 
-/// Whether a read first makes sure that each descriptor is still ours, at one system call each.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Descriptors {
-    Trust,
-    Check,
-}
-
 impl Slot {
     #[inline(always)]
     pub fn kinds(&self) -> Kinds {
@@ -68,11 +62,12 @@ impl Slot {
     }
 
     /// Opens the counters as one group, so that one system call can enable them.
-    pub fn open_counters(&self) -> SysResult<()> {
+    pub fn open_counters(&self, will_be_kept: bool) -> SysResult<()> {
         let mut leader = None;
         for kind in self.kinds().iter().rev() {
-            let kept =
-                Kept::new(event::open(&kind.attr(), Target::CALLER, Link::to_leader(leader))?)?;
+            let fd = event::open(&kind.attr(), Target::CALLER, Link::to_leader(leader))?;
+            let kept = Kept::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })?;
+            kept.mark_for_reading();
             self.counter(kind).descriptor.set(Some(kept));
             leader = leader.or(Some(kept.unchecked()));
         }
@@ -84,7 +79,7 @@ impl Slot {
     }
 
     pub fn counters_are_ours(&self) -> bool {
-        self.kinds().iter().all(|kind| self.counter(kind).checked_event().is_ok())
+        self.kinds().iter().all(|kind| self.counter(kind).is_ours())
     }
 
     /// Lets `restart_counters` skip the samplers, whose system calls would double its cost.
@@ -153,7 +148,7 @@ impl Slot {
     }
 
     /// The slot must be pinned.
-    pub fn read(&self, home: &Home, descriptors: Descriptors) -> SysResult<Counts> {
+    pub fn read(&self, home: &Home) -> SysResult<Counts> {
         let mut counts = [0; 2];
         if self.source() == Source::Rusage {
             let totals = home.accounts.totals(home.is_caller())?;
@@ -166,16 +161,8 @@ impl Slot {
             let (counter, watch) = (self.counter(kind), home.watch(kind));
             counts[kind as usize] = match counter.quiet_count(watch) {
                 Some(count) => count,
-                None => {
-                    if descriptors == Descriptors::Check {
-                        counter.checked_event()?;
-                    }
-                    if home.is_caller() {
-                        counter.read_and_remember(watch)
-                    } else {
-                        counter.read()
-                    }?
-                }
+                None if home.is_caller() => counter.read_and_remember(watch)?,
+                None => counter.read()?,
             };
         }
         Ok(counts)

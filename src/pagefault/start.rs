@@ -76,7 +76,8 @@ fn open(registry: &Registry, home: &'static Home, kinds: Kinds) -> Result<(u32, 
         home.close_watches();
     }
     slot.assign(home, kinds);
-    match slot.open_counters() {
+    let will_be_kept = !home.is_measuring() && registry.has_room_to_keep(home);
+    match slot.open_counters(will_be_kept) {
         Ok(()) => {
             registry.admit_keeper(home);
             home.open_watches(kinds);

@@ -19,6 +19,8 @@ pub struct Findings<'a> {
     pub user_only: bool,
     /// Records that could not be told apart, or read.
     pub skipped: u64,
+    /// The program closed some of the descriptors.
+    pub lost_descriptors: bool,
     /// A later version is meant to replace it.
     pub is_interim: bool,
 }
@@ -62,7 +64,14 @@ pub fn size(bytes: u64) -> String {
 
 impl<'a> Findings<'a> {
     pub fn new(tally: &'a Tally, symbols: &'a Symbols) -> Self {
-        Self { tally, symbols, user_only: false, skipped: 0, is_interim: false }
+        Self {
+            tally,
+            symbols,
+            user_only: false,
+            skipped: 0,
+            lost_descriptors: false,
+            is_interim: false,
+        }
     }
 
     pub fn places(&self, stack: u32) -> &[u32] {
@@ -210,6 +219,7 @@ impl<'a> Findings<'a> {
                     self.skipped
                 ),
             ),
+            (self.lost_descriptors, LOST_DESCRIPTORS.into()),
             (self.user_only, USER_ONLY.into()),
             (
                 self.tally.stacks.were_cut,
@@ -241,3 +251,6 @@ impl<'a> Findings<'a> {
 
 pub const USER_ONLY: &str = "What the kernel did on the program's behalf, such as a read() into fresh memory, is left out. \
     That needs kernel.perf_event_paranoid=1 or CAP_PERFMON.";
+
+pub const LOST_DESCRIPTORS: &str =
+    "The program closed some of the profile's descriptors, so samples since then are missing.";

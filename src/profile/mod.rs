@@ -139,15 +139,24 @@ impl Profile {
             if self.session.is_attached() {
                 let began = clock::now_ns(libc::CLOCK_MONOTONIC);
                 self.tally.lock().look_at_proc();
-                self.session.flush()?;
+                match self.session.flush() {
+                    // What was recorded until then is worth having.
+                    Err(error) if error.errno.0 == libc::EBADF => _ = self.session.detach(),
+                    outcome => outcome?,
+                }
                 self.tally.lock().catch_up(u64::MAX);
                 self.rename_threads_named_before(began);
             }
-            let Stats { user_only, skipped, .. } = self.session.stats()?;
+            let Stats { user_only, skipped, lost_descriptors, .. } = self.session.stats()?;
             let tally = self.tally.lock().clone();
             let symbolize_and_look = || {
                 symbols.update(&tally);
-                look(&Findings { user_only, skipped, ..Findings::new(&tally, &symbols) })
+                look(&Findings {
+                    user_only,
+                    skipped,
+                    lost_descriptors,
+                    ..Findings::new(&tally, &symbols)
+                })
             };
             stack::on_large_stack(symbolize_and_look).to("map a stack")?
         })

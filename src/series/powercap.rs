@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::merge::Queue;
@@ -13,6 +12,7 @@ use crate::event::Event;
 use crate::sys::clock::EventClock;
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::process::Epoch;
+use crate::sys::spawn::JoinHandle;
 use crate::sys::sysfs::SysFs;
 use crate::sys::{Errno, SysResult, spawn};
 
@@ -105,7 +105,7 @@ struct Mailbox {
 
 struct Poller {
     shared: Arc<(Mutex<Mailbox>, Condvar)>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
     epoch: Epoch,
 }
 
@@ -140,7 +140,7 @@ pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
         (vec![(0..meters.events.len()).collect()], Epoch::current().to("map memory")?);
     let shared = Arc::new((Mutex::default(), Condvar::default()));
     let for_thread = shared.clone();
-    let thread = spawn::spawn("perfcore-energy", move || {
+    let thread = spawn::spawn(c"perfcore-energy", move || {
         poll(meters, Duration::from_nanos(interval_ns), &for_thread)
     });
     Ok(Feed {
@@ -175,7 +175,7 @@ impl Drop for Poller {
         if self.epoch.is_current() {
             self.shared.0.lock().is_closed = true;
             self.shared.1.notify_all();
-            self.thread.take().map(JoinHandle::join);
+            self.thread.take().into_iter().for_each(JoinHandle::join);
         } else {
             std::mem::forget(self.thread.take());
         }

@@ -8,8 +8,9 @@ use crate::attach::{self, Budget, BudgetRules};
 use crate::counter::plan::{self, GroupPlan, Key, Member, Scope};
 use crate::counter::value::Column;
 use crate::diagnosis;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::event::{self, Event};
+use crate::sys::Errno;
 use crate::sys::clock::{self, EventClock};
 use crate::sys::event::{Target, set_clock};
 use crate::sys::kept::Held;
@@ -31,6 +32,8 @@ struct Timer {
     lost: u64,
     /// Ticks may have been lost since the last record, and there may never be another.
     needs_read: bool,
+    /// The host has closed the descriptor of one, which took it out of the group.
+    has_lost_member: bool,
 }
 
 pub struct Timers {
@@ -90,7 +93,14 @@ pub fn open(
             let ring =
                 Ring::map_at_most(events[0].event(), RING_BYTES).map_err(diagnosis::map_failed)?;
             epoll.add(events[0].event().raw(), timers.len() as u64).to("poll an event")?;
-            timers.push(Timer { events, ring, elapsed_ns: 0, lost: 0, needs_read: false });
+            timers.push(Timer {
+                events,
+                ring,
+                elapsed_ns: 0,
+                lost: 0,
+                needs_read: false,
+                has_lost_member: false,
+            });
             members.push(columns.clone());
         }
     }
@@ -106,7 +116,7 @@ pub fn open(
 
 impl Timer {
     fn refill(&mut self, queue: &mut Queue, interval_ns: u64) -> Result<()> {
-        let Self { events, ring, elapsed_ns, lost, needs_read } = self;
+        let Self { events, ring, elapsed_ns, lost, needs_read, has_lost_member } = self;
         // The leader's count shows every missing tick: dropped, skipped, or due in kernel mode.
         let mut add = |queue: &mut Queue, time: u64, group: GroupReading<'_>, at_least: u64| {
             let periods = (group.counts[0].saturating_sub(*elapsed_ns) + interval_ns / EARLINESS)
@@ -122,16 +132,16 @@ impl Timer {
             Some((origin, Body::Sample(sample))) if sample.group.counts.len() == events.len() => {
                 add(queue, origin.time, sample.group, 0)
             }
+            Some((_, Body::Sample(_))) => *has_lost_member = true,
             _ => {}
         });
+        if *has_lost_member && queue.words.is_empty() {
+            return Err(Error::system("read a counter", Errno(libc::EBADF)));
+        }
         *needs_read |= ring.take_crowded();
         if queue.words.is_empty() && std::mem::take(needs_read) {
             let mut words = vec![0; GroupReading::HEADER_WORDS + events.len()];
-            events[0]
-                .kept()
-                .checked()
-                .and_then(|leader| leader.read(&mut words))
-                .to("read a counter")?;
+            events[0].kept().read(&mut words).to("read a counter")?;
             // A record that came meanwhile may be older than this reading, and serves as well.
             let reading = GroupReading::take(&mut &words[..]).filter(|_| ring.is_empty());
             reading.inspect(|&group| add(queue, EventClock::new().now_ns(), group, 1));
@@ -160,21 +170,13 @@ impl Ticks for Timers {
             .to("wait for a tick")?
             .filter(|&(_, has_hung_up)| has_hung_up)
         {
-            self.epoll
-                .remove(self.timers[index as usize].events[0].event().raw())
+            let leader = self.timers[index as usize].events[0].kept().checked();
+            leader
+                .and_then(|leader| self.epoll.remove(leader.raw()))
                 .to("stop polling an event")?;
             self.timers[index as usize].needs_read = true;
             self.alive -= 1;
         }
         Ok(true)
-    }
-}
-
-impl Drop for Timers {
-    fn drop(&mut self) {
-        if self.timers.first().is_some_and(|timer| timer.events[0].kept().checked().is_err()) {
-            // The host has closed our descriptors, and this one's number may be its own by now.
-            self.epoll.disown();
-        }
     }
 }

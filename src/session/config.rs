@@ -103,4 +103,6 @@ pub struct Stats {
     pub rings_shrunk: bool,
     pub user_only: bool,
     pub lost_is_inexact: bool,
+    /// The host has closed some of the descriptors, so samples may be missing.
+    pub lost_descriptors: bool,
 }

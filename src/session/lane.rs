@@ -32,6 +32,10 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub fn check(&self) -> SysResult<()> {
+        self.held.iter().try_for_each(|held| held.kept().checked().map(drop))
+    }
+
     pub fn disable(&self) {
         let _ = self.held.as_ref().map(|held| held.kept().checked().and_then(Event::disable));
     }
@@ -43,10 +47,7 @@ impl Writer {
         if let Some(held) = &self.held
             && (plan.counts_losses || plan.events[self.planned as usize].samples_every_occurrence())
         {
-            held.kept()
-                .checked()
-                .and_then(|event| event.read(&mut values[..words]))
-                .to("read how many records were lost")?;
+            held.kept().read(&mut values[..words]).to("read how many records were lost")?;
         }
         Ok(values[words - 1])
     }
@@ -184,11 +185,11 @@ impl Lane {
             .chain(writers)
             .enumerate()
             .skip(self.polled)
-            .filter_map(|(place, held)| Some((place, held?.event().raw())));
-        candidates.next().map_or(Ok(()), |(_, fd)| epoll.remove(fd))?;
-        let Some((place, fd)) = candidates.next() else { return Ok(()) };
+            .filter_map(|(place, held)| Some((place, held?.kept())));
+        candidates.next().map_or(Ok(()), |(_, kept)| epoll.remove(kept.checked()?.raw()))?;
+        let Some((place, kept)) = candidates.next() else { return Ok(()) };
         self.polled = place;
-        epoll.add(fd, token)
+        epoll.add(kept.checked()?.raw(), token)
     }
 
     pub fn read_total(&self, plan: &Plan) -> Result<u64> {

@@ -14,7 +14,6 @@ mod reader;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 
 pub use self::config::{Config, Listener, Rate, Spec, Stats};
 pub use self::foreign::{config_of, remember, share_samplers};
@@ -23,6 +22,7 @@ use self::reader::{Link, Reader};
 use crate::error::{Context, Error, Result};
 use crate::sys::lock::{Condvar, Mutex, MutexGuard};
 use crate::sys::process::Epoch;
+use crate::sys::spawn::JoinHandle;
 use crate::sys::{spawn, thread};
 
 /// Nothing else wakes a reader whose descriptors the host has closed.
@@ -55,7 +55,7 @@ struct Control<L> {
     /// The thread pointer of whoever delivers; zero for a thread that is still starting.
     deliverer: Option<usize>,
     turns_ended: u64,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
     /// What went wrong on the reader thread, for `stop` to return.
     failure: Option<Error>,
     stats_at_detach: Stats,
@@ -67,8 +67,6 @@ pub struct Session<L> {
     control: Mutex<Control<L>>,
     turn_ended: Condvar,
     stopping: AtomicBool,
-    /// It was closed and could not be stopped: no more callbacks.
-    abandoned: AtomicBool,
 }
 
 type Locked<'a, L> = MutexGuard<'a, Control<L>>;
@@ -97,15 +95,12 @@ impl<L: Listener> Session<L> {
             control,
             turn_ended: Condvar::default(),
             stopping: AtomicBool::new(false),
-            abandoned: AtomicBool::new(false),
         }))
     }
 
     fn lock(&self) -> Result<Locked<'_, L>> {
         Error::unless_inherited(self.epoch)?;
-        let control = self.control.lock();
-        control.link.as_deref().map_or(Ok(()), Link::check)?;
-        Ok(control)
+        Ok(self.control.lock())
     }
 
     /// Locks a session that is attached and that nobody is delivering.
@@ -156,18 +151,19 @@ impl<L: Listener> Session<L> {
     pub fn start(self: &Arc<Self>) -> Result<()> {
         let mut control = self.lock_idle()?;
         let _own = self.own_call(&control);
+        control.link.as_deref().map_or(Ok(()), Link::check)?;
         let session = self.clone();
         let body = move || {
             let mut control = session.control.lock();
             control.reader.iter_mut().for_each(|reader| reader.hide_thread(thread::id()));
             control.failure = session.take_turn(&mut control, Turn::UntilStopped).err();
         };
-        let thread = spawn::spawn("perfcore-reader", body).to("start the reader thread")?;
+        let thread = spawn::spawn(c"perfcore-reader", body).to("start the reader thread")?;
         (control.deliverer, control.phase) = (Some(0), Phase::Running);
         // One that stopped itself from a callback has not been joined yet.
         let finished = control.thread.replace(thread);
         drop(control);
-        finished.map(JoinHandle::join);
+        finished.into_iter().for_each(JoinHandle::join);
         Ok(())
     }
 
@@ -199,7 +195,7 @@ impl<L: Listener> Session<L> {
             }
         });
         let is_last = turn != Turn::Once || self.stopping.load(Ordering::Acquire);
-        if is_last && !self.abandoned.load(Ordering::Acquire) {
+        if is_last {
             let owes_stop = control.phase == Phase::Running;
             control.phase = if owes_stop { Phase::Stopped } else { Phase::StoppedEarly };
             let last = unlocked(control, &|reader, listener| {
@@ -231,7 +227,8 @@ impl<L: Listener> Session<L> {
             let from_callback = deliverer == thread::pointer();
             let _own = (!from_callback).then(|| self.own_call(control));
             self.stopping.store(true, Ordering::Release);
-            link.doorbell.ring();
+            // Without a doorbell the reader wakes a little later, and reports that itself.
+            let _ = link.doorbell.ring();
             if from_callback {
                 return Ok(());
             }
@@ -243,7 +240,7 @@ impl<L: Listener> Session<L> {
         }
         if control.deliverer.is_none() {
             // It has let go of the lock for good.
-            control.thread.take().map(JoinHandle::join);
+            control.thread.take().into_iter().for_each(JoinHandle::join);
         }
         control.failure.take().map_or(outcome, Err)
     }
@@ -254,7 +251,7 @@ impl<L: Listener> Session<L> {
         let mut flushes = link.flushes.lock();
         flushes.asked += 1;
         let asked = flushes.asked;
-        link.doorbell.ring();
+        link.doorbell.ring().to("wake the reader thread")?;
         while link.flushed.wait_while_for(
             &mut flushes,
             |flushes| flushes.done < asked,
@@ -292,11 +289,8 @@ impl<L: Listener> Session<L> {
     /// Prepares for the last reference to go. Whoever is delivering holds one of their own.
     pub fn close(self: Arc<Self>) {
         if self.epoch.is_current() {
-            if self.detach().is_err() && self.stop().is_err() {
-                // Its descriptors are gone, so there is no waking whoever delivers.
-                self.stopping.store(true, Ordering::Release);
-                self.abandoned.store(true, Ordering::Release);
-            }
+            // A callback cannot detach.
+            let _ = self.detach().or_else(|_| self.stop());
         } else if let Some(mut control) = self.control.try_lock() {
             // In a forked child the thread does not exist, and the events are the parent's.
             std::mem::forget(control.thread.take());
@@ -312,7 +306,9 @@ impl<L: Listener> Session<L> {
         if control.phase == Phase::Fresh && control.deliverer.is_none() {
             control.phase = Phase::Running;
         }
-        control.link.as_ref().map(|link| link.epoll.fd().raw()).ok_or_else(not_attached)
+        let link = control.link.as_ref().ok_or_else(not_attached)?;
+        link.check()?;
+        link.epoll.fd().to("use the session")
     }
 
     pub fn is_attached(&self) -> bool {

@@ -8,7 +8,7 @@ use super::config::{Config, Listener, Stats};
 use super::delivery::Delivery;
 use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
-use crate::sys::kept::Kept;
+use crate::sys::Errno;
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::poll::{Epoll, Signal};
 use crate::sys::record::Raw;
@@ -24,8 +24,6 @@ pub struct Link {
     pub doorbell: Signal,
     pub epoll: Epoll,
     timer: Signal,
-    /// If this descriptor is no longer ours, the host has closed those above too.
-    witness: Option<Kept>,
     pub stats: Mutex<Stats>,
     pub own_times: Mutex<OwnTimes>,
     pub flushes: Mutex<Flushes>,
@@ -40,13 +38,8 @@ pub struct Flushes {
 
 impl Link {
     pub fn check(&self) -> Result<()> {
-        match self.witness.map(Kept::checked) {
-            Some(Ok(_)) => Ok(()),
-            _ => Err(Error::new(
-                libc::EBADF,
-                "the program closed this session's descriptors. Close the session and open another",
-            )),
-        }
+        let descriptors = [self.epoll.fd(), self.timer.fd(), self.doorbell.fd()];
+        descriptors.into_iter().try_for_each(|fd| fd.map(drop)).to("use the session")
     }
 }
 
@@ -64,11 +57,13 @@ impl Reader {
         let epoll = Epoll::new().to("create an epoll descriptor")?;
         let doorbell = Signal::doorbell().to("create an eventfd")?;
         let timer = Signal::every(config.tick()).to("create a timer")?;
-        let lanes =
-            attachment.lanes.iter().zip(0..).map(|(lane, token)| (lane.owner.event().raw(), token));
-        for (fd, token) in lanes.chain([(timer.fd().raw(), TIMER), (doorbell.fd().raw(), DOORBELL)])
-        {
-            epoll.add(fd, token).to("add a descriptor to epoll")?;
+        let lanes = attachment
+            .lanes
+            .iter()
+            .zip(0..)
+            .map(|(lane, token)| (Ok(lane.owner.event().raw()), token));
+        for (fd, token) in lanes.chain([(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)]) {
+            fd.and_then(|fd| epoll.add(fd, token)).to("add a descriptor to epoll")?;
         }
         let events: usize = attachment
             .lanes
@@ -84,12 +79,10 @@ impl Reader {
             ..Stats::default()
         };
         let own_times = Mutex::new(std::array::from_fn(|_| (0, 0..=0)));
-        let witness = attachment.lanes.first().map(|lane| lane.owner.kept());
         let link = Arc::new(Link {
             doorbell,
             epoll,
             timer,
-            witness,
             flushes: Mutex::default(),
             flushed: Condvar::default(),
             stats: Mutex::new(stats),
@@ -114,14 +107,10 @@ impl Reader {
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.link.epoll;
         let ready = epoll.wait(timeout_ms).to("wait for records")?;
-        // Whoever does not wait has only just checked.
-        if timeout_ms != 0 {
-            self.link.check()?;
-        }
         for (token, has_hung_up) in ready {
             match (token, self.attachment.lanes.get_mut(token as usize)) {
-                (TIMER, _) => self.link.timer.clear(),
-                (DOORBELL, _) => self.link.doorbell.clear(),
+                (TIMER, _) => self.link.timer.clear().to("read the timer")?,
+                (DOORBELL, _) => self.link.doorbell.clear().to("read the eventfd")?,
                 (_, Some(lane)) if has_hung_up => {
                     lane.poll_next(epoll, token).to("poll an event")?
                 }
@@ -173,7 +162,16 @@ impl Reader {
             Some(order) => order.release(began, send),
             None => {}
         }
+        if last && !outlet.stats.lost_descriptors {
+            // An event ends with its descriptor, and the kernel reports no loss for it.
+            let mut writers = self.attachment.lanes.iter().flat_map(|lane| &lane.writers.all);
+            outlet.stats.lost_descriptors =
+                writers.any(|writer| writer.check().is_err()) || self.link.check().is_err();
+        }
         *self.link.stats.lock() = outlet.stats;
+        if outlet.stats.lost_descriptors {
+            return Err(Error::system("record every sample", Errno(libc::EBADF)));
+        }
         outcome.map(|()| outlet.stats.samples - samples_before)
     }
 
@@ -181,14 +179,6 @@ impl Reader {
     pub fn disable(&self) {
         for writer in self.attachment.lanes.iter().flat_map(|lane| &lane.writers.all) {
             writer.disable();
-        }
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        if self.link.check().is_err() {
-            std::mem::forget(self.link.clone());
         }
     }
 }

@@ -1,10 +1,59 @@
 //! Descriptors that outlive a call, which the host may close and reuse behind our back.
+//!
+//! Each is checked before it is used. For an event, `PERF_EVENT_IOC_ID` settles whether it is ours.
+//! That costs half as much as a `read`, so the counters that are read often have two cheaper ways:
+//!
+//! - Above the soft limit, the host can reuse a number only after raising the limit. There a check
+//!   holds until the coarse clock ticks, a few milliseconds later.
+//! - Elsewhere the file carries a mark that no host would give its own, which `fcntl` reads at the
+//!   least cost of a system call. A table says which of our marked events last had that number.
 
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::event::Event;
-use super::{Errno, Fd, SysResult};
+use super::wiped::{ProcessLocal, Wiped};
+use super::{Errno, Fd, SysResult, clock, process, syscall};
+
+// A mark is the signal that the file would send with O_ASYNC, which ours never have.
+const F_SETSIG: i32 = 10;
+const F_GETSIG: i32 = 11;
+/// libc keeps this signal for itself.
+const COUNTER_MARK: usize = 33;
+const HIGHEST_SIGNAL: usize = 64;
+
+fn set_mark(fd: i32, mark: usize) -> SysResult<()> {
+    // SAFETY: takes no pointer.
+    unsafe { syscall!(SYS_fcntl, fd, F_SETSIG, mark) }.map(drop)
+}
+
+#[inline(always)]
+fn mark_of(fd: i32) -> SysResult<usize> {
+    // SAFETY: takes no pointer.
+    unsafe { syscall!(SYS_fcntl, fd, F_GETSIG) }
+}
+
+/// The marked event that last had a number.
+#[derive(Default)]
+struct Owner {
+    id: AtomicU32,
+    /// `IN_HOSTS_RANGE`, or else the tick in which it was last checked.
+    checked_in: AtomicU32,
+}
+
+/// Ticks are odd, so neither of these is one.
+const IN_HOSTS_RANGE: u32 = 0;
+const NEVER: u32 = 2;
+
+/// Numbers that are this far apart share an entry, and the earlier one is checked the slow way.
+const OWNERS_COUNT: usize = 1 << 10;
+static OWNERS: ProcessLocal<Wiped<Owner>> = ProcessLocal::new();
+
+#[inline(always)]
+fn current_tick() -> u32 {
+    (clock::now_ns(libc::CLOCK_MONOTONIC_COARSE) >> 16) as u32 | 1
+}
 
 /// A descriptor number with the low half of its event's id. One word, so that it moves atomically.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +73,7 @@ impl Kept {
         (self.0 >> 32) as u32
     }
 
+    /// For the call that opened it, or that has just checked it.
     pub fn unchecked(self) -> Event {
         Event((self.0 as u32).wrapping_sub(1) as i32)
     }
@@ -35,6 +85,52 @@ impl Kept {
             Ok(id) if id as u32 == self.id() => Ok(event),
             _ => Err(Errno(libc::EBADF)),
         }
+    }
+
+    fn place_in_owners(self) -> usize {
+        self.unchecked().raw() as usize % OWNERS_COUNT
+    }
+
+    /// Makes the checks of `read` cheap. It must have just been opened.
+    pub fn mark_for_reading(self) {
+        if let Ok(owners) = OWNERS.get_or_try_init(|| Wiped::new(OWNERS_COUNT)) {
+            let owner = &owners[self.place_in_owners()];
+            owner.checked_in.store(NEVER, Relaxed);
+            owner.id.store(self.id(), Release);
+            let _ = set_mark(self.unchecked().raw(), COUNTER_MARK);
+        }
+    }
+
+    /// As `checked`, in the cheapest way that its number allows.
+    #[inline(always)]
+    pub fn checked_cheaply(self) -> SysResult<Event> {
+        let owner = OWNERS.get().map(|owners| &owners[self.place_in_owners()]);
+        let Some(owner) = owner.filter(|owner| owner.id.load(Acquire) == self.id()) else {
+            return self.checked();
+        };
+        let event = self.unchecked();
+        match owner.checked_in.load(Relaxed) {
+            IN_HOSTS_RANGE if mark_of(event.raw()) == Ok(COUNTER_MARK) => Ok(event),
+            IN_HOSTS_RANGE => self.checked(),
+            tick if tick == current_tick() => Ok(event),
+            _ => self.check_for_this_tick(owner),
+        }
+    }
+
+    #[inline(never)]
+    fn check_for_this_tick(self, owner: &Owner) -> SysResult<Event> {
+        let tick = current_tick();
+        let number = self.unchecked().raw() as u64;
+        let is_above = process::descriptor_limit().is_ok_and(|limit| number >= limit.soft);
+        let event = self.checked()?;
+        owner.checked_in.store(if is_above { tick } else { IN_HOSTS_RANGE }, Relaxed);
+        Ok(event)
+    }
+
+    /// Fills `words`, whose length must match the event's read format.
+    #[inline(always)]
+    pub fn read(self, words: &mut [u64]) -> SysResult<()> {
+        self.checked_cheaply()?.read(words).map_err(|errno| self.checked().err().unwrap_or(errno))
     }
 
     /// Closes the descriptor, or forgets it if it is no longer ours.
@@ -59,13 +155,21 @@ impl Held {
         Ok(Self { kept, id })
     }
 
+    #[inline(always)]
     pub fn kept(&self) -> Kept {
         self.kept
     }
 
-    #[inline(always)]
+    /// For the call that opened it.
     pub fn event(&self) -> Event {
         self.kept.unchecked()
+    }
+
+    /// For a counter that has just been opened, and will be read often.
+    pub fn prepare_for_reading(&mut self) {
+        let fd = super::descriptor_limit::move_above_soft_limit(Fd(self.event().raw()));
+        self.kept = Kept::from_parts(ManuallyDrop::new(fd).raw(), self.kept.id());
+        self.kept.mark_for_reading();
     }
 }
 
@@ -84,18 +188,18 @@ impl KeptCell {
     }
 
     pub fn get(&self) -> Option<Kept> {
-        Self::unpack(self.0.load(Ordering::Acquire))
+        Self::unpack(self.0.load(Acquire))
     }
 
     pub fn take(&self) -> Option<Kept> {
-        Self::unpack(self.0.swap(0, Ordering::AcqRel))
+        Self::unpack(self.0.swap(0, AcqRel))
     }
 
     /// Writes only a change, so that a copy-on-write page stays untouched.
     pub fn set(&self, kept: Option<Kept>) {
         let word = kept.map_or(0, |kept| kept.0);
-        if self.0.load(Ordering::Relaxed) != word {
-            self.0.store(word, Ordering::Release);
+        if self.0.load(Relaxed) != word {
+            self.0.store(word, Release);
         }
     }
 
@@ -107,5 +211,41 @@ impl KeptCell {
 
     fn unpack(word: u64) -> Option<Kept> {
         (word != 0).then_some(Kept(word))
+    }
+}
+
+/// An epoll, timer or eventfd descriptor that a handle owns. These have no id and share one inode,
+/// so each gets the next of the marks in turn. Dropping it closes it, if it is still ours.
+pub struct MarkedFd {
+    fd: ManuallyDrop<Fd>,
+    mark: usize,
+    inode: process::Inode,
+}
+
+impl MarkedFd {
+    pub fn new(fd: Fd) -> SysResult<Self> {
+        static MARKED: AtomicU32 = AtomicU32::new(0);
+        let turn = MARKED.fetch_add(1, Relaxed) as usize % (HIGHEST_SIGNAL - 1);
+        let mark = (COUNTER_MARK + turn) % HIGHEST_SIGNAL + 1;
+        set_mark(fd.raw(), mark)?;
+        let inode = process::inode_of(fd.raw())?;
+        Ok(Self { fd: ManuallyDrop::new(fd), mark, inode })
+    }
+
+    /// Its number, if that is still ours. Only a closed descriptor can fail either question.
+    pub fn checked(&self) -> SysResult<i32> {
+        let fd = self.fd.raw();
+        let closed = Errno(libc::EBADF);
+        let is_ours = mark_of(fd).map_or_else(|errno| errno != closed, |mark| mark == self.mark)
+            && process::inode_of(fd).map_or_else(|errno| errno != closed, |now| now == self.inode);
+        if is_ours { Ok(fd) } else { Err(closed) }
+    }
+}
+
+impl Drop for MarkedFd {
+    fn drop(&mut self) {
+        if let Ok(fd) = self.checked() {
+            drop(Fd(fd));
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod clock;
 pub mod cpus;
+pub mod descriptor_limit;
+pub mod directory;
 pub mod event;
 #[cfg(any(test, feature = "own-heap"))]
 pub mod heap;
@@ -21,6 +23,7 @@ pub mod ring;
 #[cfg(any(test, feature = "own-heap"))]
 mod robust_lock;
 pub mod sanitizer;
+mod signals;
 pub mod spawn;
 pub mod stack;
 pub mod stranger;

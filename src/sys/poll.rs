@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use super::kept::MarkedFd;
 use super::{Errno, Fd, SysResult, syscall};
 
-fn descriptor(result: SysResult<usize>) -> SysResult<Fd> {
-    result.map(|fd| Fd(fd as i32))
+fn descriptor(result: SysResult<usize>) -> SysResult<MarkedFd> {
+    MarkedFd::new(Fd(result? as i32))
 }
 
-pub struct Epoll(Fd);
+/// Each call fails with EBADF if the host has closed or replaced the descriptor.
+pub struct Epoll(MarkedFd);
 
 impl Epoll {
     pub fn new() -> SysResult<Self> {
@@ -16,19 +18,14 @@ impl Epoll {
         descriptor(unsafe { syscall!(SYS_epoll_create1, libc::EPOLL_CLOEXEC) }).map(Self)
     }
 
-    pub fn fd(&self) -> &Fd {
-        &self.0
-    }
-
-    /// Makes sure that its descriptor is never closed.
-    pub fn disown(&mut self) {
-        self.0.0 = -1;
+    pub fn fd(&self) -> SysResult<i32> {
+        self.0.checked()
     }
 
     fn control(&self, operation: i32, fd: i32, token: u64) -> SysResult<()> {
         let event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: token };
         // SAFETY: `event` is readable.
-        unsafe { syscall!(SYS_epoll_ctl, self.0.0, operation, fd, &raw const event) }.map(drop)
+        unsafe { syscall!(SYS_epoll_ctl, self.fd()?, operation, fd, &raw const event) }.map(drop)
     }
 
     pub fn add(&self, fd: i32, token: u64) -> SysResult<()> {
@@ -44,7 +41,7 @@ impl Epoll {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
         // SAFETY: `events` is writable for its length, and there is no signal mask.
         let ready = unsafe {
-            syscall!(SYS_epoll_pwait, self.0.0, events.as_mut_ptr(), events.len(), timeout_ms)
+            syscall!(SYS_epoll_pwait, self.fd()?, events.as_mut_ptr(), events.len(), timeout_ms)
         };
         let ready = if ready == Err(Errno(libc::EINTR)) { 0 } else { ready? };
         let hung_up = (libc::EPOLLHUP | libc::EPOLLERR) as u32;
@@ -56,7 +53,7 @@ impl Epoll {
 }
 
 /// A descriptor that becomes readable when a timer ticks or a thread rings, until it is cleared.
-pub struct Signal(Fd);
+pub struct Signal(MarkedFd);
 
 impl Signal {
     pub fn doorbell() -> SysResult<Self> {
@@ -75,24 +72,26 @@ impl Signal {
         // SAFETY: `setting` is readable.
         unsafe {
             let timer = descriptor(syscall!(SYS_timerfd_create, libc::CLOCK_MONOTONIC, flags))?;
-            syscall!(SYS_timerfd_settime, timer.0, 0, &raw const setting)?;
+            syscall!(SYS_timerfd_settime, timer.checked()?, 0, &raw const setting)?;
             Ok(Self(timer))
         }
     }
 
-    pub fn fd(&self) -> &Fd {
-        &self.0
+    pub fn fd(&self) -> SysResult<i32> {
+        self.0.checked()
     }
 
-    pub fn ring(&self) {
+    pub fn ring(&self) -> SysResult<()> {
         let one: u64 = 1;
         // SAFETY: `one` is readable. This fails only if the doorbell is ringing already.
-        let _ = unsafe { syscall!(SYS_write, self.0.0, &raw const one, 8) };
+        let _ = unsafe { syscall!(SYS_write, self.fd()?, &raw const one, 8) };
+        Ok(())
     }
 
-    pub fn clear(&self) {
+    pub fn clear(&self) -> SysResult<()> {
         let mut count: u64 = 0;
         // SAFETY: `count` is writable. This fails only if there is nothing to clear.
-        let _ = unsafe { syscall!(SYS_read, self.0.0, &raw mut count, 8) };
+        let _ = unsafe { syscall!(SYS_read, self.fd()?, &raw mut count, 8) };
+        Ok(())
     }
 }

@@ -60,9 +60,12 @@ pub fn file_size_limit() -> SysResult<Limit> {
     limit(libc::RLIMIT_FSIZE)
 }
 
-pub fn set_descriptor_limit(limit: Limit) -> SysResult<()> {
+/// Returns the limit that it replaced.
+pub fn replace_descriptor_limit(limit: Limit) -> SysResult<Limit> {
+    let mut replaced = Limit { soft: 0, hard: 0 };
     // SAFETY: as in `limit`.
-    unsafe { syscall!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, &raw const limit, 0) }.map(drop)
+    unsafe { syscall!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, &raw const limit, &raw mut replaced) }
+        .map(|_| replaced)
 }
 
 /// Whether a variable is set to anything but a way of saying no. Allocates nothing.
@@ -113,12 +116,19 @@ pub fn write_to_stderr(bytes: &[u8]) {
     let _ = unsafe { syscall!(SYS_write, 2, bytes.as_ptr(), bytes.len()) };
 }
 
-/// The device and the inode that descriptor 2 stands for now.
-pub fn stderr_identity() -> Option<(u64, u64)> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Inode {
+    device: u64,
+    number: u64,
+}
+
+/// The file that a descriptor stands for now.
+pub fn inode_of(descriptor: i32) -> SysResult<Inode> {
     // SAFETY: the struct is valid as zeros, and writable.
     unsafe {
         let mut status: libc::stat = std::mem::zeroed();
-        syscall!(SYS_fstat, 2, &raw mut status).ok().map(|_| (status.st_dev, status.st_ino))
+        syscall!(SYS_fstat, descriptor, &raw mut status)?;
+        Ok(Inode { device: status.st_dev, number: status.st_ino })
     }
 }
 

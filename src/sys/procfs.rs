@@ -1,17 +1,13 @@
 //! What `/proc` says about threads and permissions.
 
-use std::ffi::CStr;
-use std::io::{Read, Seek, Write};
-use std::os::fd::AsRawFd;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fmt, fs};
 
 use super::thread::Uncancellable;
-use super::{Errno, Fd, SysResult, syscall};
+use super::{Errno, Fd, SysResult, directory, syscall};
 
-/// The bytes of a `linux_dirent64` before its name. They end with its length and its type.
-const DIRENT_HEADER: usize = 19;
 /// The kernel fixes its number.
 const INITIAL_TIME_NAMESPACE: &[u8] = b"time:[4026531834]";
 const LINK_BYTES: usize = 32;
@@ -80,33 +76,10 @@ impl ProcFs<'_> {
         directory: &str,
         mut visit: impl FnMut(&[i32], u64),
     ) -> SysResult<()> {
-        let mut directory = fs::File::open(Path::new(self.0).join(directory))?;
-        let (mut buffer, mut batch) = (Vec::<u8>::with_capacity(1 << 16), Vec::new());
-        loop {
-            // SAFETY: the kernel initialises as many bytes of the buffer as it returns.
-            unsafe {
-                let length = syscall!(
-                    SYS_getdents64,
-                    directory.as_raw_fd(),
-                    buffer.as_mut_ptr(),
-                    buffer.capacity()
-                )?;
-                buffer.set_len(length);
-            }
-            let mut entries = &buffer[..];
-            while let Some((&[.., low, high, _], name)) =
-                entries.split_first_chunk::<DIRENT_HEADER>()
-            {
-                let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
-                batch.extend(name.to_str().ok().and_then(|name| name.parse::<i32>().ok()));
-                entries = &entries[usize::from(u16::from_ne_bytes([low, high]))..];
-            }
-            visit(&batch, directory.stream_position()?);
-            batch.clear();
-            if buffer.is_empty() {
-                return Ok(());
-            }
-        }
+        directory::list_in_batches(&Path::new(self.0).join(directory), |names, position| {
+            let numbers: Vec<i32> = names.iter().filter_map(|name| name.parse().ok()).collect();
+            visit(&numbers, position);
+        })
     }
 
     /// The threads, and whether that is all of them. The kernel loses its place in the list when the

@@ -80,10 +80,19 @@ pub struct GroupReading<'a> {
 }
 
 impl<'a> GroupReading<'a> {
-    pub const FORMAT: u64 = (abi::PERF_FORMAT_GROUP
-        | abi::PERF_FORMAT_TOTAL_TIME_ENABLED
-        | abi::PERF_FORMAT_TOTAL_TIME_RUNNING) as u64;
+    pub const LONE_FORMAT: u64 =
+        (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING) as u64;
+    pub const FORMAT: u64 = Self::LONE_FORMAT | abi::PERF_FORMAT_GROUP as u64;
+    /// Those before a group's counts, and all those of a lone event.
     pub const HEADER_WORDS: usize = 3;
+
+    /// Takes a reading in `LONE_FORMAT` off the front of `words`.
+    #[inline(always)]
+    pub fn of_lone_event(words: &mut &'a [u64]) -> Option<Self> {
+        let counts = words.split_off(..1)?;
+        let enabled = *words.split_off_first()?;
+        Some(Self { enabled, running: *words.split_off_first()?, counts })
+    }
 
     /// Takes it off the front of `words`.
     #[inline(always)]

@@ -1,44 +1,81 @@
 //! Threads of the library's own, which must stay out of the host's way.
 
-use std::os::unix::thread::JoinHandleExt;
-use std::thread::{Builder, JoinHandle};
+use std::ffi::{CStr, c_void};
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
 
 use super::cpus::MAX_CPUS;
+use super::signals::with_signals_blocked;
 use super::sysfs::SYS;
-use super::{SysResult, loader, sanitizer};
+use super::thread::pthread_result;
+use super::{SysResult, loader, process, sanitizer};
 
 /// What is left for our code and for callbacks.
 const STACK_BYTES: usize = 1 << 20;
 
-pub(super) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: an empty signal set is all zeros, and both sets are live throughout.
-    unsafe {
-        let (mut all, mut previous) = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-        let outcome = work();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut());
-        outcome
+/// Dropping it lets the thread run on.
+pub struct JoinHandle(libc::pthread_t);
+
+impl JoinHandle {
+    pub fn join(self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_join(ManuallyDrop::new(self).0, null_mut()) };
     }
 }
 
-/// The thread blocks all signals, and has neither the caller's real-time priority nor its pinning.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> SysResult<JoinHandle<()>> {
+impl Drop for JoinHandle {
+    fn drop(&mut self) {
+        // SAFETY: as in `join`.
+        unsafe { libc::pthread_detach(self.0) };
+    }
+}
+
+type Body = Box<dyn FnOnce() + Send>;
+
+extern "C" fn run_body(body: *mut c_void) -> *mut c_void {
+    // SAFETY: `create` has given it up.
+    let run = || unsafe { Box::from_raw(body.cast::<Body>())() };
+    let _ = catch_unwind(AssertUnwindSafe(|| sanitizer::unchecked(run)));
+    null_mut()
+}
+
+/// A thread of `std` calls the host's `malloc` as it starts, and aborts the process if that fails.
+fn create(body: Body) -> SysResult<JoinHandle> {
     // libc carves the thread-local data out of the stack.
     let stack_bytes = STACK_BYTES + loader::thread_local_bytes();
-    let builder = Builder::new().name(name.into()).stack_size(stack_bytes);
-    let thread = with_signals_blocked(|| builder.spawn(|| sanitizer::unchecked(body)))?;
+    let body = Box::into_raw(Box::new(body));
+    let mut thread: libc::pthread_t = 0;
+    // SAFETY: the attributes are initialised before use, and `body` has one owner either way.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
+        let code = libc::pthread_create(&mut thread, &attributes, run_body, body.cast());
+        libc::pthread_attr_destroy(&mut attributes);
+        pthread_result(code).inspect_err(|_| drop(Box::from_raw(body)))?;
+    }
+    Ok(JoinHandle(thread))
+}
+
+/// The thread blocks all signals, and has neither the caller's real-time priority nor its pinning.
+pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> SysResult<JoinHandle> {
+    let named = Box::new(move || {
+        process::set_name(name);
+        body();
+    });
+    let thread = with_signals_blocked(|| create(named))?;
     // Set from outside: behind a pinned real-time caller, the thread might never get to run.
-    let mut mask = [u64::MAX; MAX_CPUS as usize / 64];
+    let mut mask = vec![u64::MAX; MAX_CPUS as usize / 64];
     for cpu in SYS.cpus("isolated").unwrap_or_default() {
         mask[cpu as usize / 64] &= !(1 << (cpu % 64));
     }
-    let (id, ordinary) = (thread.as_pthread_t(), libc::sched_param { sched_priority: 0 });
+    let ordinary = libc::sched_param { sched_priority: 0 };
     // SAFETY: the thread has not been joined, and `mask` is as long as stated. Where the system
     // refuses either change, the thread still works.
     unsafe {
-        libc::pthread_setschedparam(id, libc::SCHED_OTHER, &ordinary);
-        libc::pthread_setaffinity_np(id, size_of_val(&mask), mask.as_ptr().cast());
+        libc::pthread_setschedparam(thread.0, libc::SCHED_OTHER, &ordinary);
+        libc::pthread_setaffinity_np(thread.0, size_of_val(&mask[..]), mask.as_ptr().cast());
     }
     Ok(thread)
 }

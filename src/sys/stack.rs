@@ -5,7 +5,7 @@ use corosensei::stack::{Stack, StackPointer};
 
 use super::SysResult;
 use super::mapping::{Mapping, page_size};
-use super::spawn::with_signals_blocked;
+use super::signals::with_signals_blocked;
 
 /// Compressing takes some 300 KB, and demangling recurses.
 const STACK_BYTES: usize = 2 << 20;

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 
 use super::mapping::Mapping;
 use super::process::{self, close_descriptors_from};
-use super::spawn::with_signals_blocked;
+use super::signals::with_signals_blocked;
 use super::thread::pthread_result;
 use super::{Brief, Errno, Fd, SysResult, syscall};
 

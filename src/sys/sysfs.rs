@@ -1,11 +1,10 @@
 //! What `/sys` says about CPUs, PMUs and tracepoints.
 
-use std::fs;
 use std::path::Path;
 
 use super::cpus::{self, CpuSet};
 use super::procfs::read_file;
-use super::{Errno, SysResult};
+use super::{Errno, SysResult, directory};
 
 #[derive(Clone, Copy)]
 pub struct SysFs<'a>(pub &'a str);
@@ -19,9 +18,10 @@ impl SysFs<'_> {
 
     /// The names in a directory, sorted. None if it cannot be read.
     pub fn list(self, path: &str) -> Vec<String> {
-        let entries = fs::read_dir(Path::new(self.0).join(path)).into_iter().flatten().flatten();
-        let mut names: Vec<String> =
-            entries.flat_map(|entry| entry.file_name().into_string()).collect();
+        let mut names = Vec::new();
+        let _ = directory::list_in_batches(&Path::new(self.0).join(path), |batch, _| {
+            names.extend(batch.iter().map(|&name| name.to_owned()));
+        });
         names.sort_unstable();
         names
     }
@@ -48,8 +48,8 @@ impl MadeUp {
     pub fn write(&self, files: &str) {
         for (path, content) in files.lines().filter_map(|line| line.trim().split_once(' ')) {
             let path = self.0.path().join(path.replace('@', "bus/event_source/devices/"));
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{content}\n")).unwrap();
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{content}\n")).unwrap();
         }
     }
 

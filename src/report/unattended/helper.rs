@@ -98,7 +98,7 @@ fn serve() -> Result<()> {
     let reply = || {
         mailbox.set_reply(&work(mailbox).err().map_or("".into(), |error| printable(&error.message)))
     };
-    let _ = spawn::spawn("perfcore-writer", reply).to("start a thread")?.join();
+    spawn::spawn(c"perfcore-writer", reply).to("start a thread")?.join();
     Ok(())
 }
 

@@ -31,7 +31,7 @@ const PASSED_ON: [&str; 3] = [EVENTS, "LD_LIBRARY_PATH", "LIBPFM_"];
 /// Noted before the program can change its directory, its environment or its descriptors.
 struct Setup {
     helper: Program,
-    stderr: Option<(u64, u64)>,
+    stderr: Option<process::Inode>,
 }
 
 static SETUP: OnceCell<Setup> = OnceCell::new();
@@ -47,7 +47,9 @@ pub fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString 
 fn complain(cause: &[u8]) {
     let cause = cause.split(u8::is_ascii_control).next().unwrap_or_default();
     // Descriptor 2 may by now be a file of the program's.
-    let is_stderr = || SETUP.get().is_none_or(|setup| setup.stderr == process::stderr_identity());
+    let is_stderr = || {
+        SETUP.get().is_none_or(|setup| setup.stderr == process::inode_of(libc::STDERR_FILENO).ok())
+    };
     if !cause.is_empty() && is_stderr() {
         let mut line = io::Cursor::new([0; 2 * REPLY_BYTES]);
         let pieces = [b"perfcore: no profile: ", &cause[..cause.len().min(REPLY_BYTES)], b"\n"];
@@ -108,7 +110,7 @@ pub fn begin(pattern: &Path) {
         .chain([assignment(PATTERN, pattern)]);
     let arguments = vec![HELPER_NAME.into(), loader::own_path()];
     let helper = Program::new(loader::linker_path(), arguments, environment.collect());
-    SETUP.get_or_init(|| Setup { helper, stderr: process::stderr_identity() });
+    SETUP.get_or_init(|| Setup { helper, stderr: process::inode_of(libc::STDERR_FILENO).ok() });
     process::at_exit(finish);
     if pattern::is_per_process(pattern) {
         let _ = process::around_fork(None, start_in_this_process);

@@ -2,6 +2,7 @@
 
 mod pool;
 mod slice;
+mod statics;
 mod try_lock;
 
 use std::marker::PhantomData;
@@ -31,6 +32,17 @@ impl<T> AtomicRef<T> {
 
     pub fn set(&self, value: &'static T) {
         self.0.store(ptr::from_ref(value).cast_mut(), Release);
+    }
+
+    /// Returns whichever value it then has.
+    fn set_if_empty(&self, value: &'static T) -> &'static T {
+        let _ = self.0.compare_exchange(
+            ptr::null_mut(),
+            ptr::from_ref(value).cast_mut(),
+            AcqRel,
+            Acquire,
+        );
+        self.get().unwrap_or(value)
     }
 
     /// Points an empty reference at the first of `count` new values. Of racing calls, one wins.
@@ -69,10 +81,24 @@ impl<T> ProcessLocal<T> {
     }
 
     pub fn get_or_init(&self, make: impl Fn() -> T) -> SysResult<&'static T> {
+        self.get_or_try_init(|| Ok(make()))
+    }
+
+    /// Of racing calls one wins, and the others' values are never dropped.
+    pub fn get_or_try_init(&self, make: impl Fn() -> SysResult<T>) -> SysResult<&'static T> {
         match self.get() {
             Some(value) => Ok(value),
-            None => self.0.get_or_map(1, AtomicRef::empty)?.get_or_map(1, make),
+            None => self.init(make()?),
         }
+    }
+
+    #[inline(never)]
+    fn init(&self, value: T) -> SysResult<&'static T> {
+        let cell = match self.0.get() {
+            Some(cell) => cell,
+            None => self.0.set_if_empty(statics::place(AtomicRef::empty())?),
+        };
+        Ok(cell.set_if_empty(statics::place(value)?))
     }
 }
 

@@ -1,0 +1,82 @@
+//! The numbers between the soft and the hard `RLIMIT_NOFILE`.
+//!
+//! A descriptor there stays usable once the soft limit is back in place. It costs the host none of
+//! its range, and if the host closes it, no file of the host's can get its number.
+
+use super::lock::{Mutex, MutexGuard};
+use super::process::{self, Limit};
+use super::wiped::ProcessLocal;
+use super::{Fd, SysResult, syscall};
+
+/// Beyond this, growing the descriptor table would slow every `fork` of the host's.
+const HIGHEST_LIMIT_WORTH_PASSING: u64 = 1 << 15;
+
+static CHANGING: ProcessLocal<Mutex<()>> = ProcessLocal::new();
+
+/// The right to raise the soft limit, which one thread has at a time. Dropping it puts the limit back.
+pub struct LimitLock {
+    /// As the host has set it.
+    pub limit: Limit,
+    is_raised: bool,
+    _exclusive: MutexGuard<'static, ()>,
+}
+
+impl LimitLock {
+    pub fn wait() -> SysResult<Self> {
+        Self::new(CHANGING.get_or_init(Mutex::default)?.lock())
+    }
+
+    fn new(exclusive: MutexGuard<'static, ()>) -> SysResult<Self> {
+        Ok(Self { limit: process::descriptor_limit()?, is_raised: false, _exclusive: exclusive })
+    }
+
+    fn raised(&self) -> Limit {
+        Limit { soft: self.limit.hard, ..self.limit }
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.is_raised
+    }
+
+    pub fn raise(&mut self) -> SysResult<()> {
+        if !self.is_raised {
+            self.limit = process::replace_descriptor_limit(self.raised())?;
+            self.is_raised = true;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for LimitLock {
+    fn drop(&mut self) {
+        if self.is_raised
+            && let Ok(replaced) = process::replace_descriptor_limit(self.limit)
+            && replaced != self.raised()
+        {
+            // A limit that the host set meanwhile stands.
+            let _ = process::replace_descriptor_limit(replaced);
+        }
+    }
+}
+
+/// Gives it a number above the soft limit, if there is room and that takes no waiting.
+pub fn move_above_soft_limit(fd: Fd) -> Fd {
+    let copy = || {
+        let mut lock =
+            LimitLock::new(CHANGING.get_or_init(Mutex::default).ok()?.try_lock()?).ok()?;
+        let Limit { soft, hard } = lock.limit;
+        if soft == hard || soft > HIGHEST_LIMIT_WORTH_PASSING {
+            return None;
+        }
+        lock.raise().ok()?;
+        fd.duplicate_from(soft).ok()
+    };
+    copy().unwrap_or(fd)
+}
+
+/// Grows the descriptor table to hold that number. Each growth waits for all CPUs.
+pub fn grow_descriptor_table(number: u64) {
+    // SAFETY: takes no pointer.
+    let spare = unsafe { syscall!(SYS_eventfd2, 0, libc::EFD_CLOEXEC) }.map(|fd| Fd(fd as i32));
+    let _ = spare.and_then(|spare| spare.duplicate_from(number));
+}

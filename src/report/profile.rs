@@ -1,15 +1,15 @@
 //! Writes a profile in the format that the file's name asks for.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use super::{folded, html, pprof, summary, trace};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
-use crate::profile::findings::Findings;
+use crate::profile::findings::{Findings, LOST_DESCRIPTORS};
+use crate::sys::output::{Destination, Durability};
 
-type Render = fn(&Findings<'_>) -> io::Result<Vec<u8>>;
+pub type Render = fn(&Findings<'_>) -> io::Result<Vec<u8>>;
 
 const FORMATS: [(&str, Render); 5] = [
     (".txt", |findings| Ok(summary::text(findings).into())),
@@ -19,50 +19,45 @@ const FORMATS: [(&str, Render); 5] = [
     (".json", |findings| Ok(trace::json(findings).into())),
 ];
 
-pub fn format_of(path: &Path) -> Result<Render> {
+/// A stream, such as /dev/stdout, gets text unless its name asks for more.
+pub fn format_of(path: &Path, is_stream: bool) -> Result<Render> {
     let name = path.to_string_lossy().to_lowercase();
-    let found = FORMATS.iter().find(|(ending, _)| name.trim_end().ends_with(ending));
-    found.map(|&(_, render)| render).ok_or_else(|| {
+    let named = FORMATS.iter().find(|(ending, _)| name.trim_end().ends_with(ending));
+    let format = named.or(FORMATS.first().filter(|_| is_stream));
+    format.map(|&(_, render)| render).ok_or_else(|| {
         Error::invalid(format!(
             "the name {path:?} must end in .txt, .html, .folded, .pb.gz or .json"
         ))
     })
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
-    OnDisk,
-    /// For a file that is rewritten often, while a program waits.
-    Cached,
-}
-
-fn write_failed(path: &Path, error: io::Error) -> Error {
-    Error::system(&format!("write {path:?}"), error.into())
-}
-
-pub fn render(findings: &Findings<'_>, path: &Path) -> Result<Vec<u8>> {
-    format_of(path)?(findings).map_err(|error| write_failed(path, error))
-}
-
-/// Writes it whole or not at all.
-pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<File> {
-    let write = || {
-        let path = std::path::absolute(path)?;
-        let create = |temporary: &Path| File::create_new(temporary);
-        let mut file = tempfile::Builder::new()
-            .prefix(".perfcore")
-            .make_in(path.parent().unwrap_or(&path), create)?;
-        file.as_file_mut().write_all(bytes)?;
-        if durability == Durability::OnDisk {
-            file.as_file().sync_data()?;
+pub fn write_failed(path: &Path, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENXIO) => {
+            Error::new(libc::ENXIO, format!("cannot write {path:?}: nothing reads it"))
         }
-        file.persist(&path).map_err(|failure| failure.error)
-    };
-    write().map_err(|error| write_failed(path, error))
+        Some(libc::EBADF) => {
+            Error::new(libc::EBADF, format!("cannot write {path:?}: it is not open for writing"))
+        }
+        _ => Error::system(&format!("write {path:?}"), error.into()),
+    }
 }
 
 pub fn write(profile: &Profile, path: &Path) -> Result<()> {
-    format_of(path)?;
-    profile
-        .examine(|findings| replace(path, &render(findings, path)?, Durability::OnDisk).map(drop))
+    profile.unobserved(|| {
+        let failed = |error: io::Error| write_failed(path, error);
+        let destination = Destination::of(path).map_err(failed)?;
+        let render = format_of(path, !matches!(destination, Destination::File(_)))?;
+        let (bytes, lost_descriptors) = profile.examine(|findings| {
+            Ok((render(findings).map_err(failed)?, findings.lost_descriptors))
+        })?;
+        destination.write(&bytes, Durability::OnDisk).map_err(failed)?;
+        if lost_descriptors {
+            return Err(Error::new(
+                libc::EBADF,
+                format!("{LOST_DESCRIPTORS} The rest is in {path:?}"),
+            ));
+        }
+        Ok(())
+    })
 }

@@ -14,6 +14,7 @@ pub mod lock;
 pub mod mailbox;
 pub mod mapping;
 pub mod maps;
+pub mod output;
 pub mod poll;
 pub mod process;
 pub mod procfs;

@@ -110,6 +110,23 @@ pub fn close_descriptors_from(first: u64) {
     }
 }
 
+/// Sends out what stdio holds back, unless another thread is writing.
+pub fn flush_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> i32;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+    let _held_off = super::thread::Uncancellable::begin();
+    // SAFETY: libc never frees its standard streams, even when they are closed.
+    unsafe {
+        if ftrylockfile(stdout) == 0 {
+            libc::fflush(stdout);
+            funlockfile(stdout);
+        }
+    }
+}
+
 /// Takes no lock, and is no cancellation point.
 pub fn write_to_stderr(bytes: &[u8]) {
     // SAFETY: `bytes` is readable.

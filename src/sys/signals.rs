@@ -40,3 +40,24 @@ pub(super) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     let _blocked = Blocked::begin(&all);
     work()
 }
+
+fn is_pending(signal: i32) -> bool {
+    let mut pending = set_of(&[]);
+    // SAFETY: the set is initialised and writable.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1 }
+}
+
+/// Runs `work`, and if it fails, discards those of `signals` that it raised.
+pub(super) fn discarding<T, E>(
+    signals: &[i32],
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    let _blocked = Blocked::begin(&set_of(signals));
+    let not_yet_pending: Vec<i32> =
+        signals.iter().copied().filter(|&signal| !is_pending(signal)).collect();
+    work().inspect_err(|_| {
+        let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the set and the timeout are initialised, and nothing is written.
+        unsafe { libc::sigtimedwait(&set_of(&not_yet_pending), null_mut(), &at_once) };
+    })
+}

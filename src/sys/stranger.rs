@@ -5,6 +5,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 
 use super::mapping::Mapping;
@@ -14,7 +15,9 @@ use super::thread::pthread_result;
 use super::{Brief, Errno, Fd, SysResult, syscall};
 
 const STACK_BYTES: usize = 64 << 10;
-const ABOVE_STANDARD: u64 = 3;
+/// The number that the program finds its extra descriptor under.
+pub const EXTRA_DESCRIPTOR: i32 = 3;
+const ABOVE_STANDARD: u64 = EXTRA_DESCRIPTOR as u64 + 1;
 
 /// Everything is prepared, so that starting it allocates nothing.
 pub struct Program {
@@ -44,6 +47,7 @@ struct Order<'a> {
     program: &'a Program,
     input: Fd,
     output: i32,
+    extra: Option<Fd>,
     /// The host, if an orphan would be handed to it. The go-between then has to stay.
     adopter: Option<i32>,
 }
@@ -65,6 +69,7 @@ extern "C" fn go_between(order: *mut c_void) -> c_int {
         let _ = syscall!(SYS_chdir, c"/".as_ptr());
         let spawned = [(order.input.raw(), 0), (order.output, 1), (order.output, 2)]
             .into_iter()
+            .chain(order.extra.as_ref().map(|extra| (extra.raw(), EXTRA_DESCRIPTOR)))
             .try_for_each(|(from, to)| syscall!(SYS_dup3, from, to, 0).map(drop))
             .and_then(|()| {
                 pthread_result(libc::posix_spawn(
@@ -120,14 +125,22 @@ impl Program {
     }
 
     /// Starts it in a session of its own, with all signals blocked and `input` as its standard
-    /// input. Returns what it printed, once it has closed its standard output and error.
-    pub fn start<'a>(&self, input: &Fd, buffer: &'a mut [u8]) -> SysResult<&'a [u8]> {
+    /// input. It also gets a copy of the descriptor `extra`. Returns what it printed, once it has closed its standard output and error.
+    pub fn start<'a>(
+        &self,
+        input: &Fd,
+        extra: Option<i32>,
+        buffer: &'a mut [u8],
+    ) -> SysResult<&'a [u8]> {
+        let copy = |number: i32| ManuallyDrop::new(Fd(number)).duplicate_from(ABOVE_STANDARD);
+        let extra = extra.map(copy).transpose()?;
         let [from_it, output] = pipe()?;
         let outputs = [output.duplicate_from(ABOVE_STANDARD)?, output];
         let order = Order {
             program: self,
             input: input.duplicate_from(ABOVE_STANDARD)?,
             output: outputs[0].raw(),
+            extra,
             adopter: adopts_orphans().then(process::id),
         };
         let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, order.adopter.is_some());

@@ -1,6 +1,8 @@
 //! Text, as libc and C callers see it.
 
 use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 /// Whether `name` matches a shell pattern, in any letter case.
 pub fn matches_glob(pattern: &str, name: &str) -> bool {
@@ -12,6 +14,10 @@ pub fn matches_glob(pattern: &str, name: &str) -> bool {
 /// Empty for a text that holds a NUL, which none that came from C or from the kernel does.
 pub fn c_string(text: &str) -> CString {
     CString::new(text).unwrap_or_default()
+}
+
+pub fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }
 
 /// Each piece of `bytes` that is the first of a pair becomes the second.

@@ -1,20 +1,23 @@
 //! The helper process: profiles the program, and keeps the file up to date.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{EVENTS, PATTERN, pattern};
+use super::{EVENTS, HAS_OUTPUT, PATTERN, pattern};
 use crate::error::{Context, Error, Result};
 use crate::event;
 use crate::profile::findings::Findings;
 use crate::profile::{self, Options, Profile};
-use crate::report::profile::{Durability, render, replace};
+use crate::report::profile::{Render, format_of, write_failed};
 use crate::report::text::printable;
 use crate::session::{self, Rate};
 use crate::sys::mailbox::Mailbox;
+use crate::sys::output::{self, Destination, Durability};
 use crate::sys::procfs::PROC;
+use crate::sys::stranger::EXTRA_DESCRIPTOR;
 use crate::sys::{loader, process, spawn};
 
 /// The wait between two writes doubles from the first to the second of these.
@@ -22,41 +25,75 @@ const WAITS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)]
 /// How soon it notices that the program has ended without a word.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
+enum Output {
+    /// Rewritten now and then. The last version is kept open, so that no other file gets its inode number.
+    File { path: PathBuf, written: Option<File> },
+    /// Written once, at the end.
+    Stream(File),
+}
+
+impl Output {
+    fn open(path: &Path) -> io::Result<Self> {
+        let destination = match std::env::var_os(HAS_OUTPUT) {
+            Some(_) => Destination::Descriptor(EXTRA_DESCRIPTOR),
+            None => Destination::of(path)?,
+        };
+        match destination {
+            Destination::File(path) => Ok(Self::File { path, written: None }),
+            Destination::Stream(path) => output::open_when_read(&path).map(Self::Stream),
+            Destination::Descriptor(number) => output::copy_descriptor(number).map(Self::Stream),
+        }
+    }
+}
+
 struct Errand {
     pid: i32,
     profile: Profile,
     path: PathBuf,
-    /// Kept open, so that no other file gets its inode number.
-    written: Option<File>,
+    render: Render,
+    output: Output,
+}
+
+fn is_same_file(written: Option<&File>, path: &Path) -> bool {
+    let then = written.and_then(|file| file.metadata().ok());
+    then.zip(path.metadata().ok()).is_some_and(|(then, now)| then.ino() == now.ino())
 }
 
 impl Errand {
     fn open(pid: i32) -> Result<Self> {
         let path =
             pattern::path_for(std::env::var_os(PATTERN).ok_or_else(Error::bug)?.as_ref(), pid);
+        let output = Output::open(&path).map_err(|error| write_failed(&path, error))?;
+        let render = format_of(&path, matches!(output, Output::Stream(_)))?;
         let events = std::env::var(EVENTS).ok().filter(|events| !events.trim().is_empty());
         let events = event::parse(events.as_deref().unwrap_or(profile::DEFAULT_EVENTS))?;
         let profile =
             Profile::open(events, Options { pid, rate: Rate::Default, ring_bytes: None })?;
-        Ok(Self { pid, profile, path, written: None })
+        Ok(Self { pid, profile, path, render, output })
     }
 
     fn program_has_ended(&self) -> bool {
         self.profile.has_ended() || !PROC.is_running(self.pid)
     }
 
-    fn file_is_ours(&self) -> bool {
-        let written = self.written.as_ref().and_then(|file| file.metadata().ok());
-        written.zip(self.path.metadata().ok()).is_some_and(|(then, now)| then.ino() == now.ino())
-    }
-
     fn write(&mut self, is_interim: bool) -> Result<()> {
-        let bytes = self
-            .profile
-            .examine(|findings| render(&Findings { is_interim, ..*findings }, &self.path))?;
-        // Whoever ran the program may by now have removed the file, or run it again.
-        if !self.program_has_ended() || self.file_is_ours() {
-            self.written = Some(replace(&self.path, &bytes, Durability::Cached)?);
+        if is_interim && matches!(self.output, Output::Stream(_)) {
+            return Ok(());
+        }
+        let failed = |error: io::Error| write_failed(&self.path, error);
+        let bytes = self.profile.examine(|findings| {
+            (self.render)(&Findings { is_interim, ..*findings }).map_err(failed)
+        })?;
+        let has_ended = self.program_has_ended();
+        match &mut self.output {
+            Output::Stream(stream) => output::write_all(stream, &bytes).map_err(failed)?,
+            // Whoever ran the program may by now have removed the file, or run it again.
+            Output::File { path, written }
+                if has_ended && !is_same_file(written.as_ref(), path) => {}
+            Output::File { path, written } => {
+                *written =
+                    Some(output::write_file(path, &bytes, Durability::Cached).map_err(failed)?);
+            }
         }
         Ok(())
     }
@@ -89,7 +126,8 @@ fn work(mailbox: &Mailbox) -> Result<()> {
 }
 
 fn serve() -> Result<()> {
-    process::close_descriptors_from(3);
+    let has_output = std::env::var_os(HAS_OUTPUT).is_some();
+    process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output));
     process::set_name(super::HELPER_NAME);
     let mailbox = Mailbox::open(0).to("map shared memory")?;
     mailbox.serve().to("lock a robust mutex")?;

@@ -14,9 +14,11 @@ use std::path::Path;
 
 use once_cell::sync::OnceCell;
 
-use super::profile::format_of;
+use super::profile::{format_of, write_failed};
+use crate::error::{Error, Result};
 use crate::session;
 use crate::sys::mailbox::{Mailbox, REPLY_BYTES};
+use crate::sys::output::Destination;
 use crate::sys::procfs::PROC;
 use crate::sys::stranger::Program;
 use crate::sys::wiped::ProcessLocal;
@@ -25,12 +27,15 @@ use crate::sys::{Brief, Errno, SysResult, loader, process};
 const HELPER_NAME: &CStr = c"perfcore-helper";
 // The helper's environment.
 const PATTERN: &str = "PERFCORE_HELPER_FILE";
+const HAS_OUTPUT: &str = "PERFCORE_HELPER_HAS_OUTPUT";
 const EVENTS: &str = "PERFCORE_PROFILE_EVENTS";
 const PASSED_ON: [&str; 3] = [EVENTS, "LD_LIBRARY_PATH", "LIBPFM_"];
 
 /// Noted before the program can change its directory, its environment or its descriptors.
 struct Setup {
     helper: Program,
+    /// The descriptor that the profile goes to, as for /dev/stdout, and what it stands for.
+    output: Option<(i32, process::Inode)>,
     stderr: Option<process::Inode>,
 }
 
@@ -58,7 +63,11 @@ fn complain(cause: &[u8]) {
     }
 }
 
-fn start(helper: &Program) -> SysResult<()> {
+fn start(setup: &Setup) -> SysResult<()> {
+    if setup.output.is_some_and(|(number, inode)| process::inode_of(number) != Ok(inode)) {
+        complain(b"the program has closed the descriptor that it was to go to");
+        return Ok(());
+    }
     // In a new namespace the helper would be the first process, whose exit ends all others.
     if !PROC.has_our_numbers() || !PROC.children_share_our_namespace() {
         complain(b"/proc is missing, or is that of another PID namespace");
@@ -69,7 +78,7 @@ fn start(helper: &Program) -> SysResult<()> {
     loader::touch_own_code();
     session::share_samplers(&mailbox.words);
     MAILBOX.get_or_init(|| mailbox)?;
-    let printed = helper.start(&file, &mut buffer)?;
+    let printed = setup.helper.start(&file, setup.output.map(|(number, _)| number), &mut buffer)?;
     match (mailbox.reply(), printed) {
         _ if mailbox.is_served() => {}
         ([0, ..], []) => complain(b"the helper process ended at once"),
@@ -81,7 +90,7 @@ fn start(helper: &Program) -> SysResult<()> {
 
 extern "C" fn start_in_this_process() {
     let programs_errno = Errno::last();
-    if let Some(Err(errno)) = SETUP.get().map(|setup| start(&setup.helper)) {
+    if let Some(Err(errno)) = SETUP.get().map(start) {
         let mut cause = [0; REPLY_BYTES];
         let _ = write!(&mut cause[..], "cannot start the helper process: {}", Brief(errno));
         complain(&cause);
@@ -91,26 +100,47 @@ extern "C" fn start_in_this_process() {
 
 extern "C" fn finish() {
     if let Some(mailbox) = MAILBOX.get().filter(|mailbox| mailbox.is_served()) {
+        // Otherwise the profile could land in the middle of one of the program's lines.
+        if SETUP.get().is_some_and(|setup| setup.output.is_some()) {
+            process::flush_stdout();
+        }
         mailbox.leave();
         complain(&mailbox.reply());
     }
 }
 
-pub fn begin(pattern: &Path) {
-    if let Err(error) = format_of(pattern) {
-        return complain(error.message.as_bytes());
-    } else if pattern.is_relative() {
-        return complain(b"the name is relative, and the working directory is gone");
+/// Checks the name, and returns the program's descriptor that it stands for, if any.
+fn find_output(pattern: &Path) -> Result<Option<(i32, process::Inode)>> {
+    if pattern.is_relative() {
+        return Err(Error::invalid("the name is relative, and the working directory is gone"));
     }
+    let destination = Destination::of(pattern).map_err(|error| write_failed(pattern, error))?;
+    format_of(pattern, !matches!(destination, Destination::File(_)))?;
+    let Destination::Descriptor(number) = destination else { return Ok(None) };
+    let inode = process::inode_of(number)
+        .map_err(|errno| write_failed(pattern, io::Error::from_raw_os_error(errno.0)))?;
+    Ok(Some((number, inode)))
+}
+
+pub fn begin(pattern: &Path) {
+    let output = match find_output(pattern) {
+        Ok(output) => output,
+        Err(error) => return complain(error.message.as_bytes()),
+    };
     let is_passed_on =
         |name: &OsStr| PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
     let environment = std::env::vars_os()
         .filter(|(name, _)| is_passed_on(name))
         .map(|(name, value)| assignment(name, value))
-        .chain([assignment(PATTERN, pattern)]);
+        .chain([assignment(PATTERN, pattern)])
+        .chain(output.map(|_| assignment(HAS_OUTPUT, "1")));
     let arguments = vec![HELPER_NAME.into(), loader::own_path()];
     let helper = Program::new(loader::linker_path(), arguments, environment.collect());
-    SETUP.get_or_init(|| Setup { helper, stderr: process::inode_of(libc::STDERR_FILENO).ok() });
+    SETUP.get_or_init(|| Setup {
+        helper,
+        output,
+        stderr: process::inode_of(libc::STDERR_FILENO).ok(),
+    });
     process::at_exit(finish);
     if pattern::is_per_process(pattern) {
         let _ = process::around_fork(None, start_in_this_process);

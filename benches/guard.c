@@ -9,6 +9,14 @@ static char *memory;
 
 static double our_block(long repeats) { return TIME_OF(repeats, guarded_write(guard, NULL, 0)); }
 static double our_clean_block(long repeats) { return TIME_OF(repeats, (void)PERFCORE_NO_FAULTS(C_HANDLE(guard), 0)); }
+static double our_scope(long repeats) {
+  perfcore_guard *handle = C_HANDLE(guard);
+  return TIME_OF(repeats, perfcore_guard_leave_scope(handle, perfcore_guard_enter_scope(handle)));
+}
+static double our_clean_scope(long repeats) {
+  perfcore_guard *handle = C_HANDLE(guard);
+  return TIME_OF(repeats, perfcore_guard_leave_scope_clean(handle, perfcore_guard_enter_scope(handle)));
+}
 static double our_capabilities(long repeats) { return TIME_OF(repeats, guard_capabilities(guard)); }
 static double rusage_block(long repeats) { return 2 * time_getrusage(repeats); }
 
@@ -62,6 +70,8 @@ void bench_guard(void) {
   guard = guard_open(0);
   compare("enter+leave", our_block, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
   compare("enter+leave_clean", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  compare("enter_scope+leave_scope", our_scope, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
+  compare("enter_scope+leave_scope_clean", our_clean_scope, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
   time_alone("capabilities", our_capabilities, 20000, 11);
   guard_close(guard);
   COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);

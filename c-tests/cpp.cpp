@@ -105,6 +105,39 @@ TEST(cpp_guard_is_scoped) {
   CHECK_CONTAINS(guard.report().c_str(), "300 ");
 }
 
+[[noreturn]] __attribute__((noipa)) static void throw_seven() { throw 7; }
+
+TEST(cpp_exception_closes_the_block_of_an_assertion) {
+  perfcore::guard guard;
+  int caught = 0;
+  for (int attempt = 0; attempt < 40; attempt++) {
+    try {
+      (void)PERFCORE_NO_FAULTS(guard.get(), throw_seven());
+    } catch (int) {
+      caught++;
+    }
+  }
+  CHECK_EQ(caught, 40);
+  CHECK(PERFCORE_NO_FAULTS(guard.get(), caught++));
+  CHECK_EQ(guard.leave(), UINT64_MAX);
+}
+
+TEST(cpp_guarded_block_that_ends_out_of_order_is_unknown) {
+  perfcore::guard guard;
+  char *memory = fresh_pages(5);
+  std::uint64_t first_total = 0, second_total = 0;
+  std::optional<perfcore::guarded> first, second;
+  first.emplace(guard, &first_total);
+  memory = write_pages(memory, 2);
+  second.emplace(guard, &second_total);
+  first.reset();
+  write_pages(memory, 3);
+  second.reset();
+  CHECK_EQ(first_total, UINT64_MAX);
+  CHECK_EQ(second_total, 3);
+  CHECK_EQ(guard.leave(), UINT64_MAX);
+}
+
 namespace audio {
 template <class Sample>
 struct mixer {

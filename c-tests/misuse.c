@@ -131,6 +131,7 @@ static void call_each_row(void) {
 
   ROW(perfcore_guard_open(DEFAULTS(perfcore_guard_opts), OUT(guard)));
   ROW(perfcore_guard_leave_clean(HANDLE(guard)));
+  ROW(perfcore_guard_leave_scope_clean(HANDLE(guard), 1));
   ROW(perfcore_guard_faults(HANDLE(guard), OUTPUT(faults), 1));
   ROW(perfcore_guard_faults_with_callchains(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1));
   ROW(perfcore_guard_report(HANDLE(guard), OUTPUT(text), sizeof outputs.text));
@@ -182,6 +183,8 @@ TEST(misuse_calls_without_a_return_code) {
   QUIET(number = perfcore_pagefault_source(NULL), number == PERFCORE_SOURCE_NONE, EARLIER_ERROR);
   QUIET(number = (int64_t)perfcore_guard_leave(NULL), (uint64_t)number == UINT64_MAX, EARLIER_ERROR);
   QUIET(perfcore_guard_enter(NULL), errno == 0, EARLIER_ERROR);
+  QUIET(number = (int64_t)perfcore_guard_enter_scope(NULL), number == 0, EARLIER_ERROR);
+  QUIET(number = (int64_t)perfcore_guard_leave_scope(NULL, 0), (uint64_t)number == UINT64_MAX, EARLIER_ERROR);
   QUIET(perfcore_counters_close(NULL), errno == 0, EARLIER_ERROR);
   QUIET(perfcore_regions_close(NULL), errno == 0, EARLIER_ERROR);
   QUIET(perfcore_series_close(NULL), errno == 0, EARLIER_ERROR);

@@ -170,7 +170,8 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_GUARD_SEES_KERNEL 2
 
 /**
- * Entering and leaving make no system call, unless its ring has filled up.
+ * Entering and leaving make no system call, unless its ring has filled up or the block has
+ * itself mapped memory.
  */
 #define PERFCORE_GUARD_NO_SYSCALLS 4
 
@@ -709,19 +710,38 @@ int perfcore_guard_open(const struct perfcore_guard_opts *opts,
                         struct perfcore_guard **out);
 
 /**
- * Begins a block. Takes no lock and allocates nothing. Blocks nest up to 32 deep.
+ * Begins a block. Takes no lock and allocates nothing. Blocks nest up to 32 deep, and a signal
+ * handler may have blocks of its own.
  */
 PERFCORE_API void perfcore_guard_enter(struct perfcore_guard *guard);
 
 /**
- * The faults since the matching enter, or UINT64_MAX if that is unknown.
+ * The faults since the matching enter, or UINT64_MAX if that is unknown, as it is on any other
+ * thread than the guard's.
  */
 PERFCORE_API uint64_t perfcore_guard_leave(struct perfcore_guard *guard);
 
 /**
- * Leaves, and fails with -EFAULT if the block faulted. perfcore_last_error() then says where.
+ * Leaves, and fails with -EFAULT if the block faulted, or with -EINVAL if that is unknown.
+ * perfcore_last_error() then says where or why, which is not safe in a signal handler.
  */
 PERFCORE_API int perfcore_guard_leave_clean(struct perfcore_guard *guard);
+
+/**
+ * As perfcore_guard_enter, for a block that might not end in order, as on a fiber. Returns a number
+ * for one of the next two calls.
+ */
+PERFCORE_API uint64_t perfcore_guard_enter_scope(struct perfcore_guard *guard);
+
+/**
+ * As perfcore_guard_leave. If a later block is still open, it ends this one, as unknown.
+ */
+PERFCORE_API uint64_t perfcore_guard_leave_scope(struct perfcore_guard *guard, uint64_t scope);
+
+/**
+ * The same for perfcore_guard_leave_clean.
+ */
+PERFCORE_API int perfcore_guard_leave_scope_clean(struct perfcore_guard *guard, uint64_t scope);
 
 /**
  * Takes the guarded faults not yet taken, earliest first. Returns how many were written.
@@ -782,7 +802,48 @@ PERFCORE_API void perfcore_profile_close(struct perfcore_profile *profile);
 /* Evaluates an expression in a guarded block, and is true if it did not fault. Otherwise
  * perfcore_last_error() says where it did. For any test framework:
  *   EXPECT_TRUE(PERFCORE_NO_FAULTS(guard, render(buffer))) << perfcore_last_error(); */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+#define PERFCORE_NO_FAULTS(guard, ...) (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_clean())
+#elif !defined(__cplusplus) && defined(__EXCEPTIONS)
+#define PERFCORE_NO_FAULTS(guard, ...)                                                               \
+  __extension__({                                                                                    \
+    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);      \
+    perfcore_guard_enter(perfcore_open_);                                                            \
+    (void)(__VA_ARGS__);                                                                             \
+    perfcore_guard_leave_clean(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED)) == 0;   \
+  })
+#else
 #define PERFCORE_NO_FAULTS(guard, ...) \
   (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_clean(guard) == 0)
+#endif
+
+/* With these, an exception that leaves PERFCORE_NO_FAULTS closes its block. */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+extern "C++" {
+/* Braces evaluate a constructor's arguments in order. All is inlined, as a call could fault. */
+struct perfcore_assertion_ {
+  struct block {
+    __attribute__((always_inline)) explicit block(perfcore_guard *given) : handle(given), scope(perfcore_guard_enter_scope(given)) {}
+    block(const block &) = delete;
+    __attribute__((always_inline)) ~block() {
+      if (handle) perfcore_guard_leave_scope(handle, scope);
+    }
+    perfcore_guard *handle;
+    uint64_t scope;
+  };
+  __attribute__((always_inline)) perfcore_assertion_(block &&entered, bool) : open(entered) {}
+  __attribute__((always_inline)) bool leave_clean() const {
+    perfcore_guard *handle = open.handle;
+    open.handle = nullptr;
+    return perfcore_guard_leave_scope_clean(handle, open.scope) == 0;
+  }
+  block &open;
+};
+}
+#elif !defined(__cplusplus) && defined(__EXCEPTIONS)
+static __inline__ __attribute__((always_inline)) void perfcore_leave_if_open_(perfcore_guard **open) {
+  if (*open) perfcore_guard_leave(*open);
+}
+#endif
 
 #endif

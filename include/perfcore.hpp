@@ -208,20 +208,23 @@ class guard : public detail::handle<perfcore_guard, perfcore_guard_close> {
   }
 };
 
-// A guarded block that lasts as long as this object. It adds its faults to `total`, if given.
+// A guarded block that lasts as long as this object. It adds its faults to `total`, if given. That
+// becomes UINT64_MAX if they are unknown, as when the block ends before one that began inside it.
 class guarded {
  public:
-  [[nodiscard]] explicit guarded(const guard &by, std::uint64_t *total = nullptr) noexcept : by_(by), total_(total) { by_.enter(); }
+  [[nodiscard]] explicit guarded(const guard &by, std::uint64_t *total = nullptr) noexcept
+      : by_(by), total_(total), scope_(perfcore_guard_enter_scope(by.get())) {}
   guarded(const guarded &) = delete;
   guarded &operator=(const guarded &) = delete;
   ~guarded() {
-    std::uint64_t faults = by_.leave();
+    std::uint64_t faults = perfcore_guard_leave_scope(by_.get(), scope_);
     if (total_) *total_ = faults > UINT64_MAX - *total_ ? UINT64_MAX : *total_ + faults;
   }
 
  private:
   const guard &by_;
   std::uint64_t *total_;
+  std::uint64_t scope_;
 };
 
 class profile : public detail::handle<perfcore_profile, perfcore_profile_close> {

@@ -29,9 +29,11 @@ mod session;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use self::sys::heap::Heap;
+
 #[cfg(feature = "own-heap")]
 #[global_allocator]
-static HEAP: sys::heap::Heap = sys::heap::Heap;
+static HEAP: Heap = Heap;
 
 /// The settings of every property test: the same cases on every run.
 #[cfg(test)]

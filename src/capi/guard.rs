@@ -8,7 +8,7 @@ use super::arguments::{
 };
 use super::error::{count, silence_panics, status};
 use crate::error::{Error, Result};
-use crate::guard::{self, Log, Options, Sentry};
+use crate::guard::{self, Blocks, Log, Options, Scope, Unknown};
 use crate::report;
 use crate::sys::mapping::ScratchPage;
 use crate::sys::thread;
@@ -20,16 +20,19 @@ pub const PERFCORE_GUARD_CALLCHAINS: u32 = 1;
 pub const PERFCORE_GUARD_HAS_LOCATIONS: u32 = 1;
 /// It includes the faults that the kernel takes for the thread, as in a read() into fresh memory.
 pub const PERFCORE_GUARD_SEES_KERNEL: u32 = 2;
-/// Entering and leaving make no system call, unless its ring has filled up.
+/// Entering and leaving make no system call, unless its ring has filled up or the block has
+/// itself mapped memory.
 pub const PERFCORE_GUARD_NO_SYSCALLS: u32 = 4;
 
 const DEFAULT_CAPACITY: usize = 4096;
 const LARGEST_CAPACITY: usize = 1 << 20;
+/// Leaves room in the last error for the line and for what was touched.
+const LONGEST_PLACE_IN_ERROR: usize = 300;
 
 /// Watches blocks of one thread for page faults. That thread enters and leaves; any thread may make
 /// the other calls meanwhile.
 pub struct perfcore_guard {
-    sentry: Sentry,
+    blocks: Blocks,
     log: Log,
 }
 
@@ -57,20 +60,16 @@ pub struct perfcore_fault {
     pub in_kernel: u32,
 }
 
-/// The two halves are borrowed apart, as different threads use them at once.
 #[inline(always)]
-unsafe fn with_sentry<T>(
-    guard: *mut perfcore_guard,
-    work: impl FnOnce(&mut Sentry) -> Option<T>,
-) -> Option<T> {
-    // SAFETY: the caller passes an open handle or NULL, from the guarded thread.
-    let sentry = (!guard.is_null()).then(|| unsafe { &mut (*guard).sentry })?;
-    catch_unwind(AssertUnwindSafe(|| work(sentry))).ok()?
+unsafe fn with_blocks<T>(guard: *mut perfcore_guard, work: impl FnOnce(&Blocks) -> T) -> Option<T> {
+    // SAFETY: the caller passes an open handle or NULL.
+    let blocks = &unsafe { guard.as_ref() }?.blocks;
+    catch_unwind(AssertUnwindSafe(|| work(blocks))).ok()
 }
 
 unsafe fn log<'a>(guard: *mut perfcore_guard) -> Result<&'a Log> {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { reference(guard.cast::<()>(), "guard").map(|()| &(*guard).log) }
+    unsafe { reference(guard, "guard").map(|guard| &guard.log) }
 }
 
 /// Runs the calls once, so that none of them faults on its own code inside a block.
@@ -78,14 +77,25 @@ unsafe fn rehearse(guard: *mut perfcore_guard) {
     let enter: unsafe extern "C" fn(_) = black_box(perfcore_guard_enter);
     let leave: unsafe extern "C" fn(_) -> _ = black_box(perfcore_guard_leave);
     let leave_clean: unsafe extern "C" fn(_) -> _ = black_box(perfcore_guard_leave_clean);
+    let enter_scope: unsafe extern "C" fn(_) -> _ = black_box(perfcore_guard_enter_scope);
+    let leave_scope: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_guard_leave_scope);
+    let leave_scope_clean: unsafe extern "C" fn(_, _) -> _ =
+        black_box(perfcore_guard_leave_scope_clean);
     thread::touch_stack::<1024>();
     // SAFETY: the handle is open, and no other thread has it yet.
     unsafe {
         enter(guard);
         ScratchPage::new().iter().for_each(ScratchPage::touch);
+        let untouched = ScratchPage::new();
         leave(guard);
-        super::error::keeping_last_error(|| _ = leave_clean(guard));
-        (*guard).sentry.forget_blocks();
+        drop(untouched);
+        leave_scope(guard, enter_scope(guard));
+        (*guard).blocks.rehearse_interruption();
+        super::error::keeping_last_error(|| {
+            leave_clean(guard);
+            leave_scope_clean(guard, 0);
+        });
+        (*guard).blocks.begin_on((*guard).log.options.tid);
     }
 }
 
@@ -108,58 +118,114 @@ pub unsafe extern "C" fn perfcore_guard_open(
             task_id(opts.tid, thread::id, "opts->tid")?,
             nonzero(opts.capacity).unwrap_or(DEFAULT_CAPACITY),
         );
-        let (sentry, log) = guard::open(Options { tid, callchains: opts.flags != 0, capacity })?;
-        let guard = Box::into_raw(Box::new(perfcore_guard { sentry, log }));
+        let (blocks, log) = guard::open(Options { tid, callchains: opts.flags != 0, capacity })?;
+        let guard = Box::into_raw(Box::new(perfcore_guard { blocks, log }));
         rehearse(guard);
         write(guard);
         Ok(())
     })
 }
 
-/// Begins a block. Takes no lock and allocates nothing. Blocks nest up to 32 deep.
+/// Begins a block. Takes no lock and allocates nothing. Blocks nest up to 32 deep, and a signal
+/// handler may have blocks of its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_enter(guard: *mut perfcore_guard) {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe {
-        with_sentry(guard, |sentry| {
-            sentry.enter();
-            Some(())
-        })
-    };
+    unsafe { with_blocks(guard, Blocks::enter) };
 }
 
-/// The faults since the matching enter, or UINT64_MAX if that is unknown.
+/// The faults since the matching enter, or UINT64_MAX if that is unknown, as it is on any other
+/// thread than the guard's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave(guard: *mut perfcore_guard) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { with_sentry(guard, Sentry::leave) }.unwrap_or(u64::MAX)
+    unsafe { leave(guard, None) }.unwrap_or(u64::MAX)
 }
 
-/// Leaves, and fails with -EFAULT if the block faulted. perfcore_last_error() then says where.
+/// Leaves, and fails with -EFAULT if the block faulted, or with -EINVAL if that is unknown.
+/// perfcore_last_error() then says where or why, which is not safe in a signal handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
+    unsafe { leave_clean(guard, None) }
+}
+
+/// As perfcore_guard_enter, for a block that might not end in order, as on a fiber. Returns a number
+/// for one of the next two calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_guard_enter_scope(guard: *mut perfcore_guard) -> u64 {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { with_blocks(guard, Blocks::enter) }.unwrap_or_default().0
+}
+
+/// As perfcore_guard_leave. If a later block is still open, it ends this one, as unknown.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, scope: u64) -> u64 {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { leave(guard, Some(Scope(scope))) }.unwrap_or(u64::MAX)
+}
+
+/// The same for perfcore_guard_leave_clean.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_guard_leave_scope_clean(
+    guard: *mut perfcore_guard,
+    scope: u64,
+) -> c_int {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { leave_clean(guard, Some(Scope(scope))) }
+}
+
+type Faults = std::result::Result<u64, Unknown>;
+
+#[inline(always)]
+unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> Faults {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { with_blocks(guard, |blocks| blocks.leave(scope)) }
+        .unwrap_or(Err(Unknown::NotEnteredOrUnreadable))
+}
+
+#[inline(always)]
+unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
+    // SAFETY: the caller passes an open handle or NULL.
     unsafe {
-        match black_box::<unsafe extern "C" fn(_) -> _>(perfcore_guard_leave)(guard) {
-            0 => 0,
-            faults => {
-                let fail = |block| status(|| Err(explain(log(guard)?, block, faults)?));
-                with_sentry(guard, |sentry| Some(sentry.after_leave(|block| fail(Some(block)))))
-                    .unwrap_or_else(|| fail(None))
-            }
+        match leave(guard, scope) {
+            Ok(0) => 0,
+            faults => fail(guard, faults),
         }
     }
 }
 
 #[cold]
 #[inline(never)]
-fn explain(log: &Log, block: Option<u64>, faults: u64) -> Result<Error> {
+unsafe fn fail(guard: *mut perfcore_guard, faults: Faults) -> c_int {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe {
+        let fail = |block: Option<u64>| status(|| Err(explain(log(guard)?, block, faults)?));
+        let apart = with_blocks(guard, |blocks| blocks.after_leave(|block| fail(Some(block))));
+        apart.flatten().unwrap_or_else(|| fail(None))
+    }
+}
+
+fn explain(log: &Log, block: Option<u64>, faults: Faults) -> Result<Error> {
     Error::unless_inherited(log.epoch)?;
-    let block = block
-        .filter(|_| faults != u64::MAX)
-        .ok_or_else(|| Error::invalid("no block was entered, or its faults could not be read"))?;
+    let faults = faults.map_err(|unknown| match unknown {
+        Unknown::OtherThread => Error::invalid(format!(
+            "this guard watches thread {}, so the faults of a block on thread {} are unknown. {}",
+            log.options.tid,
+            thread::id(),
+            report::guard::OTHER_THREAD_REMEDY
+        )),
+        Unknown::OutOfOrder => Error::invalid("the block ended out of order, before one that began inside it. End each block before switching fibers"),
+        Unknown::NotEnteredOrUnreadable => Error::invalid("no block was entered, or its faults could not be read"),
+    })?;
+    let Some(block) = block else {
+        return Ok(Error::new(
+            libc::EFAULT,
+            "the block faulted, in a signal handler that had interrupted the guard",
+        ));
+    };
     let text = log.examine_block(block, faults, |findings, total| {
-        report::guard::text(findings, total, log.capabilities.has_ring)
+        report::guard::text(findings, total, log.capabilities().has_ring, LONGEST_PLACE_IN_ERROR)
     })?;
     Ok(Error::new(libc::EFAULT, text.trim_end().to_owned()))
 }
@@ -228,7 +294,7 @@ pub unsafe extern "C" fn perfcore_guard_report(
             text,
             capacity,
             &log.examine(|findings, total| {
-                report::guard::text(findings, total, log.capabilities.has_ring)
+                report::guard::text(findings, total, log.capabilities().has_ring, usize::MAX)
             })?,
         )
     })
@@ -239,7 +305,7 @@ pub unsafe extern "C" fn perfcore_guard_report(
 pub unsafe extern "C" fn perfcore_guard_capabilities(guard: *mut perfcore_guard) -> c_int {
     count(|| {
         // SAFETY: the caller passes an open handle or NULL.
-        let can = unsafe { log(guard) }?.capabilities;
+        let can = unsafe { log(guard) }?.capabilities();
         Ok(flags_from([
             (can.has_ring, PERFCORE_GUARD_HAS_LOCATIONS | PERFCORE_GUARD_NO_SYSCALLS),
             (can.sees_kernel, PERFCORE_GUARD_SEES_KERNEL),

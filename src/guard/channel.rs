@@ -6,18 +6,31 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustc_hash::FxBuildHasher;
 
-use super::record::{FAULT_WORDS, Happening, Record, fault_words};
+use super::record::{FAULT_WORDS, Fill, Happening, Record, fault_words};
 use crate::sys::SysResult;
 use crate::sys::record::{Layout, Origin, Raw, Sample};
 use crate::sys::ring::Records;
 use crate::sys::wiped::Wiped;
 
-// The words before the queues.
-const TOTAL: usize = 0;
-const OPEN_BLOCK: usize = 1;
-const SEEN_TO: usize = 2;
-const LAST_MAPPING: usize = 3;
-const QUEUES: usize = 4;
+/// What the two sides tell each other beside the records.
+#[derive(Default)]
+struct Status {
+    faults: AtomicU64,
+    /// Plus one.
+    open_block: AtomicU64,
+    seen_to: AtomicU64,
+    /// A hash of it.
+    last_mapping: AtomicU64,
+    blocks_on_other_threads: AtomicU64,
+}
+
+/// Where a record was in the ring, and the block that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub position: u64,
+    pub block: u64,
+}
+
 // The words of a queue before its entries.
 const WRITTEN: usize = 0;
 const READ: usize = 1;
@@ -27,6 +40,9 @@ const LABEL_WORDS: usize = 2;
 const MOST_MAPPINGS: usize = 64;
 /// Enough for a path of 255 bytes.
 const MAPPING_WORDS: usize = 44;
+const MOST_FILLS: usize = 64;
+/// Its address or zero, and its faults.
+const FILL_WORDS: usize = 2;
 
 /// Where a queue lies among the words.
 #[derive(Clone, Copy)]
@@ -51,7 +67,8 @@ impl Queue {
             - words[self.start + WRITTEN].load(Relaxed)
     }
 
-    fn push(self, words: &[AtomicU64], content: impl Iterator<Item = u64>) {
+    fn push(self, words: &[AtomicU64], label: Label, content: impl Iterator<Item = u64>) {
+        let content = [label.position, label.block].into_iter().chain(content);
         if self.room(words) > 0 {
             let written = words[self.start + WRITTEN].load(Relaxed);
             let cells = self.entry(words, written).iter();
@@ -84,70 +101,98 @@ impl Queue {
 
 /// One thread pushes, and one at a time pops.
 pub struct Channel {
+    status: Wiped<Status>,
     words: Wiped<AtomicU64>,
     faults: Queue,
     mappings: Queue,
+    fills: Queue,
 }
 
 impl Channel {
     pub fn new(capacity: usize, depth: usize) -> SysResult<Self> {
-        let faults =
-            Queue { start: QUEUES, capacity, entry_words: LABEL_WORDS + FAULT_WORDS + depth };
+        let faults = Queue { start: 0, capacity, entry_words: LABEL_WORDS + FAULT_WORDS + depth };
         let mappings = Queue {
             start: faults.end(),
             capacity: MOST_MAPPINGS + 1,
             entry_words: LABEL_WORDS + MAPPING_WORDS,
         };
-        Ok(Self { words: Wiped::new(mappings.end())?, faults, mappings })
+        let fills = Queue {
+            start: mappings.end(),
+            capacity: MOST_FILLS,
+            entry_words: LABEL_WORDS + FILL_WORDS,
+        };
+        Ok(Self {
+            status: Wiped::new(1)?,
+            words: Wiped::new(fills.end())?,
+            faults,
+            mappings,
+            fills,
+        })
     }
 
     /// The guarded faults that have left the ring, whether or not there was room for them.
-    pub fn total(&self) -> u64 {
-        self.words[TOTAL].load(Acquire)
+    pub fn faults(&self) -> u64 {
+        self.status.only().faults.load(Acquire)
     }
 
-    pub fn set_total(&self, total: u64) {
-        self.words[TOTAL].store(total, Release);
+    pub fn add_faults(&self, faults: u64) {
+        self.status.only().faults.fetch_add(faults, Release);
+    }
+
+    pub fn blocks_on_other_threads(&self) -> u64 {
+        self.status.only().blocks_on_other_threads.load(Relaxed)
+    }
+
+    /// Any thread may call this.
+    pub fn add_block_on_other_thread(&self) {
+        self.status.only().blocks_on_other_threads.fetch_add(1, Relaxed);
     }
 
     /// The block that what is in the ring belongs to.
     pub fn open_block(&self) -> Option<u64> {
-        self.words[OPEN_BLOCK].load(Acquire).checked_sub(1)
+        self.status.only().open_block.load(Acquire).checked_sub(1)
     }
 
     #[inline(always)]
     pub fn set_open_block(&self, block: Option<u64>) {
-        self.words[OPEN_BLOCK].store(block.map_or(0, |block| block + 1), Release);
+        self.status.only().open_block.store(block.map_or(0, |block| block + 1), Release);
     }
 
     /// Records from before this position in the ring have been collected, and need no handing over.
     pub fn seen_to(&self) -> u64 {
-        self.words[SEEN_TO].load(Relaxed)
+        self.status.only().seen_to.load(Relaxed)
     }
 
-    pub fn set_seen_to(&self, position: u64) {
-        self.words[SEEN_TO].store(position, Relaxed);
+    pub fn advance_seen_to(&self, position: u64) {
+        self.status.only().seen_to.fetch_max(position, Relaxed);
     }
 
     /// Only before another thread has it.
     pub fn clear(&self) {
-        let positions =
-            [self.faults, self.mappings].map(|queue| queue.start..queue.start + ENTRIES);
-        (0..QUEUES)
-            .chain(positions.into_iter().flatten())
-            .for_each(|word| self.words[word].store(0, Relaxed));
+        let Status { faults, open_block, seen_to, last_mapping, blocks_on_other_threads } =
+            self.status.only();
+        for word in [faults, open_block, seen_to, last_mapping, blocks_on_other_threads] {
+            word.store(0, Relaxed);
+        }
+        for queue in [self.faults, self.mappings, self.fills] {
+            self.words[queue.start..][..ENTRIES].iter().for_each(|word| word.store(0, Relaxed));
+        }
     }
 
-    pub fn push_fault(&self, label: [u64; LABEL_WORDS], origin: Origin, sample: &Sample<'_>) {
-        self.faults.push(&self.words, label.into_iter().chain(fault_words(origin, sample)));
+    pub fn push_fault(&self, label: Label, origin: Origin, sample: &Sample<'_>) {
+        self.faults.push(&self.words, label, fault_words(origin, sample));
+    }
+
+    pub fn push_fill(&self, label: Label, fill: Fill) {
+        self.fills.push(&self.words, label, [fill.address.unwrap_or(0), fill.faults].into_iter());
     }
 
     /// A loop that maps the same again takes no more room. The last place is for saying that it is full.
-    pub fn push_mapping(&self, label @ [_, block]: [u64; LABEL_WORDS], raw: Raw<'_>) {
-        let mapping = FxBuildHasher.hash_one((block, self.seen_to(), raw.without_origin()));
-        if self.words[LAST_MAPPING].swap(mapping, Relaxed) != mapping {
+    pub fn push_mapping(&self, label: Label, raw: Raw<'_>) {
+        let mapping = FxBuildHasher.hash_one((label.block, self.seen_to(), raw.without_origin()));
+        if self.status.only().last_mapping.swap(mapping, Relaxed) != mapping {
             let content = if self.mappings.room(&self.words) > 1 { raw.0 } else { &[0] };
-            self.mappings.push(&self.words, label.iter().chain(content).copied());
+            self.mappings.push(&self.words, label, content.iter().copied());
         }
     }
 
@@ -159,8 +204,15 @@ impl Channel {
             let whole = Records(words).next().and_then(|raw| Happening::parse(layout, raw));
             whole.unwrap_or(Happening::MappingsMissed)
         };
+        let fill = |words: &[u64]| {
+            Happening::Fill(Fill {
+                address: Some(words[0]).filter(|&address| address != 0),
+                faults: words[1],
+            })
+        };
         self.faults.pop_before(&self.words, end, fault, &mut records);
         self.mappings.pop_before(&self.words, end, mapping, &mut records);
+        self.fills.pop_before(&self.words, end, fill, &mut records);
         records.sort_by_key(|record| record.position);
         records
     }

@@ -1,50 +1,53 @@
 //! The side of a guard that any thread may use.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use perf_event_open_sys::bindings as abi;
-
 use super::channel::Channel;
+use super::events::Events;
 use super::record::{Fault, Happening, Record};
 use super::{Capabilities, Options};
 use crate::error::{Context, Error, Result};
 use crate::profile::findings::Findings;
 use crate::profile::symbols::Symbols;
 use crate::profile::tally::{Kind, Tally};
-use crate::session;
 use crate::sys::clock::EventClock;
 use crate::sys::lock::Mutex;
 use crate::sys::process::{self, Epoch};
-use crate::sys::record::{Layout, Origin, Region};
-use crate::sys::ring::{Onlooker, Records};
-use crate::sys::{maps, stack};
+use crate::sys::record::{Origin, Region};
+use crate::sys::ring::Records;
+use crate::sys::{SysResult, maps, stack};
 
-/// How many guarded faults there were, with those that have no record.
-#[derive(Clone, Copy)]
+/// The faults that the kernel took to fill each area, or memory whose place is not known.
+pub type FilledAreas = BTreeMap<Option<u32>, u64>;
+
+/// What a report says beside the faults that have a place.
+#[derive(Default)]
 pub struct Total {
+    /// With those that have no record.
     pub faults: u64,
     /// A block that is still open has filled the ring, so there may be more.
     pub is_at_least: bool,
+    pub filled: FilledAreas,
+    pub blocks_on_other_threads: u64,
 }
 
-pub(super) struct Collected {
+struct Collected {
     /// Each with its block.
     untaken: VecDeque<(u64, Fault)>,
     latest_block: VecDeque<Record>,
     tally: Tally,
+    filled: FilledAreas,
     symbols: Symbols,
 }
 
 pub struct Log {
-    pub capabilities: Capabilities,
-    pub(super) channel: Arc<Channel>,
-    pub(super) ring: Option<Onlooker>,
-    pub(super) layout: Layout,
-    pub(super) collected: Mutex<Collected>,
-    pub(super) options: Options,
-    pub(super) major_id: u64,
-    pub(super) clock: EventClock,
+    channel: Arc<Channel>,
+    /// `None` if the counts come from rusage.
+    events: Option<Arc<Events>>,
+    collected: Mutex<Collected>,
+    pub options: Options,
+    clock: EventClock,
     pub epoch: Epoch,
 }
 
@@ -57,27 +60,59 @@ fn forget(tally: &mut Tally, mapped: impl Iterator<Item = (Region, bool)>, anony
 }
 
 impl Collected {
-    pub fn new(has_ring: bool) -> Self {
+    fn new(has_ring: bool) -> Self {
         let kinds = ["minor", "major"].map(|name| Kind { name: name.into(), is_fault: true });
         let mut tally = Tally::new(process::id(), kinds.to_vec());
         if has_ring {
             tally.look_at_proc();
             tally.adopt_last_look();
         }
-        let (untaken, latest_block) = (VecDeque::new(), VecDeque::new());
-        Self { untaken, latest_block, tally, symbols: Symbols::default() }
+        Self {
+            untaken: VecDeque::new(),
+            latest_block: VecDeque::new(),
+            tally,
+            filled: FilledAreas::new(),
+            symbols: Symbols::default(),
+        }
     }
 }
 
 impl Log {
+    pub(super) fn new(
+        events: Option<Arc<Events>>,
+        channel: Arc<Channel>,
+        options: Options,
+    ) -> SysResult<Self> {
+        let collected = Mutex::new(Collected::new(events.is_some()));
+        Ok(Self {
+            channel,
+            events,
+            collected,
+            options,
+            clock: EventClock::new(),
+            epoch: Epoch::current()?,
+        })
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_ring: self.events.is_some(),
+            sees_kernel: self.events.as_ref().is_none_or(|events| events.sees_kernel),
+        }
+    }
+
     pub fn is_major(&self, fault: &Fault) -> bool {
-        fault.event_id == self.major_id
-            || session::config_of(fault.event_id) == Some(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into())
+        self.events.as_ref().is_some_and(|events| events.is_major(fault.event_id))
     }
 
     /// What a block mapped itself holds for that block. For the rest there is only the last look
     /// at `/proc`.
-    fn add_to<'a>(&self, tally: &mut Tally, records: impl IntoIterator<Item = &'a Record>) {
+    fn add_to<'a>(
+        &self,
+        tally: &mut Tally,
+        filled: &mut FilledAreas,
+        records: impl IntoIterator<Item = &'a Record>,
+    ) {
         tally.adopt_last_look();
         let (mut mapped, mut mapped_in) = (Vec::new(), 0);
         for Record { block, what, .. } in records {
@@ -97,6 +132,10 @@ impl Log {
                     mapped.push((*region, maps::is_file(name)));
                     mapped_in = *block;
                 }
+                Happening::Fill(fill) => {
+                    let span = fill.address.and_then(|address| tally.space.find(address));
+                    *filled.entry(span.map(|(span, _)| span.area)).or_default() += fill.faults;
+                }
                 Happening::MappingsMissed => {}
             }
         }
@@ -105,18 +144,24 @@ impl Log {
 
     /// What has been handed over, and then what an open block still has in the ring.
     fn waiting(&self) -> (Vec<Record>, Total) {
-        let mut total = Total { faults: self.channel.total(), is_at_least: false };
-        let Some(ring) = &self.ring else { return (Vec::new(), total) };
+        let mut total = Total {
+            faults: self.channel.faults(),
+            blocks_on_other_threads: self.channel.blocks_on_other_threads(),
+            ..Total::default()
+        };
+        let Some(Events { ring, layout, .. }) = self.events.as_deref() else {
+            return (Vec::new(), total);
+        };
         let Some(block) = self.channel.open_block() else {
-            return (self.channel.pop_before(ring.position(), self.layout), total);
+            return (self.channel.pop_before(ring.position(), *layout), total);
         };
         let glimpse = ring.glimpse();
         let is_same_block = self.channel.open_block() == Some(block);
-        let mut records = self.channel.pop_before(glimpse.position, self.layout);
+        let mut records = self.channel.pop_before(glimpse.position, *layout);
         if is_same_block {
             let mut position = glimpse.position;
             for raw in Records(&glimpse.words) {
-                let what = Happening::parse(self.layout, raw);
+                let what = Happening::parse(*layout, raw);
                 total.faults += u64::from(matches!(what, Some(Happening::Fault(_))));
                 records.extend(what.map(|what| Record { position, block, what }));
                 position += size_of_val(raw.0) as u64;
@@ -130,16 +175,19 @@ impl Log {
         Error::unless_inherited(self.epoch)?;
         let collected = &mut *self.collected.lock();
         let (mut records, total) = self.waiting();
-        records.retain(|record| record.position >= self.channel.seen_to());
+        // A fill is never in the ring, so it cannot have been seen there.
+        records.retain(|record| {
+            record.position >= self.channel.seen_to() || matches!(record.what, Happening::Fill(_))
+        });
         for record in &mut records {
-            self.channel.set_seen_to(record.position + 1);
+            self.channel.advance_seen_to(record.position + 1);
             if let Happening::Fault(fault) = &mut record.what {
                 fault.time = self.clock.to_monotonic(fault.time);
             }
         }
         if !records.is_empty() {
             collected.tally.look_at_proc();
-            self.add_to(&mut collected.tally, &records);
+            self.add_to(&mut collected.tally, &mut collected.filled, &records);
         }
         // Twice the queue, so that a report between two takes costs no record.
         let most = 2 * self.options.capacity;
@@ -164,10 +212,11 @@ impl Log {
 
     /// Looks at all guarded faults.
     pub fn examine<T>(&self, look: impl FnOnce(&Findings<'_>, Total) -> T) -> Result<T> {
-        self.collect(|Collected { tally, symbols, .. }, total| {
+        self.collect(|Collected { tally, symbols, filled, .. }, total| {
+            let total = Total { filled: filled.clone(), ..total };
             stack::on_large_stack(|| {
                 symbols.update(tally);
-                let user_only = !self.capabilities.sees_kernel;
+                let user_only = !self.capabilities().sees_kernel;
                 look(&Findings { user_only, ..Findings::new(tally, symbols) }, total)
             })
         })?
@@ -181,19 +230,19 @@ impl Log {
         count: u64,
         look: impl FnOnce(&Findings<'_>, Total) -> T,
     ) -> Result<T> {
+        let mut total = Total { faults: count, ..Total::default() };
         let tally = self.collect(|Collected { latest_block, tally, .. }, _| {
             let mut tally = tally.with_same_look();
             let records = latest_block.iter().filter(|record| record.block == block);
-            let mut later = records.clone().filter_map(Record::fault).count() as u64;
+            let mut later: u64 = records.clone().map(Record::faults).sum();
             let is_wanted = |record: &&Record| {
-                later -= u64::from(record.fault().is_some());
-                record.fault().is_none() || later < count
+                later -= record.faults();
+                record.faults() == 0 || later < count
             };
-            self.add_to(&mut tally, records.filter(is_wanted));
+            self.add_to(&mut tally, &mut total.filled, records.filter(is_wanted));
             tally
         })?;
         let mut symbols = Symbols::default();
-        let total = Total { faults: count, is_at_least: false };
         stack::on_large_stack(|| {
             symbols.update(&tally);
             look(&Findings::new(&tally, &symbols), total)

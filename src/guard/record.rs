@@ -20,8 +20,17 @@ pub struct Fault {
     pub callchain: Vec<u64>,
 }
 
+/// Faults that the kernel took to fill memory that a block mapped or grew.
+#[derive(Clone, Copy, Debug)]
+pub struct Fill {
+    /// Where that memory starts, if that is known.
+    pub address: Option<u64>,
+    pub faults: u64,
+}
+
 #[derive(Clone, Debug)]
 pub enum Happening {
+    Fill(Fill),
     Fault(Fault),
     Mapping(Region, CString),
     /// There was no room for them.
@@ -67,6 +76,15 @@ impl Happening {
 }
 
 impl Record {
+    /// How many faults it stands for.
+    pub fn faults(&self) -> u64 {
+        match &self.what {
+            Happening::Fault(_) => 1,
+            Happening::Fill(fill) => fill.faults,
+            _ => 0,
+        }
+    }
+
     pub fn fault(&self) -> Option<&Fault> {
         if let Happening::Fault(fault) = &self.what { Some(fault) } else { None }
     }

@@ -4,11 +4,16 @@
 
 use std::fmt::{self, Write};
 
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
 use crate::sys::loader::demangle_cxx;
 use crate::sys::text::c_string;
 
 /// A name that would be longer is cut, and followed by its symbol.
 const LONGEST_NAME: usize = 1 << 20;
+
+/// The crate's own limit stops at some 15 levels of templates.
+const DEEPEST_RECURSION: u32 = 1024;
 
 #[derive(Default)]
 struct BoundedText {
@@ -35,8 +40,18 @@ pub fn demangle(symbol: &str) -> String {
         return symbol.into();
     }
     let mut name = BoundedText::default();
-    let is_whole = cpp_demangle::Symbol::new(symbol)
-        .is_ok_and(|parsed| parsed.structured_demangle(&mut name, &Default::default()).is_ok());
+    let is_whole = Symbol::new_with_options(
+        symbol,
+        &ParseOptions::default().recursion_limit(DEEPEST_RECURSION),
+    )
+    .is_ok_and(|parsed| {
+        parsed
+            .structured_demangle(
+                &mut name,
+                &DemangleOptions::new().recursion_limit(DEEPEST_RECURSION),
+            )
+            .is_ok()
+    });
     if is_whole {
         name.text
     } else if name.is_cut {

@@ -286,7 +286,7 @@ mod tests {
         fn each_address_belongs_to_the_last_mapping_over_it(mappings in vec((0..40u64, 1..20u64, 0..9u64), 0..12)) {
             let (mut space, mut model) = (Space::new(u64::MAX), [None; 60]);
             for (inode, &(addr, len, offset)) in (0..).zip(&mappings) {
-                space.insert(0, Region { addr, len, offset, inode, prot: 1 }, c"/file");
+                space.insert(0, Region { addr, len, offset, inode, prot: 1, is_locked: false }, c"/file");
                 (0..len).for_each(|step| model[(addr + step) as usize] = Some((inode, offset + step)));
             }
             for (address, expected) in (0..).zip(model) {

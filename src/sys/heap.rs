@@ -99,6 +99,7 @@ fn tag_of(block: *mut u8, layout: Layout) -> *mut Tag {
     block.wrapping_add(layout.size()).cast()
 }
 
+/// The allocator of the C libraries. It never calls `malloc`, and works under `mlockall` at any limit.
 pub struct Heap;
 
 // SAFETY: each block goes back to where it came from: its size and its tag say where that is.

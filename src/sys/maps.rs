@@ -46,6 +46,7 @@ fn parse_line(line: &[u8]) -> Option<(Region, CString)> {
             .filter(|(letter, _)| access.contains(*letter))
             .map(|(_, bit)| *bit as u32)
             .sum(),
+        is_locked: false,
     };
     // A newline is the one byte that the kernel escapes.
     let name =
@@ -66,7 +67,7 @@ mod tests {
         fn a_line_round_trips(addr: u32, len: u32, offset: u64, inode: u64, name in "(/[ a-zé\n()-]{0,20})?") {
             let (addr, len) = (u64::from(addr), u64::from(len));
             let line = format!("{addr:x}-{:x} r-xp {offset:08x} fe:00 {inode}   {}\n", addr + len, name.replace('\n', "\\012"));
-            let expected = (Region { addr, len, offset, inode, prot: 5 }, CString::new(name).unwrap());
+            let expected = (Region { addr, len, offset, inode, prot: 5, is_locked: false }, CString::new(name).unwrap());
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);
         }
     }

@@ -5,7 +5,6 @@ pub mod cpus;
 pub mod descriptor_limit;
 pub mod directory;
 pub mod event;
-#[cfg(any(test, feature = "own-heap"))]
 pub mod heap;
 pub mod kept;
 pub mod libpfm;
@@ -20,8 +19,8 @@ pub mod process;
 pub mod procfs;
 pub mod rdpmc;
 pub mod record;
+pub mod residency;
 pub mod ring;
-#[cfg(any(test, feature = "own-heap"))]
 mod robust_lock;
 pub mod sanitizer;
 mod signals;
@@ -31,6 +30,7 @@ pub mod stranger;
 pub mod sysfs;
 pub mod text;
 pub mod thread;
+pub mod thread_cell;
 pub mod thread_ring;
 pub mod wiped;
 

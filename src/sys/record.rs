@@ -110,6 +110,8 @@ pub struct Region {
     pub offset: u64,
     pub inode: u64,
     pub prot: u32,
+    /// Only records say so, and not `/proc`.
+    pub is_locked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +137,11 @@ pub enum Body<'a> {
 }
 
 impl<'a> Raw<'a> {
+    #[inline(always)]
+    pub fn is_sample(self) -> bool {
+        self.0.first().is_some_and(|&header| header as u32 == abi::PERF_RECORD_SAMPLE)
+    }
+
     /// For any other record than a sample.
     pub fn without_origin(self) -> &'a [u64] {
         self.0.split_last_chunk::<3>().map_or(&[], |(rest, _)| rest)
@@ -280,7 +287,9 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
     };
     let body = match (kind, words) {
         (abi::PERF_RECORD_MMAP2, &[_, addr, len, offset, _, inode, _, access, ref name @ ..]) => {
-            let region = Region { addr, len, offset, inode, prot: access as u32 };
+            let (prot, flags) = halves(access);
+            let is_locked = flags & libc::MAP_LOCKED != 0;
+            let region = Region { addr, len, offset, inode, prot: prot as u32, is_locked };
             Body::Mmap(region, CStr::from_bytes_until_nul(as_bytes(name)).ok()?)
         }
         (abi::PERF_RECORD_FORK, &[processes, threads, _]) => Body::Fork(task(processes, threads)),

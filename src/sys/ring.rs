@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::event::Event;
 use super::mapping::{Mapping, page_size};
 use super::record::Raw;
-use super::{Errno, SysResult};
+use super::{Errno, Fd, SysResult};
 
 /// Space goes back to the kernel after each batch, which costs a cache miss.
 const BATCH_WORDS: usize = 1 << 12;
@@ -33,6 +33,15 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
+    fn over(mapping: Mapping) -> Self {
+        Self {
+            header: mapping.base.cast(),
+            data: mapping.base.wrapping_add(page_size()).cast(),
+            bytes: (mapping.len - page_size()) as u64,
+            _mapping: Arc::new(mapping),
+        }
+    }
+
     #[inline(always)]
     fn head(&self) -> &AtomicU64 {
         // SAFETY: it is an aligned word of the mapped header page.
@@ -62,7 +71,36 @@ pub struct Glimpse {
     pub is_full: bool,
 }
 
+#[derive(Default)]
+pub struct RecordCounts {
+    pub samples: u64,
+    pub others: u64,
+}
+
 impl Onlooker {
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.0.head().load(Acquire)
+    }
+
+    /// Whether the next records will fit.
+    pub fn has_room(&self) -> bool {
+        self.head() - self.position() + CROWDED_MARGIN <= self.0.bytes
+    }
+
+    /// Counts the records since an earlier head, while the reader stands still. `None` if some may
+    /// not have fitted.
+    pub fn count_since(&self, mut position: u64) -> Option<RecordCounts> {
+        let head = self.head();
+        let mut counts = RecordCounts::default();
+        while position < head {
+            let header = self.0.word(position).load(Relaxed);
+            *if Raw(&[header]).is_sample() { &mut counts.samples } else { &mut counts.others } += 1;
+            position += 8 * Some(record_words(header)).filter(|&words| words > 0)? as u64;
+        }
+        self.has_room().then_some(counts)
+    }
+
     /// Everything before this has been drained.
     pub fn position(&self) -> u64 {
         self.0.tail().load(Acquire)
@@ -82,6 +120,33 @@ impl Onlooker {
         }
         let is_full = size_of_val(&words[..]) as u64 + LARGEST_SAMPLE > memory.bytes;
         Glimpse { position, words, is_full }
+    }
+}
+
+/// A ring of one page, in which the kernel overwrites the oldest records. It keeps its event alive
+/// with no descriptor, so the host cannot end that.
+pub struct OverwriteRing(Memory);
+
+impl OverwriteRing {
+    pub fn map(fd: Fd) -> SysResult<Self> {
+        let ring = Self(Memory::over(Mapping::ring(fd.event(), page_size(), libc::PROT_READ)?));
+        // On some kernels the first read of each page faults.
+        std::hint::black_box([ring.head(), ring.word(0)]);
+        Ok(ring)
+    }
+
+    /// A relaxed load may be made from read-only memory.
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.0.head().load(Relaxed)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    pub fn word(&self, position: u64) -> u64 {
+        self.0.word(position).load(Relaxed)
     }
 }
 
@@ -117,12 +182,7 @@ impl Ring {
     fn over(mapping: Mapping) -> Self {
         let bytes = mapping.len - page_size();
         let mut ring = Self {
-            memory: Memory {
-                header: mapping.base.cast(),
-                data: mapping.base.wrapping_add(page_size()).cast(),
-                bytes: bytes as u64,
-                _mapping: Arc::new(mapping),
-            },
+            memory: Memory::over(mapping),
             tail: 0,
             // Written now, so that it does not fault later.
             whole: vec![u64::MAX; bytes.min(CROWDED_MARGIN as usize) / 8],

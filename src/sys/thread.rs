@@ -38,6 +38,35 @@ pub fn cached_id() -> i32 {
     !(clock >> 3)
 }
 
+/// Reads `cached_id` with one load, where the kernel says where libc keeps it.
+#[derive(Clone, Copy)]
+pub struct IdReader {
+    /// From the thread pointer, and the same in every thread. Zero if it is not known.
+    offset: isize,
+}
+
+impl IdReader {
+    pub fn new() -> Self {
+        let mut address: usize = 0;
+        // SAFETY: the kernel writes one pointer.
+        let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_TID_ADDRESS, &raw mut address) };
+        let offset = address.wrapping_sub(pointer()) as isize;
+        // libc's record of a thread lies beside its thread pointer, and is smaller than this.
+        let reader = Self { offset: if offset.unsigned_abs() < 4096 { offset } else { 0 } };
+        if reader.id() == cached_id() { reader } else { Self { offset: 0 } }
+    }
+
+    #[inline(always)]
+    pub fn id(self) -> i32 {
+        if self.offset == 0 {
+            return cached_id();
+        }
+        let address = pointer().wrapping_add_signed(self.offset);
+        // SAFETY: it lies in libc's record of the calling thread.
+        unsafe { ptr::with_exposed_provenance::<i32>(address).read() }
+    }
+}
+
 /// Whether this process has such a thread.
 pub fn exists(tid: i32) -> bool {
     // SAFETY: takes no pointer, and signal 0 is not sent.

@@ -37,7 +37,48 @@ typedef struct perfcore_session perfcore_session;
 /* Evaluates an expression in a guarded block, and is true if it did not fault. Otherwise
  * perfcore_last_error() says where it did. For any test framework:
  *   EXPECT_TRUE(PERFCORE_NO_FAULTS(guard, render(buffer))) << perfcore_last_error(); */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+#define PERFCORE_NO_FAULTS(guard, ...) (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_clean())
+#elif !defined(__cplusplus) && defined(__EXCEPTIONS)
+#define PERFCORE_NO_FAULTS(guard, ...)                                                               \
+  __extension__({                                                                                    \
+    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);      \
+    perfcore_guard_enter(perfcore_open_);                                                            \
+    (void)(__VA_ARGS__);                                                                             \
+    perfcore_guard_leave_clean(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED)) == 0;   \
+  })
+#else
 #define PERFCORE_NO_FAULTS(guard, ...) \
   (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_clean(guard) == 0)
+#endif
+
+/* With these, an exception that leaves PERFCORE_NO_FAULTS closes its block. */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+extern "C++" {
+/* Braces evaluate a constructor's arguments in order. All is inlined, as a call could fault. */
+struct perfcore_assertion_ {
+  struct block {
+    __attribute__((always_inline)) explicit block(perfcore_guard *given) : handle(given), scope(perfcore_guard_enter_scope(given)) {}
+    block(const block &) = delete;
+    __attribute__((always_inline)) ~block() {
+      if (handle) perfcore_guard_leave_scope(handle, scope);
+    }
+    perfcore_guard *handle;
+    uint64_t scope;
+  };
+  __attribute__((always_inline)) perfcore_assertion_(block &&entered, bool) : open(entered) {}
+  __attribute__((always_inline)) bool leave_clean() const {
+    perfcore_guard *handle = open.handle;
+    open.handle = nullptr;
+    return perfcore_guard_leave_scope_clean(handle, open.scope) == 0;
+  }
+  block &open;
+};
+}
+#elif !defined(__cplusplus) && defined(__EXCEPTIONS)
+static __inline__ __attribute__((always_inline)) void perfcore_leave_if_open_(perfcore_guard **open) {
+  if (*open) perfcore_guard_leave(*open);
+}
+#endif
 
 #endif

@@ -44,7 +44,7 @@ unsafe impl<T: Sync> Sync for Wiped<T> {}
 impl<T: Default> Wiped<T> {
     pub fn new(count: usize) -> SysResult<Self> {
         const { assert!(!std::mem::needs_drop::<T>() && align_of::<T>() <= align_of::<Block>()) };
-        let bytes = count * size_of::<T>();
+        let bytes = count.max(1) * size_of::<T>();
         let (first, storage): (*mut T, _) = if bytes <= size_of::<Block>() {
             let pool = BLOCKS.get_or_init(Pool::default)?;
             let (index, block) = pool.take()?;
@@ -53,7 +53,7 @@ impl<T: Default> Wiped<T> {
             let mapping = Mapping::wiped_on_fork(bytes)?;
             (mapping.base.cast(), Storage::Own { _mapping: mapping })
         };
-        for index in 0..count {
+        for index in 0..count.max(1) {
             // SAFETY: the storage is aligned, and holds `count` values.
             unsafe { first.add(index).write(T::default()) }
         }
@@ -70,6 +70,21 @@ impl<T: Default + Copy> Wiped<T> {
             *self = larger;
         }
         Ok(())
+    }
+}
+
+/// For a slice of one. Its storage always has room for a value, so these need no check.
+impl<T> Wiped<T> {
+    #[inline(always)]
+    pub fn only(&self) -> &T {
+        // SAFETY: `new` initialises at least one.
+        unsafe { &*self.first }
+    }
+
+    #[inline(always)]
+    pub fn only_mut(&mut self) -> &mut T {
+        // SAFETY: as in `only`.
+        unsafe { &mut *self.first }
     }
 }
 

@@ -1,0 +1,190 @@
+//! The guarded thread's side: its open blocks, each with the total of faults at its start.
+
+use std::sync::Arc;
+
+use super::channel::Channel;
+use super::events::{Events, Readers, rusage_total};
+use super::interrupting::InterruptingBlocks;
+use super::total::RunningTotal;
+use crate::sys::procfs::PROC;
+use crate::sys::thread_cell::{Refusal, ThreadCell};
+use crate::sys::wiped::Wiped;
+use crate::sys::{SysResult, thread};
+
+const DEEPEST: usize = 32;
+/// As a start: the total could not be read.
+const UNKNOWN: u64 = u64::MAX;
+
+/// Names one block, so that its end can be told from another's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope(pub u64);
+
+/// Why the faults of a block are not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unknown {
+    OtherThread,
+    OutOfOrder,
+    NotEnteredOrUnreadable,
+}
+
+#[derive(Clone, Copy, Default)]
+struct OpenBlock {
+    start: u64,
+    scope: Scope,
+}
+
+#[derive(Default)]
+struct Stack {
+    depth: usize,
+    /// Outermost blocks are numbered by this.
+    blocks_ended: u64,
+    blocks_entered: u64,
+    open: [OpenBlock; DEEPEST],
+}
+
+impl Stack {
+    #[inline(always)]
+    fn open_block(&self) -> Option<u64> {
+        (self.depth > 0).then_some(self.blocks_ended)
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) {
+        self.depth -= 1;
+        self.blocks_ended += u64::from(self.depth == 0);
+    }
+
+    /// Takes out a block that is not the innermost.
+    #[cold]
+    fn remove(&mut self, scope: Scope) {
+        let depth = self.depth;
+        if let Some(index) = self.open[..depth].iter().position(|open| open.scope == scope) {
+            self.open.copy_within(index + 1..depth, index);
+            self.pop();
+        }
+    }
+}
+
+struct Counting {
+    total: RunningTotal,
+    stack: Wiped<Stack>,
+}
+
+pub struct Blocks {
+    counting: ThreadCell<Counting>,
+    interrupting: Wiped<InterruptingBlocks>,
+    events: Option<Arc<Events>>,
+    channel: Arc<Channel>,
+}
+
+impl Blocks {
+    /// They belong to the calling thread until `begin_on`.
+    pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
+        let events = sampling.as_ref().map(|(events, _)| events.clone());
+        let total = RunningTotal::new(sampling, channel.clone())?;
+        let counting = ThreadCell::new(Counting { total, stack: Wiped::new(1)? })?;
+        Ok(Self { counting, interrupting: Wiped::new(1)?, events, channel })
+    }
+
+    /// Makes it as if no block had been entered, and hands it to the thread that it guards.
+    pub fn begin_on(&mut self, tid: i32) {
+        let Counting { total, stack } = self.counting.get_mut();
+        *stack.only_mut() = Stack::default();
+        total.forget_fills(|| match tid == thread::id() {
+            true => rusage_total(),
+            false => PROC.faults(format_args!("self/task/{tid}")).ok().map(|all| all.iter().sum()),
+        });
+        self.channel.clear();
+        self.counting.give_to(tid);
+    }
+
+    /// Runs the code that only a signal handler otherwise would.
+    pub fn rehearse_interruption(&self) {
+        let _ = self.counting.with(|_| self.leave(Some(self.enter())));
+    }
+
+    #[inline(always)]
+    pub fn enter(&self) -> Scope {
+        let enter = |Counting { total, stack }: &mut Counting| {
+            let stack = stack.only_mut();
+            let start = total.get(stack.open_block()).unwrap_or(UNKNOWN);
+            stack.blocks_entered += 1;
+            let scope = Scope(stack.blocks_entered);
+            if let Some(open) = stack.open.get_mut(stack.depth) {
+                *open = OpenBlock { start, scope };
+            }
+            stack.depth += 1;
+            self.channel.set_open_block(Some(stack.blocks_ended));
+            scope
+        };
+        self.counting.with(enter).unwrap_or_else(|refusal| self.enter_refused(refusal))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_refused(&self, refusal: Refusal) -> Scope {
+        match refusal {
+            Refusal::OtherThread => self.channel.add_block_on_other_thread(),
+            Refusal::Interrupted => self.interrupting.only().enter(self.events.as_deref()),
+        }
+        Scope::default()
+    }
+
+    /// The faults since the matching `enter`. With no `scope`, that is the innermost block's.
+    #[inline(always)]
+    pub fn leave(&self, scope: Option<Scope>) -> Result<u64, Unknown> {
+        let leave = |Counting { total, stack }: &mut Counting| {
+            let stack = stack.only_mut();
+            let end = total.get(stack.open_block());
+            let depth = stack.depth.checked_sub(1).ok_or(Unknown::NotEnteredOrUnreadable)?;
+            let innermost = stack.open.get(depth).copied();
+            if let Some((scope, innermost)) = scope.zip(innermost)
+                && scope != innermost.scope
+            {
+                stack.remove(scope);
+                return Err(Unknown::OutOfOrder);
+            }
+            stack.pop();
+            self.channel.set_open_block(stack.open_block());
+            let faults = end.zip(innermost).and_then(|(end, open)| end.checked_sub(open.start));
+            faults.ok_or(Unknown::NotEnteredOrUnreadable)
+        };
+        self.counting.with(leave).unwrap_or_else(|refusal| self.leave_refused(refusal))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_refused(&self, refusal: Refusal) -> Result<u64, Unknown> {
+        if refusal == Refusal::OtherThread {
+            return Err(Unknown::OtherThread);
+        }
+        let faults = self.interrupting.only().leave(self.events.as_deref());
+        // Otherwise the interrupted call counts them, as part of its block.
+        if self.channel.open_block().is_none() {
+            self.channel.add_faults(faults.unwrap_or(0));
+        }
+        faults.ok_or(Unknown::NotEnteredOrUnreadable)
+    }
+
+    /// Runs work of the library's just after a `leave`, and keeps its faults out of the blocks that
+    /// are still open. It gets the number of the block that was left, or of the one around it.
+    /// `None` in a signal handler that has interrupted a call.
+    pub fn after_leave<T>(&self, work: impl FnOnce(u64) -> T) -> Option<T> {
+        let run_apart = |Counting { total, stack }: &mut Counting| {
+            let stack = stack.only_mut();
+            let open_block = stack.open_block();
+            let before = total.get(open_block);
+            self.channel.set_open_block(None);
+            let outcome = work(open_block.unwrap_or(stack.blocks_ended.saturating_sub(1)));
+            total.forget_fills(rusage_total);
+            let own_faults =
+                total.get(None).zip(before).map(|(after, before)| after.saturating_sub(before));
+            for open in &mut stack.open {
+                open.start = own_faults.map_or(UNKNOWN, |faults| open.start.saturating_add(faults));
+            }
+            self.channel.set_open_block(open_block);
+            outcome
+        };
+        self.counting.with(run_apart).ok()
+    }
+}

@@ -1,0 +1,130 @@
+//! The events of a guard, and what anyone may ask of them.
+
+use std::sync::Arc;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::DEEPEST_CHAIN;
+use super::remaps::Remaps;
+use crate::error::{Context, Result};
+use crate::sys::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
+use crate::sys::kept::Held;
+use crate::sys::record::{GroupReading, Layout};
+use crate::sys::ring::{Onlooker, OverwriteRing, Ring};
+use crate::sys::{process, thread};
+use crate::{attach, event, session};
+
+/// A ring holds about half as many faults as can wait. A smaller one than the least is always crowded.
+const RING_BYTES_PER_FAULT: usize = 64;
+const LEAST_RING_BYTES: usize = 32 << 10;
+const NAME: &str = "a page-fault sampler";
+
+/// A group of the minor and the major faults, which share one ring.
+pub struct Events {
+    minor: Held,
+    major: Held,
+    pub ring: Onlooker,
+    /// A ring keeps its own event alive, but `major` ends if the host closes its descriptor. This
+    /// second sampler of major faults then shows that they go unrecorded.
+    major_witness: OverwriteRing,
+    remaps: Option<Arc<OverwriteRing>>,
+    pub layout: Layout,
+    pub sees_kernel: bool,
+}
+
+/// What only the guarded thread uses.
+pub struct Readers {
+    pub ring: Ring,
+    pub remaps: Option<Remaps>,
+}
+
+fn open_sampler(attr: &Attr, tid: i32, link: Link) -> Result<Held> {
+    let held = attach::open(NAME, attr, Target { tid, cpu: -1 }, link, None)?
+        .ok_or_else(|| attach::no_such_thread(process::id(), tid))?;
+    session::remember(held.id, attr);
+    Ok(held)
+}
+
+impl Events {
+    /// `None` if there is no locked memory for the rings.
+    pub fn open(tid: i32, layout: Layout, capacity: usize) -> Result<Option<(Self, Readers)>> {
+        let mut part =
+            event::plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into());
+        let user_only = event::permit(NAME, &mut part, Target::CALLER)?;
+        let mut witness_attr = part.attr;
+        witness_attr.sample_period = 1;
+        witness_attr.set_disabled(0);
+
+        let mut major_attr = witness_attr;
+        major_attr.read_format = GroupReading::FORMAT;
+        major_attr.sample_max_stack = DEEPEST_CHAIN as u16;
+        layout.apply(&mut major_attr);
+        set_clock(&mut major_attr, Some(libc::CLOCK_MONOTONIC));
+
+        let mut minor_attr = major_attr;
+        minor_attr.config = abi::PERF_COUNT_SW_PAGE_FAULTS_MIN.into();
+        minor_attr.set_disabled(1);
+        report_mappings(&mut minor_attr, true);
+
+        let minor = open_sampler(&minor_attr, tid, Link::Alone)?;
+        let major = open_sampler(&major_attr, tid, Link::InGroupOf(minor.event()))?;
+        let witness = sys_event::open(&witness_attr, Target { tid, cpu: -1 }, Link::Alone)
+            .to("open a page-fault sampler")?;
+        let Ok(major_witness) = OverwriteRing::map(witness) else { return Ok(None) };
+        let remaps = Remaps::watch(tid);
+        let bytes = (capacity * RING_BYTES_PER_FAULT).next_power_of_two().max(LEAST_RING_BYTES);
+        let ring = Ring::map_at_most(minor.event(), bytes).ok();
+        let Some(ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
+            return Ok(None);
+        };
+        major.event().redirect_to(minor.event()).to("share a ring")?;
+        minor.event().enable().to("enable a page-fault sampler")?;
+        let events = Self {
+            minor,
+            major,
+            ring: ring.onlooker(),
+            major_witness,
+            remaps: remaps.as_ref().map(Remaps::ring),
+            layout,
+            sees_kernel: !user_only,
+        };
+        Ok(Some((events, Readers { ring, remaps })))
+    }
+
+    /// Grows whenever any of the events writes a record.
+    #[inline(always)]
+    pub fn activity(&self) -> u64 {
+        self.ring.head() + self.activity_outside_ring()
+    }
+
+    #[inline(always)]
+    pub fn activity_outside_ring(&self) -> u64 {
+        self.major_witness.head() + self.remaps.as_ref().map_or(0, |remaps| remaps.head())
+    }
+
+    pub fn major_witness_head(&self) -> u64 {
+        self.major_witness.head()
+    }
+
+    pub fn records_major_faults(&self) -> bool {
+        self.major.kept().checked().is_ok()
+    }
+
+    pub fn is_major(&self, event_id: u64) -> bool {
+        event_id == self.major.id
+            || session::config_of(event_id) == Some(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into())
+    }
+
+    /// The faults so far, from the kernel.
+    pub fn read_total(&self) -> Option<u64> {
+        let mut words = [0; GroupReading::HEADER_WORDS + 2];
+        self.minor.kept().read(&mut words).ok()?;
+        Some(GroupReading::take(&mut &words[..])?.counts.iter().sum())
+    }
+}
+
+/// The calling thread's faults so far, as rusage counts them.
+pub fn rusage_total() -> Option<u64> {
+    let usage = thread::usage(libc::RUSAGE_THREAD).ok()?;
+    Some((usage.ru_minflt + usage.ru_majflt) as u64)
+}

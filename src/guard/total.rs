@@ -1,0 +1,166 @@
+//! Keeps the guarded thread's running total of faults, and hands their records to the log.
+
+use std::sync::Arc;
+
+use super::channel::{Channel, Label};
+use super::events::{Events, Readers, rusage_total};
+use super::fills::Fills;
+use crate::sys::SysResult;
+use crate::sys::record::Body;
+use crate::sys::wiped::Wiped;
+
+/// No `Events::activity` is this large.
+const OUT_OF_DATE: u64 = u64::MAX;
+
+#[derive(Default)]
+struct State {
+    /// The events' activity as of which the totals hold.
+    activity: u64,
+    /// The faults that the events counted, or rusage if there are no events.
+    counted: u64,
+    /// Those that the kernel took to fill what blocks mapped.
+    filled: u64,
+    is_unknown: bool,
+    major_witness_head: u64,
+    fills: Fills,
+}
+
+pub struct RunningTotal {
+    /// `None` if the counts come from rusage.
+    sampling: Option<(Arc<Events>, Readers)>,
+    channel: Arc<Channel>,
+    state: Wiped<State>,
+}
+
+impl RunningTotal {
+    pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
+        let mut state = Wiped::<State>::new(1)?;
+        state.only_mut().activity = OUT_OF_DATE;
+        Ok(Self { sampling, channel, state })
+    }
+
+    /// The thread's faults so far, in blocks or not. Those since the last call belong to `block`.
+    #[inline(always)]
+    pub fn get(&mut self, block: Option<u64>) -> Option<u64> {
+        let state = self.state.only();
+        match &self.sampling {
+            Some((events, _)) if events.activity() == state.activity => {
+                Some(state.counted + state.filled)
+            }
+            _ => self.update(block),
+        }
+    }
+
+    #[inline(never)]
+    fn update(&mut self, block: Option<u64>) -> Option<u64> {
+        let state = self.state.only_mut();
+        let before = state.counted + state.filled;
+        match &mut self.sampling {
+            Some((events, readers)) => state.catch_up(events, readers, &self.channel, block),
+            None => state.set_counted(rusage_total()),
+        }
+        let total = state.counted + state.filled;
+        if block.is_some() {
+            self.channel.add_faults(total.saturating_sub(before));
+        }
+        (!state.is_unknown).then_some(total)
+    }
+
+    /// Keeps what the kernel has filled so far out of later blocks. `rusage` is the thread's total.
+    pub fn forget_fills(&mut self, rusage: impl FnOnce() -> Option<u64>) {
+        self.get(None);
+        let state = self.state.only_mut();
+        let silent_faults = rusage().map(|all| all.saturating_sub(state.counted));
+        // A fault in between would pass for a silent one, and hide a later fill.
+        let counted_before = state.counted;
+        self.get(None);
+        let state = self.state.only_mut();
+        let meanwhile = state.counted.saturating_sub(counted_before);
+        state.fills.restart(silent_faults.map(|silent| silent.saturating_sub(meanwhile)));
+    }
+}
+
+impl State {
+    fn set_counted(&mut self, total: Option<u64>) {
+        self.counted = total.unwrap_or(self.counted);
+        self.is_unknown = total.is_none();
+    }
+
+    /// Each step can itself fault, as can a signal handler, so this goes on until nothing has.
+    fn catch_up(
+        &mut self,
+        events: &Events,
+        readers: &mut Readers,
+        channel: &Channel,
+        block: Option<u64>,
+    ) {
+        loop {
+            let activity = events.activity();
+            let is_whole = self.take_records(events, readers, channel, block);
+            if !is_whole || self.is_unknown {
+                self.set_counted(events.read_total());
+                if self.is_unknown {
+                    self.activity = OUT_OF_DATE;
+                    return self.fills.restart(None);
+                }
+                // It cannot be told whether that read came before or after a later record.
+                self.is_unknown = events.activity() != activity;
+            }
+            let rusage = self.fills.may_have_happened().then(rusage_total);
+            if events.activity() != activity {
+                continue;
+            }
+            self.activity = activity;
+            if let (Some(rusage), Some(block)) = (rusage, block) {
+                let silent_faults = rusage.map(|all| all.saturating_sub(self.counted));
+                // It goes after the records so far, and before the next.
+                let label = Label { position: readers.ring.position().saturating_sub(1), block };
+                self.fills.settle(silent_faults, |fill| {
+                    self.filled += fill.faults;
+                    channel.push_fill(label, fill);
+                });
+            }
+            return;
+        }
+    }
+
+    /// Returns false if the ring may not have had a record of each fault.
+    fn take_records(
+        &mut self,
+        events: &Events,
+        readers: &mut Readers,
+        channel: &Channel,
+        block: Option<u64>,
+    ) -> bool {
+        let witness_head = events.major_witness_head();
+        let mut owes_major_fault = witness_head != self.major_witness_head;
+        self.major_witness_head = witness_head;
+        let mut position = readers.ring.position();
+        let is_intact = readers.ring.drain(|raw| {
+            let label = block
+                .filter(|_| position >= channel.seen_to())
+                .map(|block| Label { position, block });
+            position += size_of_val(raw.0) as u64;
+            self.counted += u64::from(raw.is_sample());
+            match events.layout.parse(raw) {
+                Some((origin, Body::Sample(sample))) => {
+                    owes_major_fault = owes_major_fault && !events.is_major(origin.id);
+                    self.fills.add_fault(sample.addr);
+                    label.into_iter().for_each(|label| channel.push_fault(label, origin, &sample));
+                }
+                Some((_, Body::Mmap(region, _))) => {
+                    self.fills.add_mapping(region, block.is_some());
+                    label.into_iter().for_each(|label| channel.push_mapping(label, raw));
+                }
+                _ => {}
+            }
+        });
+        let remapped_pages = readers.remaps.as_mut().map_or(0, |remaps| remaps.take_growth());
+        if block.is_some() {
+            self.fills.add_remapped_pages(remapped_pages);
+        }
+        !readers.ring.take_crowded()
+            && is_intact
+            && (!owes_major_fault || events.records_major_faults())
+    }
+}

@@ -13,6 +13,13 @@ static double our_region(long count) {
   return TIME_OF(3000, empty_region(regions, names[next]), next = next + 1 == count ? 0 : next + 1);
 }
 
+static double our_scope(long unused) {
+  perfcore_regions *handle = C_HANDLE(regions);
+  struct perfcore_region_scope scope;
+  (void)unused;
+  return TIME_OF(3000, perfcore_region_enter_scope(handle, names[0], &scope), perfcore_region_leave_scope(handle, &scope));
+}
+
 static double our_report(long format) { return TIME_OF(1, regions_report(regions, (uint32_t)format)); }
 
 static void one_region(void) { empty_region(regions, names[0]); }
@@ -48,6 +55,7 @@ void bench_regions(void) {
   for (size_t index = 0; index < LENGTH(names); index++) snprintf(names[index], sizeof *names, "region number %zu", index);
   regions = regions_open("minor-faults,major-faults");
   compare("quiet enter+leave, two fault events", our_region, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
+  compare("  as a scope", our_scope, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
   compare("  among 1,000 names", our_region, "getrusage", time_getrusage, LENGTH(names), 21, TIMES_FASTER, 4);
   time_alone("report of 1,000 names, table", our_report, PERFCORE_FORMAT_TABLE, 5);
   time_alone("report of 1,000 names, CSV", our_report, PERFCORE_FORMAT_CSV, 5);

@@ -48,6 +48,48 @@ TEST(cpp_regions_are_scoped) {
   CHECK_CONTAINS(regions.report(PERFCORE_FORMAT_CSV).c_str(), "\nregion 199,1,faults per call,,1,");
 }
 
+TEST(cpp_region_that_ends_out_of_order_is_an_error) {
+  perfcore::regions regions("minor-faults");
+  char *memory = fresh_pages(12);
+  std::optional<perfcore::region> first, second;
+  first.emplace(regions, "first");
+  memory = write_pages(memory, 2);
+  second.emplace(regions, "second");
+  memory = write_pages(memory, 3);
+  first.reset();
+  second.reset();
+  CHECK_ERROR("\"first\" ended out of order");
+  perfcore_region_stats stats = {sizeof stats, 0, 0, 0, 0, 0, 0, 0};
+  CHECK_EQ(perfcore_regions_get(regions.get(), "first", 0, &stats), -ENOENT);
+  CHECK(regions.stats("second", 0).total >= 3);
+  CHECK_CONTAINS(regions.report().c_str(), "ended out of order");
+
+  first.emplace(regions, "first");
+  write_pages(memory, 7);
+  first->leave();
+  CHECK_EQ(regions.stats("first", 0).total, 7);
+  CHECK(regions.stats("first", 0).flags & PERFCORE_VALUE_OUT_OF_ORDER);
+}
+
+TEST(cpp_region_that_ends_on_another_thread_leaves_that_threads_alone) {
+  static perfcore::regions regions("minor-faults");
+  perfcore::region moved(regions, "moved");
+  auto end_it = [](void *scope) -> void * {
+    perfcore::region own(regions, "own");
+    int code = 0;
+    try {
+      static_cast<perfcore::region *>(scope)->leave();
+    } catch (const perfcore::error &error) {
+      code = error.code().value();
+    }
+    CHECK_EQ(code, EINVAL);
+    return nullptr;
+  };
+  join(spawn(end_it, &moved));
+  CHECK_EQ(regions.stats("own", 0).calls, 1);
+  CHECK_EQ(regions.stats("own", 0).flags & PERFCORE_VALUE_OUT_OF_ORDER, 0);
+}
+
 TEST(cpp_series_yields_ticks) {
   need_perf_events();
   perfcore::series series("task-clock", std::chrono::milliseconds(5));

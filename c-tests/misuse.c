@@ -20,6 +20,7 @@ static struct {
   struct perfcore_fault faults[1];
   struct perfcore_region_stats region_stats;
   struct perfcore_session_stats session_stats;
+  struct perfcore_region_scope scope;
   const char *name, *unit;
   uint64_t time_ns, bound_ns, callchains[1];
   int64_t offset_ns;
@@ -112,6 +113,8 @@ static void call_each_row(void) {
   ROW(perfcore_regions_open(NEEDED(events, "faults"), OUT(regions)));
   ROW(perfcore_region_enter(HANDLE(regions), NEEDED(name, "a")));
   ROW(perfcore_region_leave(HANDLE(regions)));
+  ROW(perfcore_region_enter_scope(HANDLE(regions), NEEDED(name, "a"), OUTPUT(scope)));
+  ROW(perfcore_region_leave_scope(HANDLE(regions), OUTPUT(scope)));
   ROW(perfcore_regions_get(HANDLE(regions), NEEDED(name, "a"), 0, NEEDED(stats, &outputs.region_stats)));
   ROW(perfcore_regions_report(HANDLE(regions), PERFCORE_FORMAT_CSV, OUTPUT(text), sizeof outputs.text));
 

@@ -63,7 +63,7 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_VALUE_USER_ONLY 4
 
 /**
- * Perf events were denied, so it is from the kernel's other accounts: rusage, or powercap.
+ * Perf events or descriptors were not to be had, so it is from the kernel's other accounts: rusage, or powercap.
  */
 #define PERFCORE_VALUE_FROM_RUSAGE 8
 
@@ -71,6 +71,11 @@ typedef struct perfcore_session perfcore_session;
  * Forked children are counted too, as the kernel is older than 5.13.
  */
 #define PERFCORE_VALUE_WITH_CHILDREN 16
+
+/**
+ * Some calls of the region ended out of order, and are left out.
+ */
+#define PERFCORE_VALUE_OUT_OF_ORDER 32
 
 /**
  * How the samples of an event with the R modifier become its value.
@@ -253,6 +258,14 @@ struct perfcore_value {
    * How many more were lost.
    */
   uint64_t lost;
+};
+
+/**
+ * Names one call of a region. Its fields are the library's.
+ */
+struct perfcore_region_scope {
+  uint64_t region;
+  uint64_t call;
 };
 
 /**
@@ -582,7 +595,23 @@ PERFCORE_API int perfcore_region_enter(struct perfcore_regions *regions, const c
 PERFCORE_API int perfcore_region_leave(struct perfcore_regions *regions);
 
 /**
- * The totals of the event at `index` in one region. -ENOENT if no call of it has ended.
+ * As perfcore_region_enter, for a region that might not end in order, as on a fiber.
+ */
+PERFCORE_API
+int perfcore_region_enter_scope(struct perfcore_regions *regions,
+                                const char *name,
+                                struct perfcore_region_scope *scope);
+
+/**
+ * Ends that call. Unless it is this thread's innermost, this fails with -EINVAL: the call is left
+ * out, and its region gets PERFCORE_VALUE_OUT_OF_ORDER.
+ */
+PERFCORE_API
+int perfcore_region_leave_scope(struct perfcore_regions *regions,
+                                const struct perfcore_region_scope *scope);
+
+/**
+ * The totals of the event at `index` in one region. -ENOENT if no call of it has ended in order.
  */
 PERFCORE_API
 int perfcore_regions_get(struct perfcore_regions *regions,

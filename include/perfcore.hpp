@@ -173,16 +173,27 @@ class regions : public detail::handle<perfcore_regions, perfcore_regions_close> 
   }
 };
 
-// A region that lasts as long as this object.
+// A region that lasts as long as this object. One that ends on another thread, or before a region
+// that began inside it, is left out, and its totals get PERFCORE_VALUE_OUT_OF_ORDER.
 class region {
  public:
-  [[nodiscard]] region(const regions &all, const char *name) : all_(all.get()) { detail::check(perfcore_region_enter(all_, name)); }
+  [[nodiscard]] region(const regions &all, const char *name) : all_(all.get()) {
+    detail::check(perfcore_region_enter_scope(all_, name, &scope_));
+  }
   region(const region &) = delete;
   region &operator=(const region &) = delete;
-  ~region() { perfcore_region_leave(all_); }
+  ~region() {
+    if (all_) perfcore_region_leave_scope(all_, &scope_);
+  }
+
+  // Ends it now. Unlike the destructor, this throws if that fails.
+  void leave() {
+    if (all_) detail::check(perfcore_region_leave_scope(std::exchange(all_, nullptr), &scope_));
+  }
 
  private:
   perfcore_regions *all_;
+  perfcore_region_scope scope_ = {};
 };
 
 class guard : public detail::handle<perfcore_guard, perfcore_guard_close> {

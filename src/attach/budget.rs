@@ -50,7 +50,6 @@ impl Budget {
     }
 
     /// Takes nothing from the host's range. It does not look at what is open, so `place` may fail.
-    #[allow(dead_code)]
     pub fn above_soft_limit() -> Result<Self> {
         let lock = LimitLock::wait().to("read RLIMIT_NOFILE")?;
         Ok(Self::beside(&[], lock, BudgetRules { ratio: 0.0, may_borrow: true }))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
 use super::error::{count, quick_status, silence_panics, status};
 use super::rehearsal::{self, Piece};
-use crate::counter::regions::Regions;
+use crate::counter::regions::{Call, Regions};
 use crate::error::{Error, Result};
 use crate::{event, report};
 
@@ -31,6 +31,13 @@ pub struct perfcore_region_stats {
     pub reserved: u32,
 }
 
+/// Names one call of a region. Its fields are the library's.
+#[repr(C)]
+pub struct perfcore_region_scope {
+    pub region: u64,
+    pub call: u64,
+}
+
 #[inline(always)]
 unsafe fn name_bytes<'a>(name: *const c_char) -> Result<&'a [u8]> {
     // SAFETY: the caller passes a string or NULL.
@@ -42,9 +49,17 @@ fn rehearse() -> Result<()> {
     let mut regions = perfcore_regions(Regions::open(event::parse("minor-faults,task-clock")?)?);
     let enter: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_region_enter);
     let leave: unsafe extern "C" fn(_) -> _ = black_box(perfcore_region_leave);
+    let enter_scope: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_region_enter_scope);
+    let leave_scope: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_region_leave_scope);
+    let mut scope = perfcore_region_scope { region: 0, call: 0 };
     for name in [c"a", c"b", c"a", c"a"] {
         // SAFETY: the handle is open and the name is terminated.
-        unsafe { (enter(&raw mut regions, name.as_ptr()), leave(&raw mut regions)) };
+        unsafe {
+            enter(&raw mut regions, name.as_ptr());
+            leave(&raw mut regions);
+            enter_scope(&raw mut regions, name.as_ptr(), &raw mut scope);
+            leave_scope(&raw mut regions, &raw const scope);
+        }
     }
     Ok(())
 }
@@ -73,17 +88,47 @@ pub unsafe extern "C" fn perfcore_region_enter(
     name: *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    quick_status(|| unsafe { reference(regions, "regions")?.0.enter(name_bytes(name)?) })
+    quick_status(|| unsafe { reference(regions, "regions")?.0.enter(name_bytes(name)?).map(drop) })
 }
 
 /// Ends this thread's innermost region.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_leave(regions: *mut perfcore_regions) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    quick_status(|| unsafe { reference(regions, "regions") }?.0.leave())
+    quick_status(|| unsafe { reference(regions, "regions") }?.0.leave(None))
 }
 
-/// The totals of the event at `index` in one region. -ENOENT if no call of it has ended.
+/// As perfcore_region_enter, for a region that might not end in order, as on a fiber.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_region_enter_scope(
+    regions: *mut perfcore_regions,
+    name: *const c_char,
+    scope: *mut perfcore_region_scope,
+) -> c_int {
+    // SAFETY: the caller passes valid pointers or NULL.
+    quick_status(|| unsafe {
+        let write = output(scope, "scope")?;
+        let call = reference(regions, "regions")?.0.enter(name_bytes(name)?)?;
+        write(perfcore_region_scope { region: call.row, call: call.number });
+        Ok(())
+    })
+}
+
+/// Ends that call. Unless it is this thread's innermost, this fails with -EINVAL: the call is left
+/// out, and its region gets PERFCORE_VALUE_OUT_OF_ORDER.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_region_leave_scope(
+    regions: *mut perfcore_regions,
+    scope: *const perfcore_region_scope,
+) -> c_int {
+    // SAFETY: the caller passes valid pointers or NULL.
+    quick_status(|| unsafe {
+        let scope = reference(scope, "scope")?;
+        reference(regions, "regions")?.0.leave(Some(Call { row: scope.region, number: scope.call }))
+    })
+}
+
+/// The totals of the event at `index` in one region. -ENOENT if no call of it has ended in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_regions_get(
     regions: *mut perfcore_regions,
@@ -98,6 +143,11 @@ pub unsafe extern "C" fn perfcore_regions_get(
             let name = String::from_utf8_lossy(name);
             Error::new(libc::ENOENT, format!("no region called \"{name:.80}\" has ended"))
         })?;
+        if row.calls == 0 {
+            let message =
+                format!("every call of the region \"{:.80}\" ended out of order", row.name);
+            return Err(Error::new(libc::ENOENT, message));
+        }
         let summary = row.summaries.get(index).ok_or_else(|| {
             Error::new(libc::ERANGE, format!("there are only {} events", row.summaries.len()))
         })?;

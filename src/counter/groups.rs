@@ -155,12 +155,13 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn open(plans: &[GroupPlan], scope: &Scope) -> Result<Self> {
+    /// `budget` is for one thread's. The other scopes make their own.
+    pub fn open(plans: &[GroupPlan], scope: &Scope, budget: Option<&mut Budget>) -> Result<Self> {
         let mut opening = Opening { plans, groups: Vec::new() };
         match *scope {
             _ if plans.is_empty() => {}
             Scope::Thread(tid) => opening
-                .open(tid, None)?
+                .open(tid, budget)?
                 .then_some(())
                 .ok_or_else(|| attach::no_such_thread(tid, tid))?,
             Scope::Process(pid) => open_process(&mut opening, pid)?,

@@ -11,7 +11,7 @@ pub mod value;
 use self::latency::Latency;
 pub use self::latency::{LatencyOptions, Mode};
 use self::plan::Scope;
-use self::sources::Sources;
+use self::sources::{Descriptors, Sources};
 use self::value::{Column, Value};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
@@ -42,7 +42,7 @@ pub struct Counters {
 
 impl Counters {
     pub fn open(events: &[Event], scope: &Scope, options: LatencyOptions) -> Result<Self> {
-        let mut sources = Sources::open(events, scope)?;
+        let mut sources = Sources::open(events, scope, Descriptors::Anywhere)?;
         let mut latencies = Vec::new();
         for (index, event) in
             events.iter().enumerate().filter(|(_, event)| event.is_retirement_latency)

@@ -6,7 +6,8 @@ use super::accounts::{Account, Accounts};
 use super::groups::{Group, Groups};
 use super::plan::{self, GroupPlan, Key, LARGEST_GROUP, Member, Scope};
 use super::value::{self, Column};
-use crate::error::{Context, Result};
+use crate::attach::Budget;
+use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event, Part, Pmu};
 use crate::pagefault::QuietEvent;
 use crate::sys::event::{Link, Target};
@@ -47,6 +48,15 @@ pub struct Sources {
     pub owner: Option<usize>,
 }
 
+/// Where a set's descriptors may go.
+pub enum Descriptors<'a> {
+    Anywhere,
+    /// For one thread, which then does without the samplers that make reads free.
+    Within(&'a mut Budget),
+    /// It may have none, so only what rusage has can be counted.
+    None,
+}
+
 fn open_quiet(name: &str, part: &Part) -> Result<Direct> {
     let mut attr = part.attr;
     attr.set_disabled(0);
@@ -79,15 +89,18 @@ fn split_if_too_large(plan: GroupPlan, events: &[Event]) -> Vec<GroupPlan> {
 
 impl Sources {
     /// Retirement latencies get a column, and are left for the caller to measure.
-    pub fn open(events: &[Event], scope: &Scope) -> Result<Self> {
+    pub fn open(events: &[Event], scope: &Scope, descriptors: Descriptors<'_>) -> Result<Self> {
         let is_caller = *scope == Scope::Thread(thread::id());
         let (mut columns, mut plans, mut registers) = (Vec::new(), Vec::new(), Vec::new());
         let (mut accounts, mut quiet_events) = (Accounts::new(scope), 0);
+        let may_be_quiet = is_caller && matches!(descriptors, Descriptors::Anywhere);
         for (index, event) in events.iter().enumerate() {
             let (mut column, mut direct) =
                 (Column::new(event, !matches!(scope, Scope::Cpus(_))), Direct::No);
             let fitted = if event.is_retirement_latency {
                 Ok(Vec::new())
+            } else if let Descriptors::None = descriptors {
+                Err(Error::new(libc::EPERM, "no descriptor may be used"))
             } else {
                 plan::fit(event, scope, &mut column)
             };
@@ -103,7 +116,7 @@ impl Sources {
                 (fitted, _) => fitted?,
             };
             for (mut part, cpus) in located {
-                if is_caller && event::is_fault(&part.attr) && quiet_events < MOST_QUIET_EVENTS {
+                if may_be_quiet && event::is_fault(&part.attr) && quiet_events < MOST_QUIET_EVENTS {
                     (direct, quiet_events) = (open_quiet(&event.name, &part)?, quiet_events + 1);
                     continue;
                 }
@@ -136,7 +149,9 @@ impl Sources {
         }
         let plans: Vec<GroupPlan> =
             plans.into_iter().flat_map(|plan| split_if_too_large(plan, events)).collect();
-        let groups = Groups::open(&plans, scope)?;
+        let budget =
+            if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
+        let groups = Groups::open(&plans, scope, budget)?;
         accounts.read(&mut vec![Reading::default(); events.len()])?;
         for (held, &column) in
             groups.all.iter().flat_map(|group| group.events.iter().zip(&group.columns))

@@ -11,6 +11,7 @@ pub const ESTIMATED: u32 = 2;
 pub const USER_ONLY: u32 = 4;
 pub const FROM_ELSEWHERE: u32 = 8;
 pub const WITH_CHILDREN: u32 = 16;
+pub const OUT_OF_ORDER: u32 = 32;
 
 /// The parts of a hybrid event are read one after another, so their times never add up exactly.
 const HYBRID_SLACK_NS: f64 = 20_000.0;

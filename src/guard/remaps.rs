@@ -8,10 +8,9 @@ use std::sync::{Arc, Weak};
 use perf_event_open_sys::bindings as abi;
 
 use crate::sys::event::{self, Link, Target};
-use crate::sys::lock::Mutex;
 use crate::sys::mapping::page_size;
 use crate::sys::ring::OverwriteRing;
-use crate::sys::wiped::ProcessLocal;
+use crate::sys::robust_lock::RobustLock;
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
 /// Those of the second and the third argument.
@@ -27,7 +26,8 @@ struct Shared {
 }
 
 /// A thread has as few as four breakpoints, so its guards share one.
-static SHARED: ProcessLocal<Mutex<Vec<Shared>>> = ProcessLocal::new();
+static SHARED: RobustLock<Vec<Shared>> =
+    RobustLock::new(Vec::new(), |half_changed| std::mem::forget(std::mem::take(half_changed)));
 
 pub struct Remaps {
     ring: Arc<OverwriteRing>,
@@ -50,17 +50,15 @@ fn set_breakpoint(tid: i32) -> Option<OverwriteRing> {
 impl Remaps {
     /// `None` where the thread has no breakpoint to spare.
     pub fn watch(tid: i32) -> Option<Self> {
-        let mut shared = SHARED.get_or_init(Mutex::default).ok()?.lock();
-        shared.retain(|shared| shared.ring.strong_count() > 0);
-        let existing = shared.iter().find(|shared| shared.tid == tid);
-        let ring = match existing.and_then(|shared| shared.ring.upgrade()) {
-            Some(ring) => ring,
-            None => {
+        let ring = SHARED.with(|shared| {
+            shared.retain(|shared| shared.ring.strong_count() > 0);
+            let existing = shared.iter().find(|shared| shared.tid == tid);
+            existing.and_then(|shared| shared.ring.upgrade()).or_else(|| {
                 let ring = Arc::new(set_breakpoint(tid)?);
                 shared.push(Shared { tid, ring: Arc::downgrade(&ring) });
-                ring
-            }
-        };
+                Some(ring)
+            })
+        })?;
         Some(Self { position: ring.head(), ring })
     }
 

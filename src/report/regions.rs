@@ -18,11 +18,12 @@ const RATIOS: [(&str, &[&str], &[&str]); 8] = [
     ("iTLB miss rate", &["itlb-load-misses"], &["itlb-loads"]),
 ];
 
-const FLAG_NAMES: [(u32, &str); 4] = [
+const FLAG_NAMES: [(u32, &str); 5] = [
     (value::NOT_COUNTED, "not counted"),
     (value::ESTIMATED, "estimated"),
     (value::USER_ONLY, "user only"),
     (value::FROM_ELSEWHERE, "from rusage"),
+    (value::OUT_OF_ORDER, "calls that ended out of order are left out"),
 ];
 
 const HEADINGS: [&str; 9] =

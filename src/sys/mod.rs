@@ -21,7 +21,7 @@ pub mod rdpmc;
 pub mod record;
 pub mod residency;
 pub mod ring;
-mod robust_lock;
+pub mod robust_lock;
 pub mod sanitizer;
 mod signals;
 pub mod spawn;

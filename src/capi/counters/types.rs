@@ -23,10 +23,12 @@ pub const PERFCORE_VALUE_NOT_COUNTED: u32 = 1;
 pub const PERFCORE_VALUE_ESTIMATED: u32 = 2;
 /// Kernel mode was not permitted, and is left out.
 pub const PERFCORE_VALUE_USER_ONLY: u32 = 4;
-/// Perf events were denied, so it is from the kernel's other accounts: rusage, or powercap.
+/// Perf events or descriptors were not to be had, so it is from the kernel's other accounts: rusage, or powercap.
 pub const PERFCORE_VALUE_FROM_RUSAGE: u32 = 8;
 /// Forked children are counted too, as the kernel is older than 5.13.
 pub const PERFCORE_VALUE_WITH_CHILDREN: u32 = 16;
+/// Some calls of the region ended out of order, and are left out.
+pub const PERFCORE_VALUE_OUT_OF_ORDER: u32 = 32;
 
 const _: () = assert!(
     PERFCORE_VALUE_NOT_COUNTED == value::NOT_COUNTED
@@ -34,6 +36,7 @@ const _: () = assert!(
         && PERFCORE_VALUE_USER_ONLY == value::USER_ONLY
         && PERFCORE_VALUE_FROM_RUSAGE == value::FROM_ELSEWHERE
         && PERFCORE_VALUE_WITH_CHILDREN == value::WITH_CHILDREN
+        && PERFCORE_VALUE_OUT_OF_ORDER == value::OUT_OF_ORDER
 );
 
 /// How the samples of an event with the R modifier become its value.

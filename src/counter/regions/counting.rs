@@ -2,65 +2,103 @@
 
 use std::collections::HashMap;
 
-use super::Regions;
+use super::descriptors::{self, Allowance};
 use super::totals::{Share, Shelf};
-use crate::counter::plan::Scope;
+use super::{Call, Regions};
 use crate::counter::sources::Sources;
 use crate::counter::value;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::sys::rdpmc::Reading;
-use crate::sys::thread;
 use crate::sys::wiped::Wiped;
 
 const DEEPEST: usize = 1 << 16;
 const LONGEST_NAME: usize = 1024;
 const FIRST_DEPTHS: usize = 8;
+/// A call's number is its thread's above these bits, which count the thread's calls.
+const CALL_BITS: u32 = 40;
+
+struct NamedShare {
+    name: Box<[u8]>,
+    row: usize,
+    share: Share,
+}
+
+#[derive(Clone, Copy, Default)]
+struct OpenRegion {
+    /// An index into the shares.
+    share: usize,
+    call_number: u64,
+}
+
+#[derive(Default)]
+struct Position {
+    depth: usize,
+    last_call_number: u64,
+}
 
 pub struct Counting {
+    member: u64,
     sources: Sources,
+    _allowance: Allowance,
     shelf: Shelf,
-    shares: Vec<(Box<[u8]>, Share)>,
+    shares: Vec<NamedShare>,
     by_name: HashMap<Box<[u8]>, usize>,
-    /// The depth. Then the share of each open region, and beyond those of the last one at that depth.
-    stack: Wiped<usize>,
+    position: Wiped<Position>,
+    /// The open regions, and beyond those the last one at each depth, which is likely to come again.
+    stack: Wiped<OpenRegion>,
     /// A snapshot for each depth that the stack has room for, then two spare ones.
     starts: Wiped<Reading>,
 }
 
 impl Counting {
-    pub fn open(events: &[Event]) -> Result<Self> {
-        let mut sources = Sources::open(events, &Scope::Thread(thread::id()))?;
+    pub fn open(events: &[Event], member: u64) -> Result<Self> {
+        let (mut sources, allowance) = descriptors::open_for_caller(events)?;
         sources.groups.enable()?;
+        let mut position = Wiped::<Position>::new(1).to("map memory")?;
+        position.only_mut().last_call_number = member << CALL_BITS;
         Ok(Self {
+            member,
             sources,
+            _allowance: allowance,
             shelf: Shelf::default(),
             shares: Vec::new(),
             by_name: HashMap::new(),
-            stack: Wiped::new(1 + FIRST_DEPTHS).to("map memory")?,
+            position,
+            stack: Wiped::new(FIRST_DEPTHS).to("map memory")?,
             starts: Wiped::new((FIRST_DEPTHS + 2) * events.len()).to("map memory")?,
         })
+    }
+
+    #[inline(always)]
+    fn depth(&self) -> usize {
+        self.position.only().depth
+    }
+
+    pub fn has_open_region(&self) -> bool {
+        self.depth() > 0
     }
 
     fn allocate(&mut self, regions: &Regions, name: &[u8]) -> Result<usize> {
         // Held throughout, which tells a forked child that this may be half done.
         let table = &mut *regions.table.lock();
-        if 1 + self.stack[0] == self.stack.len() {
-            let depths = (2 * self.stack[0]).min(DEEPEST);
+        if self.depth() == self.stack.len() {
+            let depths = (2 * self.depth()).min(DEEPEST);
             self.starts.grow_to((depths + 2) * regions.columns.len()).to("map memory")?;
-            self.stack.grow_to(1 + depths).to("map memory")?;
+            self.stack.grow_to(depths).to("map memory")?;
         }
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);
         }
-        self.shares.push((name.into(), regions.new_share(table, name, &mut self.shelf)?));
+        let (row, share) = regions.new_share(table, self.member, name, &mut self.shelf)?;
+        self.shares.push(NamedShare { name: name.into(), row, share });
         Ok(*self.by_name.entry(name.into()).or_insert(self.shares.len() - 1))
     }
 
     /// Allocates what a new name or a new depth needs, and keeps that out of the open regions.
     #[cold]
     fn make_room(&mut self, regions: &Regions, name: &[u8]) -> Result<usize> {
-        if self.stack[0] >= DEEPEST || name.len() > LONGEST_NAME {
+        if self.depth() >= DEEPEST || name.len() > LONGEST_NAME {
             return Err(Error::new(
                 libc::E2BIG,
                 format!(
@@ -68,7 +106,8 @@ impl Counting {
                 ),
             ));
         }
-        let (width, open) = (regions.columns.len(), self.stack[0] * regions.columns.len());
+        let width = regions.columns.len();
+        let open = self.depth() * width;
         self.sources.snapshot(&mut self.starts[open..][..width])?;
         let index = self.allocate(regions, name);
         let (starts, spare) = self.starts.split_at_mut(open);
@@ -87,23 +126,43 @@ impl Counting {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, regions: &Regions, name: &[u8]) -> Result<()> {
-        let (depth, width) = (self.stack[0], regions.columns.len());
-        let known = self.stack.get(1 + depth).and_then(|&last| match self.shares.get(last) {
-            Some((known, _)) if **known == *name => Some(last),
+    pub fn enter(&mut self, regions: &Regions, name: &[u8]) -> Result<Call> {
+        let depth = self.depth();
+        let width = regions.columns.len();
+        let known = self.stack.get(depth).and_then(|last| match self.shares.get(last.share) {
+            Some(known) if *known.name == *name => Some(last.share),
             _ => self.by_name.get(name).copied(),
         });
-        let index = known.map_or_else(|| self.make_room(regions, name), Ok)?;
-        self.stack[1 + depth] = index;
+        let share = known.map_or_else(|| self.make_room(regions, name), Ok)?;
+        let call_number = self.position.only().last_call_number.wrapping_add(1);
+        self.stack[depth] = OpenRegion { share, call_number };
         self.sources.snapshot(&mut self.starts[depth * width..][..width])?;
-        self.stack[0] = depth + 1;
-        Ok(())
+        *self.position.only_mut() = Position { depth: depth + 1, last_call_number: call_number };
+        Ok(Call { row: self.shares[share].row as u64, number: call_number })
+    }
+
+    #[inline(always)]
+    pub fn is_innermost(&self, call: Call) -> bool {
+        self.stack[..self.depth()].last().is_some_and(|open| open.call_number == call.number)
+    }
+
+    /// Ends that call, if it is open on this thread, and counts nothing for it.
+    #[cold]
+    pub fn discard(&mut self, call: Call) {
+        let depth = self.depth();
+        let width = self.sources.columns.len();
+        let found = self.stack[..depth].iter().rposition(|open| open.call_number == call.number);
+        if let Some(index) = found {
+            self.stack.copy_within(index + 1..depth, index);
+            self.starts.copy_within((index + 1) * width..depth * width, index * width);
+            self.position.only_mut().depth -= 1;
+        }
     }
 
     #[inline(always)]
     pub fn leave(&mut self) -> Result<()> {
-        let depth = self.stack[0].checked_sub(1).ok_or_else(no_open_region)?;
-        self.stack[0] = depth;
+        let depth = self.depth().checked_sub(1).ok_or_else(no_open_region)?;
+        self.position.only_mut().depth = depth;
         let width = self.sources.columns.len();
         let (start, end) = self.starts[depth * width..].split_at_mut(width);
         self.sources.snapshot(&mut end[..width])?;
@@ -114,7 +173,7 @@ impl Counting {
             .iter()
             .zip(readings)
             .map(|((column, _), (&start, &end))| column.between(start, end));
-        self.shares[self.stack[1 + depth]].1.add_call(values);
+        self.shares[self.stack[depth].share].share.add_call(values);
         Ok(())
     }
 }

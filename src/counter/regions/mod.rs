@@ -1,60 +1,87 @@
 //! Named regions: each thread counts for itself, and a report adds the threads up.
 
 mod counting;
+mod descriptors;
+mod threads;
 mod totals;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use once_cell::unsync::OnceCell;
 use rustc_hash::FxHashMap;
 
 use self::counting::Counting;
 pub use self::totals::{Row, Summary};
 use self::totals::{Share, Shelf};
-use super::plan::Scope;
-use super::sources::Sources;
-use super::value::Column;
+use super::value::{self, Column};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::sys::lock::Mutex;
 use crate::sys::process::Epoch;
-use crate::sys::thread::{self, Uncancellable};
+use crate::sys::thread::Uncancellable;
 use crate::sys::wiped::TryLock;
 
 /// The lock lets `close` release a thread's events from outside.
-type Local = Arc<TryLock<Option<Counting>>>;
+type SharedCounting = Arc<TryLock<Option<Counting>>>;
+
+/// Names one call of a region, so that its end can be told from another's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    pub row: u64,
+    /// No other call on any thread has the same.
+    pub number: u64,
+}
+
+/// A thread that has joined.
+struct Member {
+    counting: SharedCounting,
+    shares_by_row: FxHashMap<usize, Share>,
+}
 
 #[derive(Default)]
 struct Table {
     /// In order of first use, with the shares of the threads that have exited.
     rows: Vec<Row>,
     row_by_name: HashMap<Box<[u8]>, usize>,
-    /// Each thread's shares, by row.
-    threads: HashMap<usize, (Option<Local>, FxHashMap<usize, Share>)>,
+    members: FxHashMap<u64, Member>,
 }
 
 pub struct Regions {
     events: Vec<Event>,
     pub columns: Vec<Column>,
     table: Mutex<Table>,
+    members_joined: AtomicU64,
     epoch: Epoch,
 }
 
-struct Membership(Weak<Regions>, Local);
+/// A thread's place in one set. Dropping it adds the thread's shares to the rows.
+struct Membership {
+    regions: Weak<Regions>,
+    member: u64,
+    counting: SharedCounting,
+}
 
-impl Drop for Membership {
-    fn drop(&mut self) {
-        if let Some(regions) = self.0.upgrade().filter(|regions| regions.epoch.is_current()) {
-            let mut table = regions.table.lock();
-            let (_, shares) = table.threads.remove(&thread::pointer()).unwrap_or_default();
-            shares.iter().for_each(|(&row, share)| share.add_to(&mut table.rows[row]));
-        }
+impl Membership {
+    fn has_open_region(&self) -> bool {
+        let is_open = |counting: &mut Option<Counting>| {
+            counting.as_ref().is_some_and(Counting::has_open_region)
+        };
+        self.counting.try_with(is_open).unwrap_or(false)
     }
 }
 
-thread_local! {
-    static MEMBERSHIPS: OnceCell<TryLock<Vec<Membership>>> = const { OnceCell::new() };
+impl Drop for Membership {
+    fn drop(&mut self) {
+        if let Some(regions) = self.regions.upgrade() {
+            let table = &mut *regions.table.lock();
+            let member = table.members.remove(&self.member);
+            for (&row, share) in member.iter().flat_map(|member| &member.shares_by_row) {
+                share.add_to(&mut table.rows[row]);
+            }
+        }
+    }
 }
 
 impl Regions {
@@ -67,85 +94,116 @@ impl Regions {
                 event.name
             )));
         }
-        let columns = Sources::open(&events, &Scope::Thread(thread::id()))?
-            .columns
-            .into_iter()
-            .map(|(column, _)| column)
-            .collect();
+        let (trial, _allowance) = descriptors::open_for_caller(&events)?;
+        let columns = trial.columns.into_iter().map(|(column, _)| column).collect();
         Ok(Arc::new(Self {
             events,
             columns,
             table: Mutex::default(),
+            members_joined: AtomicU64::new(0),
             epoch: Epoch::current().to("map memory")?,
         }))
     }
 
-    fn new_share(&self, table: &mut Table, name: &[u8], shelf: &mut Shelf) -> Result<Share> {
-        let Table { rows, row_by_name, threads } = table;
+    /// Returns the row of that name, and the member's new share of it.
+    fn new_share(
+        &self,
+        table: &mut Table,
+        member: u64,
+        name: &[u8],
+        shelf: &mut Shelf,
+    ) -> Result<(usize, Share)> {
+        let Table { rows, row_by_name, members } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
             let summaries = vec![Summary::default(); self.columns.len()];
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
             rows.len() - 1
         });
-        let share = shelf.new_share(&self.columns).to("map memory")?;
-        threads.entry(thread::pointer()).or_default().1.insert(row, share.clone());
-        Ok(share)
+        let share = shelf.new_share(self.columns.len()).to("map memory")?;
+        members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, share.clone());
+        Ok((row, share))
     }
 
     #[cold]
+    #[inline(never)]
     fn join(self: &Arc<Self>, memberships: &mut Vec<Membership>) -> Result<()> {
         let _held_off = Uncancellable::begin();
-        let local = Arc::new(TryLock::new(Some(Counting::open(&self.events)?)).to("map memory")?);
-        self.table.lock().threads.entry(thread::pointer()).or_default().0 = Some(local.clone());
-        memberships.retain(|membership| membership.0.strong_count() > 0);
-        memberships.push(Membership(Arc::downgrade(self), local));
+        threads::sweep();
+        let member = self.members_joined.fetch_add(1, Relaxed);
+        let counting = Counting::open(&self.events, member)?;
+        let counting = Arc::new(TryLock::new(Some(counting)).to("map memory")?);
+        let joined = Member { counting: counting.clone(), shares_by_row: FxHashMap::default() };
+        self.table.lock().members.insert(member, joined);
+        memberships.retain(|membership| membership.regions.strong_count() > 0);
+        memberships.push(Membership { regions: Arc::downgrade(self), member, counting });
         Ok(())
     }
 
     #[inline(always)]
-    fn with_counting(
+    fn with_counting<T>(
         self: &Arc<Self>,
-        work: impl FnOnce(&mut Counting) -> Result<()>,
-    ) -> Result<()> {
+        work: impl FnOnce(&mut Counting) -> Result<T>,
+    ) -> Result<T> {
         Error::unless_inherited(self.epoch)?;
-        let unusable = || {
+        let interrupted = || {
             Error::new(
                 libc::EBUSY,
-                "regions cannot be used in a signal handler that interrupts them, or after the thread's destructors",
+                "regions cannot be used in a signal handler that interrupts them",
             )
         };
         let as_member = |memberships: &mut Vec<Membership>| {
             let position = memberships
                 .iter()
-                .position(|membership| membership.0.as_ptr() == Arc::as_ptr(self));
+                .position(|membership| membership.regions.as_ptr() == Arc::as_ptr(self));
             let index = position
                 .map_or_else(|| self.join(memberships).map(|()| memberships.len() - 1), Ok)?;
-            let outcome = memberships[index].1.try_with(|counting| counting.as_mut().map(work));
-            outcome.flatten().ok_or_else(unusable)?
+            let outcome =
+                memberships[index].counting.try_with(|counting| counting.as_mut().map(work));
+            outcome.flatten().ok_or_else(interrupted)?
         };
-        let on_thread = |memberships: &OnceCell<TryLock<_>>| {
-            let memberships = memberships.get_or_try_init(|| TryLock::new(Vec::new()));
-            memberships.to("map memory")?.try_with(as_member).ok_or_else(unusable)?
-        };
-        MEMBERSHIPS.try_with(on_thread).map_err(|_| unusable())?
+        threads::with_memberships(self.epoch, as_member)
+            .to("map memory")?
+            .ok_or_else(interrupted)?
     }
 
     #[inline(always)]
-    pub fn enter(self: &Arc<Self>, name: &[u8]) -> Result<()> {
+    pub fn enter(self: &Arc<Self>, name: &[u8]) -> Result<Call> {
         self.with_counting(|counting| counting.enter(self, name))
     }
 
+    /// Ends the thread's innermost region, which must be `call` if that is given.
     #[inline(always)]
-    pub fn leave(self: &Arc<Self>) -> Result<()> {
-        self.with_counting(Counting::leave)
+    pub fn leave(self: &Arc<Self>, call: Option<Call>) -> Result<()> {
+        self.with_counting(|counting| match call {
+            Some(call) if !counting.is_innermost(call) => {
+                counting.discard(call);
+                Err(self.out_of_order(call))
+            }
+            _ => counting.leave(),
+        })
+    }
+
+    #[cold]
+    fn out_of_order(&self, call: Call) -> Error {
+        let mut table = self.table.lock();
+        let Some(row) = table.rows.get_mut(call.row as usize) else {
+            return Error::invalid("that scope is not one of these regions'");
+        };
+        row.summaries.iter_mut().for_each(|summary| summary.flags |= value::OUT_OF_ORDER);
+        Error::invalid(format!(
+            "the region \"{:.80}\" ended out of order: on another thread, or before one that began \
+             inside it. That call is left out. End each region before switching fibers",
+            row.name
+        ))
     }
 
     /// The regions that have been left at least once.
     pub fn rows(&self) -> Result<Vec<Row>> {
         Error::unless_inherited(self.epoch)?;
+        threads::sweep();
         let table = self.table.lock();
         let mut rows = table.rows.clone();
-        for (&row, share) in table.threads.values().flat_map(|(_, shares)| shares) {
+        for (&row, share) in table.members.values().flat_map(|member| &member.shares_by_row) {
             share.add_to(&mut rows[row]);
         }
         Ok(rows.into_iter().filter_map(Row::completed).collect())
@@ -153,10 +211,12 @@ impl Regions {
 
     pub fn row(&self, name: &[u8]) -> Result<Option<Row>> {
         Error::unless_inherited(self.epoch)?;
+        threads::sweep();
         let table = self.table.lock();
         Ok(table.row_by_name.get(name).and_then(|index| {
             let mut row = table.rows[*index].clone();
-            let shares = table.threads.values().filter_map(|(_, shares)| shares.get(index));
+            let shares =
+                table.members.values().filter_map(|member| member.shares_by_row.get(index));
             shares.for_each(|share| share.add_to(&mut row));
             row.completed()
         }))
@@ -167,8 +227,8 @@ impl Drop for Regions {
     fn drop(&mut self) {
         // In a forked child it may be locked, by a thread that was changing its own part too.
         let Some(table) = self.table.try_lock() else { return };
-        for local in table.threads.values().flat_map(|(local, _)| local) {
-            local.try_with(Option::take);
+        for member in table.members.values() {
+            member.counting.try_with(Option::take);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::counter::value::{self, Column, Value};
+use crate::counter::value::{self, Value};
 use crate::sys::SysResult;
 use crate::sys::wiped::Wiped;
 
@@ -64,10 +64,12 @@ pub struct Row {
 }
 
 impl Row {
-    /// `None` until a call has ended.
+    /// `None` until a call has ended, in order or not.
     pub(super) fn completed(mut self) -> Option<Self> {
         self.summaries.iter_mut().for_each(|summary| *summary = summary.completed(self.calls));
-        (self.calls > 0).then_some(self)
+        let is_out_of_order =
+            self.summaries.iter().any(|summary| summary.flags & value::OUT_OF_ORDER != 0);
+        (self.calls > 0 || is_out_of_order).then_some(self)
     }
 }
 
@@ -87,8 +89,8 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn new_share(&mut self, columns: &[Column]) -> SysResult<Share> {
-        let count = 1 + columns.len() * SUMMARY_WORDS;
+    pub fn new_share(&mut self, columns: usize) -> SysResult<Share> {
+        let count = 1 + columns * SUMMARY_WORDS;
         let memory = match self.memory.clone() {
             Some(memory) if self.used + count <= memory.len() => memory,
             full => {
@@ -100,9 +102,6 @@ impl Shelf {
         };
         let share = Share { memory, words: self.used..self.used + count };
         self.used += count;
-        for ([.., flags], column) in share.cells().1.iter().zip(columns) {
-            flags.store(column.flags.into(), Relaxed);
-        }
         Ok(share)
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::text::c_path;
-use super::{process, syscall};
+use super::{clock, process, syscall, thread};
 
 /// As in the kernel.
 const MOST_LINKS: usize = 40;
@@ -155,6 +155,7 @@ fn fill(file: &File, bytes: &[u8], durability: Durability) -> io::Result<()> {
     if durability == Durability::OnDisk { file.sync_data() } else { Ok(()) }
 }
 
+/// The `tempfile` crate would have `std` call the host's `malloc`, and abort if that fails.
 fn replace(
     path: &Path,
     old: Option<&Metadata>,
@@ -162,14 +163,16 @@ fn replace(
     durability: Durability,
 ) -> io::Result<File> {
     let mode = if old.is_some() { 0o600 } else { 0o666 };
-    let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
-    let directory = path.parent().unwrap_or(path);
-    let file = tempfile::Builder::new().prefix(".perfcore").make_in(directory, create)?;
-    if let Some(old) = old {
-        copy_access(path, old, file.as_file())?;
-    }
-    fill(file.as_file(), bytes, durability)?;
-    file.persist(path).map_err(|failure| failure.error)
+    let unique = format!(".perfcore-{}-{}", thread::id(), clock::now_ns(libc::CLOCK_REALTIME));
+    let temporary = path.with_file_name(unique);
+    let file = File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
+    let finish = || {
+        old.map_or(Ok(()), |old| copy_access(path, old, &file))?;
+        fill(&file, bytes, durability)?;
+        fs::rename(&temporary, path)
+    };
+    finish().inspect_err(|_| _ = fs::remove_file(&temporary))?;
+    Ok(file)
 }
 
 /// Writes a new file and renames it. One that cannot be replaced is overwritten: it has other names,

@@ -83,6 +83,32 @@ TEST(counters_measure_cpu_time_in_nanoseconds) {
   CHECK_EQ(perfcore_counters_describe(counters, 2, &name, &unit), -ERANGE);
 }
 
+TEST(counters_give_the_times_of_perf_stat) {
+  for (uint32_t scope = PERFCORE_SCOPE_THREAD; scope <= PERFCORE_SCOPE_CPUS; scope++) {
+    name_case("scope %u", scope);
+    struct perfcore_counters_opts opts = {.size = sizeof opts, .scope = scope};
+    perfcore_counters *counters = open_counters("duration_time, User_Time, system_time", &opts);
+    int64_t began = clock_ns(CLOCK_MONOTONIC), cpu_began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    CHECK_EQ(perfcore_counters_start(counters), 0);
+    spin_ms(100);
+    sleep_ms(30);
+    read_values(counters);
+    CHECK_RANGE(values[0].value, 130e6, clock_ns(CLOCK_MONOTONIC) - began);
+    CHECK(values[1].value > values[2].value || scope == PERFCORE_SCOPE_CPUS);
+    if (scope == PERFCORE_SCOPE_CPUS) CHECK(values[1].value + values[2].value >= 50e6);
+    else CHECK_RANGE(values[1].value + values[2].value, 99e6, clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began + 10000);
+    CHECK_EQ(values[0].flags | values[1].flags | values[2].flags, 0);
+  }
+}
+
+TEST(counters_flag_a_modifier_that_the_kernel_ignores) {
+  read_values(start_counters("task-clock:u,cpu-clock:k,cs:u,duration_time:u,faults:uG,task-clock,task-clock:uk,user_time:u", NULL));
+  for (int index = 0; index < 8; index++) {
+    name_case("event %d", index);
+    CHECK_EQ(values[index].flags & PERFCORE_VALUE_MODIFIER_IGNORED, index < 5 ? PERFCORE_VALUE_MODIFIER_IGNORED : 0);
+  }
+}
+
 static pthread_barrier_t barrier;
 static _Atomic pid_t worker_tid;
 

@@ -134,6 +134,47 @@ TEST(hardware_series_joins_the_groups_of_two_pmus) {
   CHECK_RANGE(values[1].raw, 100, 120);
 }
 
+static int largest_group(void) {
+  perfcore_counters *counters;
+  int size = 1;
+  while (size < 30 && perfcore_counters_open(many(size + 1, "{", "}"), NULL, &counters) == 0) perfcore_counters_close(counters), size++;
+  return size;
+}
+
+/* As the NMI watchdog does with one counter. */
+static void pin_a_counter_on_this_cpu(void) {
+  struct perf_event_attr attr = {.type = PERF_TYPE_HARDWARE, .size = sizeof attr, .config = PERF_COUNT_HW_INSTRUCTIONS, .pinned = 1};
+  pin_to_cpu(nth_cpu(0));
+  if (open_event(&attr, -1, nth_cpu(0), -1) < 0) skip("events on a whole CPU are denied");
+}
+
+TEST(hardware_group_that_cannot_run_beside_a_pinned_counter_is_noticed) {
+  need_pmu("instructions:u");
+  if (!getenv("PERFCORE_TEST_EXACT_PMU")) skip("which counters an event may use depends on the CPU");
+  int size = largest_group();
+  perfcore_series *series;
+  pin_a_counter_on_this_cpu();
+  CHECK_EQ(perfcore_series_open(many(size, "", ""), 1000000, NULL, &series), -EBUSY);
+  CHECK_ERROR("nmi_watchdog");
+  perfcore_counters *weak = start_counters(many(size, "{", "}:W"), NULL);
+  known_loop(50 * TURNS);
+  read_values(weak);
+  CHECK(values[0].value > 0);
+}
+
+TEST(hardware_series_that_loses_the_pmu_does_not_wait_for_ever) {
+  need_pmu("instructions:u");
+  if (!getenv("PERFCORE_TEST_EXACT_PMU")) skip("which counters an event may use depends on the CPU");
+  need_events("instructions", SCOPE(CPUS));
+  perfcore_series *series;
+  uint64_t time_ns;
+  CHECK_EQ(perfcore_series_open(many(largest_group(), "", ""), 10000000, SCOPE(CPUS), &series), 0);
+  pin_a_counter_on_this_cpu();
+  int result;
+  while ((result = perfcore_series_next(series, -1, &time_ns, values, 32)) > 0) continue;
+  CHECK_EQ(result, -EBUSY);
+}
+
 /* Retired loads, on Meteor Lake, Granite Rapids or later. */
 TEST(hardware_measures_a_retirement_latency) {
   const char *events = "instructions:u,r81d0/period=10007/uR";

@@ -198,3 +198,18 @@ TEST(series_refuses_bad_arguments) {
   }
   check_child(child);
 }
+
+TEST(series_gives_the_time_since_its_open) {
+  need_perf_events();
+  int64_t before = clock_ns(CLOCK_MONOTONIC);
+  perfcore_series *series = open_series("duration_time", MILLISECOND, NULL);
+  int64_t after = clock_ns(CLOCK_MONOTONIC);
+  spin_ms(20);
+  CHECK_EQ(next(series, 0), 1);
+  CHECK_RANGE(tick_ns - values[0].raw, before, after);
+  CHECK_EQ(perfcore_series_open("user_time", MILLISECOND, NULL, &series), -EINVAL);
+  struct perfcore_event_spec spec = {.event = "duration_time"};
+  perfcore_session *session;
+  CHECK_EQ(perfcore_session_open(&spec, 1, NULL, NULL, &session), 0);
+  CHECK_EQ(perfcore_session_attach(session), -EINVAL);
+}

@@ -78,6 +78,16 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_VALUE_OUT_OF_ORDER 32
 
 /**
+ * The kernel counts this event as if one of its modifiers were not there, as for task-clock:k.
+ */
+#define PERFCORE_VALUE_MODIFIER_IGNORED 64
+
+/**
+ * Only one kind of core has this event, so some of the chosen CPUs are left out.
+ */
+#define PERFCORE_VALUE_SOME_CPUS 128
+
+/**
  * How the samples of an event with the R modifier become its value.
  */
 #define PERFCORE_LATENCY_MEAN 0
@@ -158,6 +168,11 @@ typedef struct perfcore_session perfcore_session;
  * `lost` is not an exact count of what was missed.
  */
 #define PERFCORE_STATS_LOST_INEXACT 4
+
+/**
+ * One kind of core lacks an event, which is sampled only on the other.
+ */
+#define PERFCORE_STATS_SOME_CPUS 8
 
 /**
  * Record each fault's call chain, up to 32 deep. That needs frame pointers.

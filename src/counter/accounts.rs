@@ -4,8 +4,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::plan::Scope;
 use crate::error::{Error, Result};
-use crate::event::{self, Event};
-use crate::sys::procfs::PROC;
+use crate::event::{self, Event, Time};
+use crate::sys::cpus::CpuSet;
+use crate::sys::procfs::{ModeTimes, PROC};
 use crate::sys::rdpmc::Reading;
 use crate::sys::{clock, process, thread};
 
@@ -16,6 +17,7 @@ pub enum Account {
     Faults,
     Switches,
     CpuTime,
+    Time(Time),
 }
 
 impl Account {
@@ -44,6 +46,7 @@ pub struct Accounts {
     id: i32,
     is_thread: bool,
     is_own_process: bool,
+    cpus: Option<CpuSet>,
     pub columns: Vec<(usize, Account)>,
 }
 
@@ -54,17 +57,45 @@ impl Accounts {
             Scope::Process(pid) => (pid, false),
             Scope::Cpus(_) => (0, false),
         };
-        Self { id, is_thread, is_own_process: id == process::id(), columns: Vec::new() }
+        let cpus = if let Scope::Cpus(cpus) = scope { Some(cpus.clone()) } else { None };
+        Self { id, is_thread, is_own_process: id == process::id(), cpus, columns: Vec::new() }
+    }
+
+    /// What `getrusage` calls the scope, if it can be asked about it.
+    fn rusage_target(&self) -> Option<i32> {
+        match self.is_thread {
+            true => (self.id == thread::id()).then_some(libc::RUSAGE_THREAD),
+            false => self.is_own_process.then_some(libc::RUSAGE_SELF),
+        }
+    }
+
+    fn mode_times(&self) -> Option<ModeTimes> {
+        if let Some(cpus) = &self.cpus {
+            return PROC.mode_times_of_cpus(cpus);
+        }
+        let Some(who) = self.rusage_target() else {
+            let id = self.id;
+            return PROC.mode_times(&if self.is_thread {
+                format!("{id}/task/{id}")
+            } else {
+                id.to_string()
+            });
+        };
+        // This brings the kernel's account up to date, which is otherwise as old as the last tick.
+        self.cpu_time();
+        let usage = thread::usage(who).ok()?;
+        let nanoseconds =
+            |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+        Some(ModeTimes {
+            user_ns: nanoseconds(usage.ru_utime),
+            system_ns: nanoseconds(usage.ru_stime),
+        })
     }
 
     /// Minor faults, major faults and context switches.
     fn totals(&self) -> Option<[u64; 3]> {
         let id = self.id;
-        let who = match self.is_thread {
-            true => (id == thread::id()).then_some(libc::RUSAGE_THREAD),
-            false => self.is_own_process.then_some(libc::RUSAGE_SELF),
-        };
-        if let Some(who) = who {
+        if let Some(who) = self.rusage_target() {
             let usage = thread::usage(who).ok()?;
             return Some(
                 [usage.ru_minflt, usage.ru_majflt, usage.ru_nvcsw + usage.ru_nivcsw]
@@ -94,7 +125,13 @@ impl Accounts {
                 "the thread or process does not exist, and its rusage accounts end with it. Stop its counters before it exits",
             )
         };
-        let needs_totals = self.columns.iter().any(|&(_, account)| account != Account::CpuTime);
+        let accounts = || self.columns.iter().map(|&(_, account)| account);
+        let needs_modes =
+            accounts().any(|account| matches!(account, Account::Time(Time::User | Time::System)));
+        let modes =
+            if needs_modes { self.mode_times().ok_or_else(gone)? } else { ModeTimes::default() };
+        let needs_totals =
+            accounts().any(|account| !matches!(account, Account::CpuTime | Account::Time(_)));
         let [minor, major, switches] =
             if needs_totals { self.totals().ok_or_else(gone)? } else { [0; 3] };
         for &(column, account) in &self.columns {
@@ -103,6 +140,9 @@ impl Accounts {
                 Account::Major => major,
                 Account::Faults => minor + major,
                 Account::Switches => switches,
+                Account::Time(Time::Wall) => clock::now_ns(libc::CLOCK_MONOTONIC),
+                Account::Time(Time::User) => modes.user_ns,
+                Account::Time(Time::System) => modes.system_ns,
                 Account::CpuTime => self.cpu_time().ok_or_else(gone)?,
             };
         }

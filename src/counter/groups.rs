@@ -35,8 +35,7 @@ impl Group {
     pub fn read(&self, scratch: &mut [u64], readings: &mut [Reading]) -> Result<()> {
         // The kernel allocates memory to read a group, so a lone event is read as such.
         let is_alone = self.columns.len() == 1;
-        let length = GroupReading::HEADER_WORDS + if is_alone { 0 } else { self.columns.len() };
-        let words = &mut scratch[..length];
+        let words = &mut scratch[..GroupReading::words_for(self.columns.len())];
         let mut outcome = self.leader().read(words);
         if outcome == Err(Errno(libc::ECHILD)) {
             outcome = self.read_patiently(words);
@@ -46,7 +45,9 @@ impl Group {
             .and_then(|()| take(&mut &*words).ok_or(Errno(libc::EIO)))
             .map_err(unreadable)?;
         for (&column, &count) in self.columns.iter().zip(group.counts) {
-            value::add(&mut readings[column], count, group.enabled, group.running);
+            if let Some(reading) = readings.get_mut(column) {
+                value::add(reading, count, group.enabled, group.running);
+            }
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use super::value::{self, Column};
 use crate::attach::{self, Budget};
 use crate::error::{Error, Result};
-use crate::event::{self, Coverage, Event, Part};
+use crate::event::{self, Coverage, Event, Part, Topdown};
+use crate::sys::Errno;
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Attr, Link, Target};
 use crate::sys::kept::Held;
@@ -24,6 +25,16 @@ pub struct Member {
     pub column: usize,
     pub name: String,
     pub attr: Attr,
+    pub topdown: Option<Topdown>,
+}
+
+/// The column of an event that nobody asked for, but that its group needs.
+pub const NO_COLUMN: usize = usize::MAX;
+
+impl Member {
+    pub fn new(column: usize, name: &str, part: &Part) -> Self {
+        Self { column, name: name.into(), attr: part.attr, topdown: part.topdown }
+    }
 }
 
 /// Events share a kernel group if they have the same key.
@@ -85,20 +96,17 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
         part.attr.set_freq(0);
         part.attr.sample_period = 0;
         let target = Target::for_trial(cpus[0]);
+        let is_host_only = part.attr.exclude_guest() == 1 && part.attr.precise_ip() == 0;
         let was_denied = match event::permit(&event.name, &mut part, target) {
-            // One kind of core lacks it. The time spent there is made up for as if it had been multiplexed.
-            Err(error)
-                if error.errno.0 == libc::ENOENT
-                    && matches!(part.coverage, Coverage::Cores(_))
-                    && target.cpu < 0 =>
-            {
+            // A thread's time on that kind of core is made up for as if it had been multiplexed.
+            Err(error) if part.is_absent_from_its_cores(&error) => {
                 absent = Some(error);
                 continue;
             }
             // Some events, such as Intel's top-down metrics, are valid only inside their group.
             Err(error)
                 if matches!(error.errno.0, libc::EINVAL | libc::EACCES)
-                    && event.group.and(part.hardware).is_some() =>
+                    && (event.group.and(part.hardware).is_some() || part.topdown.is_some()) =>
             {
                 let is_denied =
                     part.attr.exclude_kernel() == 0 && sys_event::check_permission(true).is_err();
@@ -115,17 +123,26 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
         }
         // The clocks count in both modes whatever they are told.
         flags |= if was_denied && !event::is_clock(&part.attr) { value::USER_ONLY } else { 0 };
+        flags |= if is_host_only && part.attr.exclude_guest() == 0 {
+            value::MODIFIER_IGNORED
+        } else {
+            0
+        };
         located.push((part, cpus));
     }
-    column.flags |= flags;
-    match absent {
-        Some(error) if located.is_empty() => Err(error),
-        Some(_) => {
-            column.core_kinds = located.len() as u32;
-            Ok(located)
-        }
-        None => Ok(located),
+    if let Some(error) = absent.clone().filter(|_| located.is_empty()) {
+        return Err(error);
     }
+    if let Scope::Cpus(chosen) = scope {
+        let is_per_core =
+            located.iter().all(|(part, _)| matches!(part.coverage, Coverage::Cores(_)));
+        let covered: usize = located.iter().map(|(_, cpus)| cpus.len()).sum();
+        flags |= if is_per_core && covered < chosen.len() { value::SOME_CPUS } else { 0 };
+    } else if absent.is_some() {
+        column.core_kinds = located.len() as u32;
+    }
+    column.flags |= flags;
+    Ok(located)
 }
 
 pub fn add_member(groups: &mut Vec<GroupPlan>, key: Key, member: Member) {
@@ -136,6 +153,40 @@ pub fn add_member(groups: &mut Vec<GroupPlan>, key: Key, member: Member) {
 }
 
 impl GroupPlan {
+    /// Gives a group that has top-down metrics the leader that they need. Returns whether it has any.
+    pub fn lead_with_slots(&mut self) -> bool {
+        let needed_leader = self.members.iter().find_map(|member| {
+            let Topdown::Metric { slots_config } = member.topdown? else { return None };
+            let attr = Attr { config: slots_config, ..member.attr };
+            Some(Member {
+                column: NO_COLUMN,
+                name: "slots".into(),
+                attr,
+                topdown: Some(Topdown::Slots),
+            })
+        });
+        let Some(needed_leader) = needed_leader else { return false };
+        let asked_for =
+            self.members.iter().position(|member| member.topdown == Some(Topdown::Slots));
+        let leader = asked_for.map_or(needed_leader, |index| self.members.remove(index));
+        self.members.insert(0, leader);
+        true
+    }
+
+    /// Whether the PMU has no room for it beside what is pinned there, as the NMI watchdog's counter
+    /// is. The kernel checks a group only against an empty PMU, and would let this one wait for ever.
+    pub fn would_never_run(&self) -> bool {
+        let mut pinned = self.clone();
+        pinned.members[0].attr.set_pinned(1);
+        let Ok(Some(events)) = pinned.open(Target::for_trial(self.key.cpus[0]), None) else {
+            return false;
+        };
+        // A pinned event that finds no room reads as empty.
+        let mut words = vec![0; GroupReading::words_for(events.len())];
+        let leader = events[0].event();
+        leader.enable().and_then(|()| leader.read(&mut words)) == Err(Errno(libc::EIO))
+    }
+
     /// The leader comes first, and only it can be disabled. `None` if the thread has exited.
     pub fn open(
         &self,

@@ -74,17 +74,22 @@ fn is_on_core_pmu(part: &Part) -> bool {
 }
 
 /// A weak group that does not fit becomes single events.
-fn split_if_too_large(plan: GroupPlan, events: &[Event]) -> Vec<GroupPlan> {
-    if events[plan.members[0].column].is_weak
-        && plan.open(Target::for_trial(plan.key.cpus[0]), None).is_err()
-    {
-        plan.members
-            .into_iter()
-            .map(|member| GroupPlan { key: plan.key.clone(), members: vec![member] })
-            .collect()
-    } else {
-        vec![plan]
+fn split_if_too_large(mut plan: GroupPlan, events: &[Event]) -> Vec<GroupPlan> {
+    let is_weak = events[plan.members[0].column].is_weak;
+    let has_metrics = plan.lead_with_slots();
+    let fits =
+        || plan.open(Target::for_trial(plan.key.cpus[0]), None).is_ok() && !plan.would_never_run();
+    if !is_weak || fits() {
+        return vec![plan];
     }
+    let GroupPlan { key, members } = plan;
+    let (together, apart): (Vec<_>, Vec<_>) =
+        members.into_iter().partition(|member| has_metrics && member.topdown.is_some());
+    let groups = apart.into_iter().map(|member| vec![member]).chain([together]);
+    groups
+        .filter(|members| !members.is_empty())
+        .map(|members| GroupPlan { key: key.clone(), members })
+        .collect()
 }
 
 impl Sources {
@@ -97,7 +102,10 @@ impl Sources {
         for (index, event) in events.iter().enumerate() {
             let (mut column, mut direct) =
                 (Column::new(event, !matches!(scope, Scope::Cpus(_))), Direct::No);
-            let fitted = if event.is_retirement_latency {
+            if let Some(time) = event.time {
+                accounts.columns.push((index, Account::Time(time)));
+            }
+            let fitted = if event.is_retirement_latency || event.time.is_some() {
                 Ok(Vec::new())
             } else if let Descriptors::None = descriptors {
                 Err(Error::new(libc::EPERM, "no descriptor may be used"))
@@ -134,6 +142,7 @@ impl Sources {
                 }
                 // Software events never compete, so all of them can share one read.
                 let apart = match (part.hardware, scope) {
+                    (Some(_), _) if part.topdown.is_some() => event.group,
                     (Some(_), _) => Some(event.group.unwrap_or(usize::MAX - index)),
                     // But one that joins a running group of another PMU waits for a context switch.
                     (None, Scope::Process(_)) if event::is_clock(&part.attr) => {
@@ -142,7 +151,7 @@ impl Sources {
                     (None, Scope::Process(_)) => Some(part.attr.type_ as usize),
                     (None, _) => None,
                 };
-                let member = Member { column: index, name: event.name.clone(), attr: part.attr };
+                let member = Member::new(index, &event.name, &part);
                 plan::add_member(&mut plans, Key { apart, hardware: part.hardware, cpus }, member);
             }
             columns.push((column, direct));
@@ -162,8 +171,9 @@ impl Sources {
                 columns[column].1 = Direct::Register(page);
             }
         }
-        let scratch = Wiped::new(GroupReading::HEADER_WORDS + events.len().min(LARGEST_GROUP))
-            .to("map memory")?;
+        let scratch =
+            Wiped::new(GroupReading::HEADER_WORDS + (events.len() + 1).min(LARGEST_GROUP))
+                .to("map memory")?;
         Ok(Self { columns, groups, accounts, scratch, owner: is_caller.then(thread::pointer) })
     }
 
@@ -180,7 +190,7 @@ impl Sources {
     #[inline(always)]
     fn read_registers(&self, group: &Group, readings: &mut [Reading]) -> Option<()> {
         for &column in &group.columns {
-            let Direct::Register(page) = &self.columns[column].1 else { return None };
+            let (_, Direct::Register(page)) = self.columns.get(column)? else { return None };
             readings[column] = page.read()?;
         }
         Some(())
@@ -202,10 +212,9 @@ impl Sources {
                 if self.read_registers(group, readings).is_some() {
                     continue;
                 }
-                let registers = group
-                    .columns
-                    .iter()
-                    .filter(|&&column| matches!(self.columns[column].1, Direct::Register(_)));
+                let registers = group.columns.iter().filter(|&&column| {
+                    matches!(self.columns.get(column), Some((_, Direct::Register(_))))
+                });
                 registers.for_each(|&column| readings[column] = Reading::default());
             }
             group.read(&mut self.scratch, readings)?;

@@ -12,6 +12,8 @@ pub const USER_ONLY: u32 = 4;
 pub const FROM_ELSEWHERE: u32 = 8;
 pub const WITH_CHILDREN: u32 = 16;
 pub const OUT_OF_ORDER: u32 = 32;
+pub const MODIFIER_IGNORED: u32 = 64;
+pub const SOME_CPUS: u32 = 128;
 
 /// The parts of a hybrid event are read one after another, so their times never add up exactly.
 const HYBRID_SLACK_NS: f64 = 20_000.0;
@@ -46,7 +48,7 @@ impl Column {
             name: c_string(&event.name),
             unit: c_string(if event.is_retirement_latency { "cycles" } else { &event.unit }),
             scale: event.scale,
-            flags: 0,
+            flags: if event.has_ignored_modifier(follows_threads) { MODIFIER_IGNORED } else { 0 },
             is_level: event.is_level,
             core_kinds: if follows_threads { kinds.max(1) as u32 } else { 1 },
         }

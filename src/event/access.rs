@@ -19,7 +19,7 @@ fn try_variants(attr: Attr, most_precise: bool, target: Target) -> SysResult<Att
     let mut other_guest_setting = attr;
     other_guest_setting.set_exclude_guest(attr.exclude_guest() ^ 1);
     // Some PMUs demand that guests be left out, and others cannot do it.
-    let is_free = attr.exclude_host() == 0 && (attr.exclude_guest() == 0 || attr.precise_ip() > 0);
+    let is_free = attr.exclude_host() == 0;
     let mut first_error = None;
     for precision in if most_precise { 0..=3 } else { attr.precise_ip()..=attr.precise_ip() }.rev()
     {
@@ -41,6 +41,23 @@ fn try_variants(attr: Attr, most_precise: bool, target: Target) -> SysResult<Att
 /// Tries `part` on `target`, and leaves out kernel mode if only that is denied. Returns whether it
 /// had to.
 pub fn permit(name: &str, part: &mut Part, target: Target) -> Result<bool> {
+    let outcome = permit_as_it_is(name, part, target);
+    // Before Linux 6.6, Arm's PMUs refuse a generic event that names one kind of core.
+    if let (Err(error), Some(config), Some(kind)) = (&outcome, part.native_config, part.hardware)
+        && matches!(error.errno.0, libc::ENOENT | libc::EINVAL)
+    {
+        let mut native = part.clone();
+        native.attr.type_ = kind;
+        native.attr.config = config;
+        if let Ok(was_denied) = permit_as_it_is(name, &mut native, target) {
+            *part = native;
+            return Ok(was_denied);
+        }
+    }
+    outcome
+}
+
+fn permit_as_it_is(name: &str, part: &mut Part, target: Target) -> Result<bool> {
     let mut attr = part.attr;
     let mut outcome = try_variants(attr, part.most_precise, target);
     let may_give_way = attr.exclude_kernel() == 0 && attr.exclude_user() == 0 && target.tid >= 0;

@@ -7,6 +7,7 @@ use crate::sys::sysfs::{SYS, SysFs};
 fn generic_names(spellings: usize) -> impl Iterator<Item = String> {
     let rows = names::SOFTWARE.iter().chain(names::HARDWARE);
     rows.flat_map(move |row| row.iter().take(spellings).map(|name| name.to_string()))
+        .chain(names::TIMES.map(|(name, _)| name.to_owned()))
         .chain(names::cache_names())
 }
 

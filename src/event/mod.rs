@@ -45,6 +45,24 @@ pub struct Part {
     pub hardware: Option<u32>,
     /// The `P` modifier: as precise as the PMU allows.
     pub most_precise: bool,
+    /// For a generic event on one kind of core, the config of the same event in that PMU's own type.
+    pub native_config: Option<u64>,
+    pub topdown: Option<Topdown>,
+}
+
+/// Intel's top-down metrics are fractions of `slots`, which must lead their group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topdown {
+    Slots,
+    Metric { slots_config: u64 },
+}
+
+/// The times that `perf stat` reads itself, as no perf event counts them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Time {
+    Wall,
+    User,
+    System,
 }
 
 #[derive(Clone)]
@@ -62,6 +80,44 @@ pub struct Event {
     pub is_level: bool,
     pub is_weak: bool,
     pub is_retirement_latency: bool,
+    /// Its one part is then a dummy event, which only holds the modifiers.
+    pub time: Option<Time>,
+}
+
+impl Event {
+    /// Whether the kernel would count as if one of its modifiers were not there.
+    pub fn has_ignored_modifier(&self, follows_threads: bool) -> bool {
+        let is_ignored = |part: &Part| {
+            let lacks_user = part.attr.exclude_user() == 1;
+            let lacks_kernel = part.attr.exclude_kernel() == 1;
+            let ignores_mode = match self.time {
+                Some(Time::User) => lacks_user,
+                Some(Time::System) => lacks_kernel,
+                Some(Time::Wall) => lacks_user || lacks_kernel,
+                None if is_clock(&part.attr) => lacks_user || lacks_kernel,
+                // It then comes from rusage, or is refused.
+                None => lacks_kernel && is_kernel_only(&part.attr),
+            };
+            // A thread is never idle, and on a whole CPU idle time is counted all the same.
+            let ignores_idle = part.attr.exclude_idle() == 1 && !follows_threads;
+            ignores_mode || ignores_idle || part.ignores_guests_only()
+        };
+        self.parts.iter().any(is_ignored)
+    }
+}
+
+impl Part {
+    /// Only a hardware PMU can tell a guest from its host.
+    pub fn ignores_guests_only(&self) -> bool {
+        self.hardware.is_none() && self.attr.exclude_host() == 1
+    }
+
+    /// Whether an open that failed so shows only that this kind of core lacks the event.
+    pub fn is_absent_from_its_cores(&self, error: &Error) -> bool {
+        let is_cache_event = self.attr.type_ == abi::PERF_TYPE_HW_CACHE;
+        matches!(self.coverage, Coverage::Cores(_))
+            && (error.errno.0 == libc::ENOENT || (error.errno.0 == libc::EINVAL && is_cache_event))
+    }
 }
 
 pub fn parse(text: &str) -> Result<Vec<Event>> {

@@ -31,8 +31,6 @@ impl Modifiers {
         let precision = self.0.matches('p').count().max(has('R').into()) as u64;
         if precision > 3 {
             return Err("more than three 'p' modifiers");
-        } else if has('b') {
-            return Err("the 'b' modifier, which needs BPF and is not supported,");
         }
         for part in &mut event.parts {
             part.most_precise = has('P');

@@ -2,6 +2,8 @@
 
 use perf_event_open_sys::bindings as abi;
 
+use super::Time;
+
 type Table = &'static [&'static [&'static str]];
 
 pub const HARDWARE: Table = &[
@@ -32,13 +34,16 @@ pub const SOFTWARE: Table = &[
     &["cgroup-switches"],
 ];
 
+pub const TIMES: [(&str, Time); 3] =
+    [("duration_time", Time::Wall), ("user_time", Time::User), ("system_time", Time::System)];
+
 const CACHES: Table = &[
     &["L1-dcache", "l1-d", "l1d", "l1-data"],
     &["L1-icache", "l1-i", "l1i", "l1-instruction"],
     &["LLC", "l2"],
     &["dTLB", "d-tlb", "data-tlb"],
     &["iTLB", "i-tlb", "instruction-tlb"],
-    &["branch", "bpu", "btb", "bpc"],
+    &["branch", "branches", "bpu", "btb", "bpc"],
     &["node"],
 ];
 const OPERATIONS: Table = &[
@@ -106,6 +111,36 @@ pub fn find(name: &str) -> Option<(u32, u64)> {
         .or_else(|| found(abi::PERF_TYPE_HARDWARE, whole(HARDWARE, name)))
         .or_else(|| found(abi::PERF_TYPE_HW_CACHE, cache(name)))
         .or_else(|| found(abi::PERF_TYPE_RAW, raw(name)))
+}
+
+/// The names that a core PMU may have in sysfs for a generic event: its own, and Arm's.
+pub fn in_sysfs(kind: u32, config: u64) -> impl Iterator<Item = &'static str> {
+    const ARM: [(&str, &[&str]); 21] = [
+        ("cycles", &["cpu_cycles"]),
+        ("instructions", &["inst_retired"]),
+        ("cache-references", &["l1d_cache"]),
+        ("cache-misses", &["l1d_cache_refill"]),
+        ("branches", &["pc_write_retired", "br_retired"]),
+        ("branch-misses", &["br_mis_pred"]),
+        ("bus-cycles", &["bus_cycles"]),
+        ("stalled-cycles-frontend", &["stall_frontend"]),
+        ("stalled-cycles-backend", &["stall_backend"]),
+        ("L1-dcache-loads", &["l1d_cache"]),
+        ("L1-dcache-load-misses", &["l1d_cache_refill"]),
+        ("L1-icache-loads", &["l1i_cache"]),
+        ("L1-icache-load-misses", &["l1i_cache_refill"]),
+        ("dTLB-loads", &["l1d_tlb"]),
+        ("dTLB-load-misses", &["l1d_tlb_refill"]),
+        ("iTLB-loads", &["l1i_tlb"]),
+        ("iTLB-load-misses", &["l1i_tlb_refill"]),
+        ("LLC-loads", &["ll_cache_rd"]),
+        ("LLC-load-misses", &["ll_cache_miss_rd"]),
+        ("branch-loads", &["br_pred"]),
+        ("branch-load-misses", &["br_mis_pred"]),
+    ];
+    let own = HARDWARE.get(config as usize).filter(|_| kind == abi::PERF_TYPE_HARDWARE);
+    let arm = ARM.iter().find(|(generic, _)| find(generic) == Some((kind, config)));
+    own.into_iter().chain(arm.map(|(_, names)| names)).flat_map(|names| names.iter().copied())
 }
 
 /// The usual name of each cache event.

@@ -3,10 +3,11 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::syntax::number;
-use super::{Coverage, Part};
+use super::{Coverage, Part, Topdown, names};
 use crate::sys::cpus::{self, CpuSet};
 use crate::sys::event::{Attr, new_attr};
 use crate::sys::sysfs::SysFs;
+use crate::sys::text::matches_glob;
 
 const DEVICES: &str = "bus/event_source/devices";
 /// PMUs that can count any number of events at once.
@@ -59,17 +60,55 @@ impl<'a> Pmu<'a> {
         self.sysfs.list(&format!("{DEVICES}/{}/{directory}", self.name))
     }
 
-    /// Whether `typed` is its name, or that of its family: "imc" for "uncore_imc_0".
+    /// Whether `typed` is its name, a pattern for it, or the name of its family: "imc" for
+    /// "uncore_imc_0", and "cpu" for both kinds of core of an Intel hybrid CPU.
     pub fn is_called(&self, typed: &str) -> bool {
-        let family = self
-            .name
-            .rsplit_once('_')
-            .filter(|(_, number)| number.parse::<u32>().is_ok())
-            .map(|(family, _)| family);
-        let names = [Some(self.name.as_str()), family].into_iter().flatten();
-        names
-            .flat_map(|name| [name, name.trim_start_matches("uncore_")])
-            .any(|name| name.eq_ignore_ascii_case(typed))
+        let bare = |name: &str| name.to_ascii_lowercase().trim_start_matches("uncore_").to_owned();
+        let typed = bare(typed);
+        let is_match = |name: String| {
+            let name = bare(&name);
+            name.strip_prefix(&typed).is_some_and(is_instance_suffix)
+                || matches_glob(&typed, &name)
+                // A pattern may also leave out the suffix.
+                || name.rsplit_once('_').is_some_and(|(family, number)| {
+                    is_instance_suffix(number) && matches_glob(&typed, family)
+                })
+        };
+        (typed == "cpu" && self.is_core && self.name.starts_with("cpu_"))
+            || is_match(self.name.clone())
+            || (!UNLIMITED.contains(&self.name.as_str())
+                && self.read("alias").is_some_and(is_match))
+    }
+
+    /// The config of an event that sysfs names.
+    fn config_of(&self, name: &str) -> Option<u64> {
+        let mut attr = new_attr(self.kind, 0);
+        for (term, value) in alias_terms(&self.read(&format!("events/{name}"))?) {
+            match config_field(&mut attr, term) {
+                Some(field) => *field = value?,
+                None => deposit(&mut attr, &self.format(term)?, value?).ok()?,
+            }
+        }
+        Some(attr.config)
+    }
+
+    pub fn has_topdown_slots(&self) -> bool {
+        self.is_core && self.config_of("slots").is_some()
+    }
+
+    /// What an event of this PMU, which sysfs may call `alias`, has to do with top-down metrics.
+    pub fn topdown_role(&self, attr: &Attr, alias: Option<&str>) -> Option<Topdown> {
+        // The kernel gives the metrics event 0, and the unit masks from 0x80.
+        let has_metric_code = attr.config & !0x700 == 0x8000;
+        if !self.is_core || attr.type_ != self.kind {
+            return None;
+        }
+        let slots_config = self.config_of("slots")?;
+        if attr.config == slots_config {
+            return Some(Topdown::Slots);
+        }
+        let is_metric = has_metric_code || alias.is_some_and(|alias| alias.starts_with("topdown-"));
+        is_metric.then_some(Topdown::Metric { slots_config })
     }
 
     pub fn part(&self) -> Part {
@@ -79,6 +118,8 @@ impl<'a> Pmu<'a> {
             coverage: self.coverage.clone(),
             hardware,
             most_precise: false,
+            native_config: None,
+            topdown: None,
         }
     }
 
@@ -90,6 +131,8 @@ impl<'a> Pmu<'a> {
             part.attr.type_ = kind;
             if self.coverage != Coverage::All {
                 part.attr.config |= u64::from(self.kind) << abi::PERF_PMU_TYPE_SHIFT;
+                part.native_config =
+                    names::in_sysfs(kind, config).find_map(|name| self.config_of(name));
             }
         }
         part
@@ -141,6 +184,14 @@ impl<'a> Pmu<'a> {
             all.iter().copied().filter(|&cpu| seen.insert(place(cpu))).collect::<CpuSet>(),
         )
     }
+}
+
+/// Whether it tells PMUs of one family apart: nothing, a number, or an address in hexadecimal.
+fn is_instance_suffix(suffix: &str) -> bool {
+    let digits = suffix.strip_prefix('_').unwrap_or(suffix);
+    let is_number = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
+    let is_address = digits.len() > 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    suffix.is_empty() || is_number || is_address
 }
 
 pub fn config_field<'a>(attr: &'a mut Attr, name: &str) -> Option<&'a mut u64> {

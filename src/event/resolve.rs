@@ -19,18 +19,18 @@ pub struct Resolver<'a> {
     pmus: OnceCell<Vec<Pmu<'a>>>,
 }
 
-fn new_event(name: &str, parts: Vec<Part>) -> Event {
-    let unit = if parts.iter().any(|part| super::is_clock(&part.attr)) { "ns" } else { "" };
+fn new_event(name: &str) -> Event {
     Event {
         name: name.into(),
         alias: None,
-        parts,
+        parts: Vec::new(),
         group: None,
         scale: 1.0,
-        unit: unit.into(),
+        unit: String::new(),
         is_level: false,
         is_weak: false,
         is_retirement_latency: false,
+        time: None,
     }
 }
 
@@ -43,6 +43,8 @@ pub fn plain_part(kind: u32, config: u64) -> Part {
         coverage: Coverage::All,
         hardware: is_hardware.then_some(abi::PERF_TYPE_RAW),
         most_precise: false,
+        native_config: None,
+        topdown: None,
     }
 }
 
@@ -51,28 +53,38 @@ fn unknown(what: &str, typed: &str, nearest: Option<String>) -> Error {
     Error::new(libc::ENOENT, format!("unknown {what} \"{typed:.80}\"{hint}"))
 }
 
-/// "ADDRESS[/LENGTH]" and perhaps some of "rwx". Returns how many words that was.
-fn breakpoint(words: &[&str]) -> Option<(Part, usize)> {
-    let (address, length) = words
-        .first()?
-        .split_once('/')
-        .map_or((words[0], None), |(address, length)| (address, Some(length)));
-    let access = words
-        .get(1)
-        .map(|word| word.to_ascii_lowercase())
-        .filter(|word| word.chars().all(|letter| "rwx".contains(letter)));
+/// "ADDRESS[/LENGTH]" and perhaps some of "rwx". Also returns the words that are modifiers.
+fn breakpoint<'a>(words: &[&'a str]) -> Option<(Part, Vec<&'a str>)> {
+    let (place, rest) = words.split_first()?;
+    let (address, length) =
+        place.split_once('/').map_or((*place, None), |(address, length)| (address, Some(length)));
+    let mut modifiers = rest.to_vec();
+    let mut access = "rw".to_owned();
+    if let Some(word) = modifiers.first_mut() {
+        // Modifiers may follow with no colon. As capitals, R and W are then modifiers too.
+        let is_all_access = word.chars().all(|letter| "rwxRWX".contains(letter));
+        let after = if is_all_access { "" } else { word.trim_start_matches(['r', 'w', 'x']) };
+        if after.len() < word.len() {
+            access = word[..word.len() - after.len()].to_ascii_lowercase();
+            *word = after;
+        }
+    }
     let bits =
         [('r', abi::HW_BREAKPOINT_R), ('w', abi::HW_BREAKPOINT_W), ('x', abi::HW_BREAKPOINT_X)];
     let mut part = plain_part(abi::PERF_TYPE_BREAKPOINT, 0);
-    part.attr.bp_type = bits
-        .iter()
-        .filter(|(letter, _)| access.as_deref().unwrap_or("rw").contains(*letter))
-        .map(|(_, bit)| bit)
-        .sum();
+    part.attr.bp_type =
+        bits.iter().filter(|(letter, _)| access.contains(*letter)).map(|(_, bit)| bit).sum();
     let is_long = part.attr.bp_type == abi::HW_BREAKPOINT_X && cfg!(target_arch = "x86_64");
     part.attr.bp_addr = number(address)?;
     part.attr.bp_len = length.map_or(Some(if is_long { 8 } else { 4 }), number)?;
-    Some((part, 1 + usize::from(access.is_some())))
+    Some((part, modifiers))
+}
+
+/// An event of one part, with its terms applied.
+fn event_of(name: &str, part: Part, pmu: Option<&Pmu<'_>>, terms: &Terms<'_>) -> Result<Event> {
+    let mut event = new_event(name);
+    add_part(&mut event, part, pmu, terms)?;
+    Ok(event)
 }
 
 impl<'a> Resolver<'a> {
@@ -86,10 +98,10 @@ impl<'a> Resolver<'a> {
 
     /// More than one only for a pattern of tracepoints.
     pub fn resolve(&self, written: &Written<'_>) -> Result<Vec<Event>> {
-        let (mut events, used) = self.identify(written)?;
+        let (mut events, own_modifiers) = self.identify(written)?;
         let of_group = written.group.map(|(_, modifiers)| modifiers);
-        let modifiers = Modifiers::parse(written.words[used..].iter().copied().chain(of_group))
-            .map_err(|letter| {
+        let modifiers =
+            Modifiers::parse(own_modifiers.into_iter().chain(of_group)).map_err(|letter| {
                 error_at(written.position, &format!("unknown modifier '{letter}' on the event"))
             })?;
         for event in &mut events {
@@ -99,32 +111,38 @@ impl<'a> Resolver<'a> {
         Ok(events)
     }
 
-    /// Also returns how many of the words are not modifiers.
-    fn identify(&self, written: &Written<'_>) -> Result<(Vec<Event>, usize)> {
-        let (words, terms) = (&written.words[..], written.terms.as_deref());
-        if let (true, None) = (words[0].eq_ignore_ascii_case("mem"), terms) {
-            let (part, used) = breakpoint(&words[1..])
+    /// Also returns the words that are modifiers.
+    fn identify<'w>(&self, written: &Written<'w>) -> Result<(Vec<Event>, Vec<&'w str>)> {
+        let words = &written.words[..];
+        let terms = written.terms.as_deref().unwrap_or_default();
+        if words[0].eq_ignore_ascii_case("mem") && written.words_before_terms > 1 {
+            let (part, modifiers) = breakpoint(&words[1..])
                 .ok_or_else(|| error_at(written.position, "expected mem:ADDRESS[/LENGTH][:rwx]"))?;
-            return Ok((vec![new_event(written.text, vec![part])], 1 + used));
+            return Ok((vec![event_of(written.text, part, None, terms)?], modifiers));
         }
-        if let Some(event) = self.named(written.text, words[0], terms)? {
-            return Ok((vec![event], 1));
-        } else if terms.is_some() {
-            return Err(unknown(
-                "PMU",
-                words[0],
-                catalogue::nearest(words[0], self.pmus().iter().map(|pmu| pmu.name.clone())),
+        if let [kind, config, modifiers @ ..] = words
+            && let Some((kind, config)) =
+                number(kind).and_then(|kind| kind.try_into().ok()).zip(number(config))
+        {
+            return Ok((
+                vec![self.numbered(written.text, kind, config, terms)?],
+                modifiers.to_vec(),
             ));
         }
+        if written.terms.is_none() || written.words_before_terms == 1 {
+            if let Some(event) = self.named(written.text, words[0], written.terms.as_deref())? {
+                return Ok((vec![event], words[1..].to_vec()));
+            } else if written.terms.is_some() {
+                let known = self.pmus().iter().map(|pmu| pmu.name.clone());
+                return Err(unknown("PMU", words[0], catalogue::nearest(words[0], known)));
+            }
+        }
         let tracepoints = words.get(1).map(|name| tracepoint::find(self.sysfs, words[0], name));
-        if let Some(Some(found)) = tracepoints
-            .as_ref()
-            .filter(|found| found.as_ref().is_some_and(|found| !found.is_empty()))
-        {
+        if let Some(Some(found @ [_, ..])) = tracepoints.as_ref().map(Option::as_deref) {
             let event = |(name, id): &(String, u64)| {
-                new_event(name, vec![plain_part(abi::PERF_TYPE_TRACEPOINT, *id)])
+                event_of(name, plain_part(abi::PERF_TYPE_TRACEPOINT, *id), None, terms)
             };
-            return Ok((found.iter().map(event).collect(), 2));
+            return Ok((found.iter().map(event).collect::<Result<_>>()?, words[2..].to_vec()));
         }
         let ends_in_modifiers = words.len() > 1 && Modifiers::parse(words.last().copied()).is_ok();
         let name = &words[..words.len() - usize::from(ends_in_modifiers)];
@@ -132,7 +150,9 @@ impl<'a> Resolver<'a> {
             .into_iter()
             .find_map(|name| Some((self.vendor(&name.join(":"))?, name.len())));
         match (vendor, tracepoints) {
-            (Some((part, used)), _) => Ok((vec![new_event(written.text, vec![part])], used)),
+            (Some((part, used)), _) => {
+                Ok((vec![event_of(written.text, part, None, terms)?], words[used..].to_vec()))
+            }
             (None, Some(None)) if name.len() > 1 => Err(Error::new(
                 libc::ENOENT,
                 format!(
@@ -149,6 +169,14 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// "TYPE:CONFIG", with the numbers of `perf_event_attr`.
+    fn numbered(&self, text: &str, kind: u32, config: u64, terms: &Terms<'_>) -> Result<Event> {
+        let pmu = self.pmus().iter().find(|pmu| pmu.kind == kind);
+        let mut part = pmu.map_or_else(|| plain_part(kind, 0), Pmu::part);
+        part.attr.config = config;
+        event_of(text, part, pmu, terms)
+    }
+
     fn vendor(&self, name: &str) -> Option<Part> {
         let attr = libpfm::encode(name)?;
         let pmu = self.pmus().iter().find(|pmu| pmu.kind == attr.type_);
@@ -162,10 +190,18 @@ impl<'a> Resolver<'a> {
 
     /// A generic event, a PMU with terms, or an event of any PMU that has it.
     fn named(&self, text: &str, name: &str, terms: Option<&Terms<'_>>) -> Result<Option<Event>> {
-        let mut event = new_event(text, Vec::new());
+        let mut event = new_event(text);
         let given = terms.unwrap_or_default();
-        let is_pmu = |pmu: &&Pmu<'_>| terms.is_some() && pmu.is_called(name);
-        if let Some((kind, config)) = names::find(name) {
+        if let Some(&(_, time)) =
+            names::TIMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+        {
+            let dummy = plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+            event = Event {
+                time: Some(time),
+                unit: "ns".into(),
+                ..event_of(text, dummy, None, given)?
+            };
+        } else if let Some((kind, config)) = names::find(name) {
             let plain = plain_part(kind, config);
             let cores = plain.hardware.map(|_| {
                 self.pmus().iter().filter(|pmu| matches!(pmu.coverage, Coverage::Cores(_)))
@@ -174,20 +210,46 @@ impl<'a> Resolver<'a> {
                 add_part(&mut event, core.generic_part(kind, config), Some(core), given)?;
             }
             if event.parts.is_empty() {
-                event.unit = new_event(text, vec![plain.clone()]).unit;
                 add_part(&mut event, plain, None, given)?;
             }
-        } else if self.pmus().iter().any(|pmu| is_pmu(&pmu)) {
-            for pmu in self.pmus().iter().filter(is_pmu) {
-                add_part(&mut event, pmu.part(), Some(pmu), given)?;
-            }
+        } else if let Some(pmus @ [_, ..]) = terms.map(|_| self.pmus_called(name)).as_deref() {
+            add_parts(&mut event, pmus, given)?;
         } else {
-            for pmu in self.pmus().iter().filter(|pmu| pmu.alias(name).is_some()) {
-                add_part(&mut event, pmu.part(), Some(pmu), &[&[(name, None)], given].concat())?;
-            }
+            let pmus: Vec<_> = self.pmus().iter().filter(|pmu| pmu.alias(name).is_some()).collect();
+            add_parts(&mut event, &pmus, &[&[(name, None)], given].concat())?;
         }
         Ok(Some(event).filter(|event| !event.parts.is_empty()))
     }
+
+    /// A PMU of that very name comes before those of a family.
+    fn pmus_called(&self, name: &str) -> Vec<&Pmu<'a>> {
+        match self.pmus().iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name)) {
+            Some(exact) => vec![exact],
+            None => self.pmus().iter().filter(|pmu| pmu.is_called(name)).collect(),
+        }
+    }
+}
+
+/// Adds a part for each of the PMUs that know the terms. At least one must.
+fn add_parts(event: &mut Event, pmus: &[&Pmu<'_>], terms: &Terms<'_>) -> Result<()> {
+    // Efficiency cores have top-down events too, but no `slots` to set them against.
+    let is_topdown =
+        terms.iter().any(|(name, _)| name.to_ascii_lowercase().starts_with("topdown-"));
+    let needs_slots = is_topdown && pmus.iter().any(|pmu| pmu.has_topdown_slots());
+    let mut outcome = Ok(());
+    for pmu in pmus.iter().filter(|pmu| !needs_slots || pmu.has_topdown_slots()) {
+        match add_part(event, pmu.part(), Some(pmu), terms) {
+            Err(error) if error.errno.0 == libc::ENOENT => outcome = outcome.and(Err(error)),
+            added => added?,
+        }
+    }
+    if event.parts.is_empty() { outcome } else { Ok(()) }
+}
+
+/// These only say how perf itself shows or records an event.
+fn is_for_perf_alone(term: &str) -> bool {
+    term.starts_with('@')
+        || ["metric-id", "percore"].iter().any(|known| known.eq_ignore_ascii_case(term))
 }
 
 /// Applies the terms to `part`: those of a named event first, so that the others override them.
@@ -200,7 +262,10 @@ fn add_part(
     let mut settings: Vec<(String, Option<u64>)> = Vec::new();
     let mut explicit = Vec::new();
     for &(name, value) in terms {
-        let bare = pmu.filter(|pmu| value.is_none() && pmu.format(name).is_none());
+        // To perf, a term with no value and one with the value 1 are the same.
+        let is_flag = value.is_none_or(|value| number(value) == Some(1));
+        let is_format = pmu.is_some_and(|pmu| pmu.format(name).is_some());
+        let bare = pmu.filter(|_| is_flag && !is_format);
         if let Some((pmu, alias)) = bare.and_then(|pmu| Some((pmu, pmu.alias(name)?))) {
             settings
                 .extend(pmu::alias_terms(&alias.terms).map(|(name, value)| (name.into(), value)));
@@ -214,6 +279,9 @@ fn add_part(
             .zip(names::find(name).filter(|&(kind, _)| kind != abi::PERF_TYPE_SOFTWARE))
         {
             part = pmu.generic_part(kind, config);
+        } else if let Some(config) = names::raw(name).filter(|_| is_flag && !is_format) {
+            explicit.insert(0, ("config".to_owned(), Some(config)));
+        } else if is_for_perf_alone(name) {
         } else if let (true, Some(label)) = (name.eq_ignore_ascii_case("name"), value) {
             event.name = label.into();
         } else {
@@ -246,6 +314,10 @@ fn add_part(
             let known = of_pmu.chain(["config", "period", "freq", "name"].map(String::from));
             return Err(unknown("term or event", &name, catalogue::nearest(&name, known)));
         }
+    }
+    part.topdown = pmu.and_then(|pmu| pmu.topdown_role(&part.attr, event.alias.as_deref()));
+    if super::is_clock(&part.attr) && event.unit.is_empty() {
+        event.unit = "ns".into();
     }
     event.parts.push(part);
     Ok(())

@@ -11,8 +11,10 @@ pub struct Written<'a> {
     pub text: &'a str,
     /// Of its first byte, counted from 1.
     pub position: usize,
-    /// The words between colons. With terms, the name before them and the modifiers after them.
+    /// The words between colons: a name of one or more, and then modifiers.
     pub words: Vec<&'a str>,
+    /// How many of them came before the terms. All, if there are none.
+    pub words_before_terms: usize,
     /// `None` for a term that has no value.
     pub terms: Option<Vec<(&'a str, Option<&'a str>)>>,
     /// The number of its braces, and the modifiers after them.
@@ -78,27 +80,55 @@ impl<'a> Cursor<'a> {
         Ok(terms)
     }
 
+    /// With its length, whose slash does not begin terms.
+    fn breakpoint_address(&mut self) -> &'a str {
+        self.rest();
+        let start = self.offset;
+        self.word_before(",{}:/");
+        let after_slash = self.rest().strip_prefix('/').unwrap_or_default().trim_start();
+        if after_slash.starts_with(|first: char| first.is_ascii_digit()) {
+            self.accept('/');
+            self.word_before(",{}:/");
+        }
+        self.text[start..self.offset].trim_end()
+    }
+
+    /// Takes the brace, and any name before it. perf uses that name only for display.
+    fn accept_group(&mut self) -> bool {
+        let start = self.offset;
+        self.word_before(",{}:/");
+        let is_group = self.accept('{');
+        if !is_group {
+            self.offset = start;
+        }
+        is_group
+    }
+
     fn event(&mut self) -> Result<Written<'a>> {
         self.rest();
         let start = self.offset;
         let mut words = vec![self.required_word(",{}:/", "an event")?];
+        while self.accept(':') {
+            // libpfm4 puts two colons after a PMU.
+            if words.len() == 1 && self.accept(':') {
+                words.push("");
+            }
+            let is_address = words.len() == 1 && words[0].eq_ignore_ascii_case("mem");
+            let word =
+                if is_address { self.breakpoint_address() } else { self.word_before(",{}:/") };
+            words.extend(Some(word).filter(|word| !word.is_empty()));
+        }
+        let words_before_terms = words.len();
         let terms = self.accept('/').then(|| self.terms()).transpose()?;
         if terms.is_some() {
             self.accept(':');
             words.extend(Some(self.word_before(",{}:/")).filter(|word| !word.is_empty()));
         }
-        while terms.is_none() && self.accept(':') {
-            // libpfm4 puts two colons after a PMU, and a breakpoint has a slash before its length.
-            if words.len() == 1 && self.accept(':') {
-                words.push("");
-            }
-            words.push(self.required_word(",{}:", "a modifier or a name")?);
-        }
         let text = self.text[start..self.offset].trim_end();
         if text.len() > LONGEST_EVENT {
             return Err(error_at(start + 1, &format!("an event of over {LONGEST_EVENT} bytes")));
         }
-        Ok(Written { text, position: start + 1, words, terms, group: None })
+        Ok(Written { text, position: start + 1, words, words_before_terms, terms, group: None })
     }
 }
 
@@ -111,7 +141,7 @@ pub fn parse(text: &str) -> Result<Vec<Written<'_>>> {
     }
     let (mut cursor, mut events) = (Cursor { text, offset: 0 }, Vec::new());
     loop {
-        let (first, is_group) = (events.len(), cursor.accept('{'));
+        let (first, is_group) = (events.len(), cursor.accept_group());
         while events.len() == first || (is_group && cursor.accept(',')) {
             if is_group && cursor.rest().starts_with('{') {
                 return Err(cursor.expected("an event, as groups do not nest,"));

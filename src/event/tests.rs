@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings as abi;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Coverage, Event, parse_with};
+use super::{Coverage, Event, Topdown, parse_with};
 use crate::sys::sysfs::MadeUp;
 
 const AMD: &str = "@cpu/type 4\n@cpu/format/event config:0-7,32-35\n@cpu/format/umask config:8-15\n@cpu/format/edge config:18
@@ -83,6 +83,37 @@ fn package_events_follow_the_cpumask_with_scale_and_unit() {
         Coverage::Packages([0, 2].into())
     );
     assert!(one(SERVER, "cpu_thermal_margin").is_level);
+}
+
+#[test]
+fn pmus_match_by_family_and_by_pattern() {
+    assert_eq!(configs(SERVER, "uncore_imc_*/reads/"), [(14, 4), (15, 4)]);
+    assert_eq!(configs(SERVER, "IMC_[1-9]/reads/"), [(15, 4)]);
+    assert_eq!(configs(SERVER, "uncore_*/reads/"), [(14, 4), (15, 4)]);
+    let arm = "@arm_dmc620_10008c000/type 20\n@arm_dmc620_10008c400/type 21\n@arm_dmc620_ab/type 22
+        @i915/type 30\n@cpum_cf/type 31\n@uncore_type_0_1/type 32\n@uncore_type_0_1/alias uncore_cha_1";
+    assert_eq!(configs(arm, "arm_dmc620/config=3/"), [(20, 3), (21, 3)]);
+    assert_eq!(configs(arm, "cha/config=3/"), [(32, 3)]);
+    assert!(parse_with(MadeUp::new(arm).sysfs(), "cpum/config=3/").is_err());
+    let both =
+        format!("{HYBRID}\n@cpu_atom/format/event config:0-7\n@cpu_core/format/umask config:8-15");
+    assert_eq!(configs(&both, "cpu/event=0xd0/"), [(10, 0xd0), (4, 0xd0)]);
+    assert_eq!(configs(&both, "cpu/event=0xd0,umask=0x81/R"), [(4, 0x81d0)]);
+}
+
+#[test]
+fn topdown_events_count_only_where_there_are_slots() {
+    let tree = "@cpu_core/type 4\n@cpu_core/cpus 0-15\n@cpu_atom/type 10\n@cpu_atom/cpus 16-23
+        @cpu_core/events/slots config=0x400\n@cpu_core/events/topdown-retiring config=0x8000
+        @cpu_atom/events/topdown-retiring config=0xc2";
+    let roles = |text| {
+        one(tree, text).parts.iter().map(|part| (part.attr.type_, part.topdown)).collect::<Vec<_>>()
+    };
+    let metric = Some(Topdown::Metric { slots_config: 0x400 });
+    assert_eq!(roles("topdown-retiring"), [(4, metric)]);
+    assert_eq!(roles("cpu_core/r8100/"), [(4, metric)]);
+    assert_eq!(roles("slots"), [(4, Some(Topdown::Slots))]);
+    assert_eq!(roles("cpu_atom/topdown-retiring/"), [(10, None)]);
 }
 
 /// As in perf's `intel-tpebs.c`, where R becomes one p.

@@ -19,6 +19,8 @@ pub struct Findings<'a> {
     pub user_only: bool,
     /// Records that could not be told apart, or read.
     pub skipped: u64,
+    /// One kind of core lacks an event.
+    pub some_cpus: bool,
     /// The program closed some of the descriptors.
     pub lost_descriptors: bool,
     /// A later version is meant to replace it.
@@ -69,6 +71,7 @@ impl<'a> Findings<'a> {
             symbols,
             user_only: false,
             skipped: 0,
+            some_cpus: false,
             lost_descriptors: false,
             is_interim: false,
         }
@@ -220,6 +223,10 @@ impl<'a> Findings<'a> {
                 ),
             ),
             (self.lost_descriptors, LOST_DESCRIPTORS.into()),
+            (
+                self.some_cpus,
+                "One kind of core lacks an event, which is sampled only on the other.".into(),
+            ),
             (self.user_only, USER_ONLY.into()),
             (
                 self.tally.stacks.were_cut,

@@ -147,13 +147,15 @@ impl Profile {
                 self.tally.lock().catch_up(u64::MAX);
                 self.rename_threads_named_before(began);
             }
-            let Stats { user_only, skipped, lost_descriptors, .. } = self.session.stats()?;
+            let Stats { user_only, skipped, some_cpus, lost_descriptors, .. } =
+                self.session.stats()?;
             let tally = self.tally.lock().clone();
             let symbolize_and_look = || {
                 symbols.update(&tally);
                 look(&Findings {
                     user_only,
                     skipped,
+                    some_cpus,
                     lost_descriptors,
                     ..Findings::new(&tally, &symbols)
                 })

@@ -52,7 +52,7 @@ fn descriptors() -> Result<String> {
 }
 
 fn locked_memory() -> String {
-    match diagnosis::lockable_ring_bytes() {
+    match diagnosis::RingAllowance::find().map(diagnosis::RingAllowance::total_bytes) {
         Some(bytes) => format!(
             "{} KiB for all rings, from kernel.perf_event_mlock_kb and RLIMIT_MEMLOCK. CAP_IPC_LOCK lifts the limit",
             bytes / 1024

@@ -18,11 +18,12 @@ const RATIOS: [(&str, &[&str], &[&str]); 8] = [
     ("iTLB miss rate", &["itlb-load-misses"], &["itlb-loads"]),
 ];
 
-const FLAG_NAMES: [(u32, &str); 5] = [
+const FLAG_NAMES: [(u32, &str); 6] = [
     (value::NOT_COUNTED, "not counted"),
     (value::ESTIMATED, "estimated"),
     (value::USER_ONLY, "user only"),
     (value::FROM_ELSEWHERE, "from rusage"),
+    (value::MODIFIER_IGNORED, "modifier ignored"),
     (value::OUT_OF_ORDER, "calls that ended out of order are left out"),
 ];
 

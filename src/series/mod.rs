@@ -5,10 +5,10 @@ mod powercap;
 mod timers;
 
 use self::merge::{Progress, Queue};
-use crate::counter::plan::Scope;
+use crate::counter::plan::{NO_COLUMN, Scope};
 use crate::counter::value::{self, Column, Value};
 use crate::error::{Context, Error, Result};
-use crate::event::Event;
+use crate::event::{Event, Time};
 use crate::sys::clock::EventClock;
 use crate::sys::process::Epoch;
 use crate::sys::rdpmc::Reading;
@@ -30,6 +30,8 @@ struct Feed {
     members: Vec<Vec<usize>>,
     /// How long it took to start all the groups' timers.
     stagger: u64,
+    /// CLOCK_MONOTONIC just before the first started.
+    began: u64,
     ticks: Box<dyn Ticks>,
 }
 
@@ -44,6 +46,8 @@ pub struct Series {
     window: u64,
     delivered: u64,
     clock: EventClock,
+    /// Those of `duration_time`.
+    wall_time_columns: Vec<usize>,
     epoch: Epoch,
 }
 
@@ -60,7 +64,15 @@ impl Series {
                 "{} is not a count, so a series cannot read it. Use counters",
                 event.name
             )));
+        } else if let Some(event) =
+            events.iter().find(|event| matches!(event.time, Some(Time::User | Time::System)))
+        {
+            return Err(Error::invalid(format!(
+                "{} is not a perf event, so a kernel timer cannot read it. Use task-clock, or counters",
+                event.name
+            )));
         }
+        let clock = EventClock::new();
         let mut columns: Vec<Column> = events
             .iter()
             .map(|event| Column::new(event, !matches!(scope, Scope::Cpus(_))))
@@ -82,7 +94,10 @@ impl Series {
             highest: vec![0.0; columns.len()],
             window: (interval_ns / 2 + feed.stagger).min(interval_ns),
             delivered: 0,
-            clock: EventClock::new(),
+            clock,
+            wall_time_columns: (0..events.len())
+                .filter(|&column| events[column].time.is_some())
+                .collect(),
             epoch: Epoch::current().to("map memory")?,
             columns,
             feed,
@@ -100,8 +115,9 @@ impl Series {
             let lost = self.feed.ticks.refill(&mut self.queues)?;
             let deadline = match merge::advance(&mut self.queues, self.window, now) {
                 Progress::Tick(time) => {
-                    self.deliver(lost, out);
-                    return Ok(Some(clock.to_monotonic(time)));
+                    let time = clock.to_monotonic(time);
+                    self.deliver(time, lost, out);
+                    return Ok(Some(time));
                 }
                 Progress::Incomplete(deadline) => Some(deadline),
                 Progress::Idle => None,
@@ -130,14 +146,19 @@ impl Series {
         }
     }
 
-    fn deliver<T: From<Value>>(&mut self, lost: u64, out: &mut [T]) {
+    fn deliver<T: From<Value>>(&mut self, time: u64, lost: u64, out: &mut [T]) {
         self.delivered += 1;
         self.readings.fill(Reading::default());
         for (queue, members) in self.queues.iter().zip(&self.feed.members) {
-            for (&column, &count) in members.iter().zip(&queue.latest[Queue::HEADER_WORDS..]) {
+            let counts = members.iter().zip(&queue.latest[Queue::HEADER_WORDS..]);
+            for (&column, &count) in counts.filter(|&(&column, _)| column != NO_COLUMN) {
                 value::add(&mut self.readings[column], count, queue.latest[1], queue.latest[2]);
                 self.has_ticked[column] |= queue.latest[0] != 0;
             }
+        }
+        for &column in &self.wall_time_columns {
+            self.readings[column] =
+                Reading { raw: time.saturating_sub(self.feed.began), ..Reading::default() };
         }
         for (index, out) in out.iter_mut().enumerate() {
             let mut value = self.columns[index].between(Reading::default(), self.readings[index]);

@@ -9,7 +9,7 @@ use super::merge::Queue;
 use super::{Feed, Ticks};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::clock::EventClock;
+use crate::sys::clock::{self, EventClock};
 use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::process::Epoch;
 use crate::sys::spawn::JoinHandle;
@@ -146,6 +146,7 @@ pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
     Ok(Feed {
         members,
         stagger: 0,
+        began: clock::now_ns(libc::CLOCK_MONOTONIC),
         ticks: Box::new(Poller { shared, thread: Some(thread.to("start a thread")?), epoch }),
     })
 }

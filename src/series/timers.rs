@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::merge::Queue;
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
-use crate::counter::plan::{self, GroupPlan, Key, Member, Scope};
+use crate::counter::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
 use crate::counter::value::Column;
 use crate::diagnosis;
 use crate::error::{Context, Error, Result};
@@ -15,6 +15,7 @@ use crate::sys::clock::{self, EventClock};
 use crate::sys::event::{Target, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::poll::Epoll;
+use crate::sys::rdpmc::Reading;
 use crate::sys::record::{Body, GroupReading, Layout};
 use crate::sys::ring::Ring;
 
@@ -24,10 +25,19 @@ const RING_BYTES: usize = 128 << 10;
 /// A tick counts for the next period if it is within one part in this many of it.
 const EARLINESS: u64 = 10;
 
+/// After this long with no tick, it looks whether its groups get onto the PMU at all.
+const STARVATION_MS: i32 = 1000;
+const NO_ROOM: &str = "the PMU has no room for the series' events beside those that are pinned there. The NMI \
+    watchdog takes one counter: count fewer events, or run `sysctl kernel.nmi_watchdog=0`";
+
 struct Timer {
     events: Vec<Held>,
+    /// The timer's place among them. It leads, unless `slots` has to.
+    place: usize,
     ring: Ring,
-    /// The leader's count at the last tick.
+    /// The group's times at the last look for starvation.
+    last_look: Reading,
+    /// The timer's count at the last tick.
     elapsed_ns: u64,
     lost: u64,
     /// Ticks may have been lost since the last record, and there may never be another.
@@ -40,10 +50,12 @@ pub struct Timers {
     timers: Vec<Timer>,
     epoll: Epoll,
     alive: usize,
+    /// Every group needs the PMU, so none may ever tick.
+    can_starve: bool,
     interval_ns: u64,
 }
 
-fn leader(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
+fn timer_event(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
     let (name, config) = match scope {
         Scope::Cpus(_) => ("cpu-clock", abi::PERF_COUNT_SW_CPU_CLOCK),
         _ => ("task-clock", abi::PERF_COUNT_SW_TASK_CLOCK),
@@ -52,7 +64,7 @@ fn leader(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
     (part.attr.sample_period, part.attr.wakeup_events) = (interval_ns, 1);
     event::permit(name, &mut part, Target::for_trial(cpu))?;
     Layout::BASIC.with_group().apply(&mut part.attr);
-    Ok(Member { column: usize::MAX, name: name.into(), attr: part.attr })
+    Ok(Member::new(NO_COLUMN, name, &part))
 }
 
 pub fn open(
@@ -64,12 +76,20 @@ pub fn open(
     let mut plans: Vec<GroupPlan> = Vec::new();
     for (index, (event, column)) in events.iter().zip(columns).enumerate() {
         for (part, cpus) in plan::fit(event, scope, column)? {
-            let member = Member { column: index, name: event.name.clone(), attr: part.attr };
+            let member = Member::new(index, &event.name, &part);
             plan::add_member(
                 &mut plans,
                 Key { apart: None, hardware: part.hardware, cpus },
                 member,
             );
+        }
+    }
+    let can_starve = plans.iter().all(|plan| plan.key.hardware.is_some());
+    let mut places = Vec::new();
+    for plan in &mut plans {
+        places.push(usize::from(plan.lead_with_slots()));
+        if plan.key.hardware.is_some() && plan.would_never_run() {
+            return Err(Error::new(libc::EBUSY, NO_ROOM));
         }
     }
     let (tid, mut budget) = match *scope {
@@ -80,9 +100,9 @@ pub fn open(
     budget.as_mut().map_or(Ok(()), |budget| budget.reserve(descriptors))?;
     let (epoll, mut timers, mut members) =
         (Epoll::new().to("create an epoll descriptor")?, Vec::new(), Vec::new());
-    for mut plan in plans {
+    for (mut plan, place) in plans.into_iter().zip(places) {
         let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
-        plan.members.insert(0, leader(scope, interval_ns, plan.key.cpus[0])?);
+        plan.members.insert(place, timer_event(scope, interval_ns, plan.key.cpus[0])?);
         plan.members
             .iter_mut()
             .for_each(|member| set_clock(&mut member.attr, Some(libc::CLOCK_MONOTONIC)));
@@ -90,12 +110,14 @@ pub fn open(
             let events = plan
                 .open(Target { tid, cpu }, budget.as_mut())?
                 .ok_or_else(|| attach::no_such_thread(tid, tid))?;
-            let ring =
-                Ring::map_at_most(events[0].event(), RING_BYTES).map_err(diagnosis::map_failed)?;
-            epoll.add(events[0].event().raw(), timers.len() as u64).to("poll an event")?;
+            let ring = Ring::map_at_most(events[place].event(), RING_BYTES)
+                .map_err(diagnosis::map_failed)?;
+            epoll.add(events[place].event().raw(), timers.len() as u64).to("poll an event")?;
             timers.push(Timer {
                 events,
+                place,
                 ring,
+                last_look: Reading::default(),
                 elapsed_ns: 0,
                 lost: 0,
                 needs_read: false,
@@ -110,22 +132,39 @@ pub fn open(
     Ok(Feed {
         members,
         stagger,
-        ticks: Box::new(Timers { alive: timers.len(), timers, epoll, interval_ns }),
+        began,
+        ticks: Box::new(Timers { alive: timers.len(), timers, epoll, can_starve, interval_ns }),
     })
 }
 
+fn read_group<'a>(events: &[Held], words: &'a mut Vec<u64>) -> Result<GroupReading<'a>> {
+    words.resize(GroupReading::words_for(events.len()), 0);
+    events[0].kept().read(words).to("read a counter")?;
+    GroupReading::take(&mut &words[..]).ok_or_else(Error::bug)
+}
+
 impl Timer {
+    /// Whether it has waited for the PMU since the last look, and never had it.
+    fn is_starved(&mut self) -> Result<bool> {
+        let GroupReading { enabled, running, .. } = read_group(&self.events, &mut Vec::new())?;
+        let last = std::mem::replace(&mut self.last_look, Reading { raw: 0, enabled, running });
+        let waited_ms = enabled.saturating_sub(last.enabled) / 1_000_000;
+        Ok(running == last.running && waited_ms >= STARVATION_MS as u64 / 4)
+    }
+
     fn refill(&mut self, queue: &mut Queue, interval_ns: u64) -> Result<()> {
-        let Self { events, ring, elapsed_ns, lost, needs_read, has_lost_member } = self;
-        // The leader's count shows every missing tick: dropped, skipped, or due in kernel mode.
+        let Self { events, place, ring, elapsed_ns, lost, needs_read, has_lost_member, .. } = self;
+        // The timer's count shows every missing tick: dropped, skipped, or due in kernel mode.
         let mut add = |queue: &mut Queue, time: u64, group: GroupReading<'_>, at_least: u64| {
-            let periods = (group.counts[0].saturating_sub(*elapsed_ns) + interval_ns / EARLINESS)
-                / interval_ns;
+            let elapsed_now = group.counts[*place];
+            let periods =
+                (elapsed_now.saturating_sub(*elapsed_ns) + interval_ns / EARLINESS) / interval_ns;
             if periods >= at_least {
-                (*elapsed_ns, *lost) = (group.counts[0], *lost + periods.saturating_sub(1));
-                queue
-                    .words
-                    .extend([time, group.enabled, group.running].iter().chain(&group.counts[1..]));
+                *elapsed_ns = elapsed_now;
+                *lost += periods.saturating_sub(1);
+                queue.words.extend([time, group.enabled, group.running]);
+                queue.words.extend(&group.counts[..*place]);
+                queue.words.extend(&group.counts[*place + 1..]);
             }
         };
         ring.drain(|raw| match Layout::BASIC.with_group().parse(raw) {
@@ -140,11 +179,12 @@ impl Timer {
         }
         *needs_read |= ring.take_crowded();
         if queue.words.is_empty() && std::mem::take(needs_read) {
-            let mut words = vec![0; GroupReading::HEADER_WORDS + events.len()];
-            events[0].kept().read(&mut words).to("read a counter")?;
+            let mut words = Vec::new();
+            let group = read_group(events, &mut words)?;
             // A record that came meanwhile may be older than this reading, and serves as well.
-            let reading = GroupReading::take(&mut &words[..]).filter(|_| ring.is_empty());
-            reading.inspect(|&group| add(queue, EventClock::new().now_ns(), group, 1));
+            if ring.is_empty() {
+                add(queue, EventClock::new().now_ns(), group, 1);
+            }
         }
         Ok(())
     }
@@ -164,18 +204,27 @@ impl Ticks for Timers {
         if self.alive == 0 {
             return Ok(false);
         }
-        for (index, _) in self
-            .epoll
-            .wait(timeout_ms)
-            .to("wait for a tick")?
-            .filter(|&(_, has_hung_up)| has_hung_up)
-        {
-            let leader = self.timers[index as usize].events[0].kept().checked();
-            leader
-                .and_then(|leader| self.epoll.remove(leader.raw()))
-                .to("stop polling an event")?;
-            self.timers[index as usize].needs_read = true;
-            self.alive -= 1;
+        let may_look = self.can_starve && timeout_ms > STARVATION_MS;
+        let timeout_ms = if may_look { STARVATION_MS } else { timeout_ms };
+        let mut is_silent = true;
+        for (index, has_hung_up) in self.epoll.wait(timeout_ms).to("wait for a tick")? {
+            is_silent = false;
+            if has_hung_up {
+                let timer = &mut self.timers[index as usize];
+                let event = timer.events[timer.place].kept().checked();
+                event
+                    .and_then(|event| self.epoll.remove(event.raw()))
+                    .to("stop polling an event")?;
+                timer.needs_read = true;
+                self.alive -= 1;
+            }
+        }
+        if may_look && is_silent {
+            let starved =
+                self.timers.iter_mut().map(Timer::is_starved).collect::<Result<Vec<_>>>()?;
+            if !starved.contains(&false) {
+                return Err(Error::new(libc::EBUSY, NO_ROOM));
+            }
         }
         Ok(true)
     }

@@ -7,7 +7,7 @@ use super::foreign;
 use super::lane::{Lane, Writer};
 use super::plan::{self, Plan, Planned};
 use crate::attach::{self, Birth, Budget, Opener};
-use crate::diagnosis;
+use crate::diagnosis::{self, RingAllowance};
 use crate::error::{Context, Error, Result};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{Link, Target, report_mappings};
@@ -28,8 +28,6 @@ pub struct Attachment {
     wants_execs: bool,
 }
 
-const SPARE_LOCKED_BYTES: u64 = 2 << 20;
-
 /// What is asked for, rounded up to what the kernel accepts.
 pub fn wanted_ring_bytes(config: &Config) -> usize {
     config.ring_bytes.max(page_size()).next_power_of_two()
@@ -37,10 +35,9 @@ pub fn wanted_ring_bytes(config: &Config) -> usize {
 
 /// By default a session leaves some locked memory for the next, and for the other measurements.
 fn first_ring_bytes(config: &Config, rings: usize) -> usize {
-    let allowance = diagnosis::lockable_ring_bytes().filter(|_| config.is_ring_size_default);
-    let share =
-        allowance.map_or(u64::MAX, |all| (all - SPARE_LOCKED_BYTES.min(all / 4)) / rings as u64);
-    wanted_ring_bytes(config).min(1 << (share as usize).max(page_size()).ilog2())
+    let allowance = config.is_ring_size_default.then(RingAllowance::find).flatten();
+    let share = allowance.map(|all| all.default_ring_bytes(rings as u64, page_size() as u64));
+    wanted_ring_bytes(config).min(share.unwrap_or(u64::MAX) as usize)
 }
 
 /// Halves all the rings until they fit in the locked memory that is left.

@@ -102,6 +102,7 @@ pub struct Stats {
     pub descriptors: usize,
     pub rings_shrunk: bool,
     pub user_only: bool,
+    pub some_cpus: bool,
     pub lost_is_inexact: bool,
     /// The host has closed some of the descriptors, so samples may be missing.
     pub lost_descriptors: bool,

@@ -1,12 +1,14 @@
 //! Turns a session's specs into attributes that this kernel accepts and that will fire.
 
+use std::collections::BTreeMap;
+
 use perf_event_open_sys::bindings as abi;
 
 use super::config::{Config, Rate};
 use super::foreign;
 use crate::attach;
 use crate::error::{Error, Result};
-use crate::event::{self, Coverage};
+use crate::event::{self, Coverage, Event, Part};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Attr, Feature, Target};
 use crate::sys::procfs::PROC;
@@ -39,6 +41,8 @@ pub struct Plan {
     /// Those for all threads come first.
     pub events: Vec<Planned>,
     pub user_only: bool,
+    /// One kind of core lacks an event.
+    pub some_cpus: bool,
     /// Forked children write to the rings unasked, as they do before Linux 5.13.
     pub records_children: bool,
     /// Reading an event gives the number of its lost records, as it does since Linux 6.0.
@@ -84,46 +88,124 @@ fn replace_kernel_only(name: &str, attr: &mut Attr, was_denied: bool) -> Result<
 
 pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     let counts_losses = LOST_COUNTS.is_supported();
-    let mut plan =
-        Plan { events: Vec::new(), user_only: false, records_children: false, counts_losses };
-    let parts = config.specs.iter().enumerate().flat_map(|(index, spec)| {
-        spec.events
-            .iter()
-            .flat_map(move |event| event.parts.iter().map(move |part| (index, spec, event, part)))
-    });
-    for (index, spec, event, part) in parts {
-        let (name, mut part) = (event.name.clone(), part.clone());
-        set_rate(&name, spec.rate, &mut part.attr)?;
+    let mut plan = Plan {
+        events: Vec::new(),
+        user_only: false,
+        some_cpus: false,
+        records_children: false,
+        counts_losses,
+    };
+    for (index, spec) in config.specs.iter().enumerate() {
+        for event in &spec.events {
+            plan.add_event(config, cpus, index, event)?;
+        }
+    }
+    plan.track_on_every_cpu(config, cpus);
+    plan.events.sort_by_key(|planned| planned.thread);
+    foreign::mark_siblings(&mut plan.events);
+    Ok(plan)
+}
+
+impl Plan {
+    /// The kernel reports a mapping, a fork or an exit only to the events on the CPU where it
+    /// happens. So the CPUs on which a thread has no event get a dummy.
+    fn track_on_every_cpu(&mut self, config: &Config, cpus: &CpuSet) {
+        let mut bare_cpus = BTreeMap::<Option<i32>, CpuSet>::new();
+        for planned in &self.events {
+            let bare = bare_cpus.entry(planned.thread).or_insert_with(|| cpus.clone());
+            bare.retain(|cpu| planned.cores.as_ref().is_some_and(|cores| !cores.contains(cpu)));
+        }
+        for (thread, bare) in bare_cpus.into_iter().filter(|(_, bare)| !bare.is_empty()) {
+            let dummy = Planned {
+                spec: 0,
+                name: "an event for mappings, forks and exits".into(),
+                attr: sys_event::dummy_attr(),
+                thread,
+                cores: Some(bare),
+                switch_period: None,
+                has_sibling: false,
+            };
+            self.push(config, dummy);
+        }
+    }
+
+    /// Sets what all events of a session have in common.
+    fn push(&mut self, config: &Config, mut planned: Planned) {
+        let attr = &mut planned.attr;
+        config.layout.apply(attr);
+        sys_event::set_clock(attr, config.clock);
+        attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
+        // Enabling later can miss a thread that is being born to an inheriting thread.
+        attr.set_disabled(0);
+        if planned.thread.is_none() {
+            self.records_children |= attach::inherit(attr, config.children);
+        }
+        self.events.push(planned);
+    }
+
+    fn add_event(
+        &mut self,
+        config: &Config,
+        cpus: &CpuSet,
+        index: usize,
+        event: &Event,
+    ) -> Result<()> {
+        let name = &event.name;
+        if event.time.is_some() {
+            return Err(Error::invalid(format!(
+                "{name} can be counted but not sampled. Sample cpu-clock instead"
+            )));
+        } else if event.parts.iter().any(Part::ignores_guests_only) {
+            return Err(Error::invalid(format!(
+                "the kernel would ignore the 'G' modifier of {name}. Leave it out"
+            )));
+        }
+        let planned_before = self.events.len();
+        let mut outcome = Ok(());
+        for part in &event.parts {
+            match self.add_part(config, cpus, index, name, part) {
+                Err(error) if part.is_absent_from_its_cores(&error) => outcome = Err(error),
+                added => added?,
+            }
+        }
+        self.some_cpus |= outcome.is_err();
+        if self.events.len() > planned_before { Ok(()) } else { outcome }
+    }
+
+    fn add_part(
+        &mut self,
+        config: &Config,
+        cpus: &CpuSet,
+        index: usize,
+        name: &str,
+        part: &Part,
+    ) -> Result<()> {
+        let spec = &config.specs[index];
+        let mut part = part.clone();
+        set_rate(name, spec.rate, &mut part.attr)?;
         sys_event::set_clock(&mut part.attr, config.clock);
         let cores =
             if let Coverage::Cores(cores) = &part.coverage { Some(cores.clone()) } else { None };
         let some_cpu = cores.as_ref().unwrap_or(cpus).first().map_or(0, |&cpu| cpu as i32);
         let target = Target::for_trial(if spec.thread == Some(-1) { some_cpu } else { -1 });
-        let was_denied = event::permit(&name, &mut part, target)?;
-        plan.user_only |= was_denied;
+        let was_denied = event::permit(name, &mut part, target)?;
+        self.user_only |= was_denied;
         let mut attr = part.attr;
         let is_silent = attr.exclude_kernel() == 1 && event::is_kernel_only(&attr);
         let switch_period =
-            is_silent.then(|| replace_kernel_only(&name, &mut attr, was_denied)).transpose()?;
-        config.layout.apply(&mut attr);
-        sys_event::set_clock(&mut attr, config.clock);
-        attr.read_format = if counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
-        // Enabling later can miss a thread that is being born to an inheriting thread.
-        attr.set_disabled(0);
-        if spec.thread.is_none() {
-            plan.records_children |= attach::inherit(&mut attr, config.children);
-        }
-        plan.events.push(Planned {
-            spec: index as u32,
-            name,
-            attr,
-            thread: spec.thread,
-            cores,
-            switch_period,
-            has_sibling: false,
-        });
+            is_silent.then(|| replace_kernel_only(name, &mut attr, was_denied)).transpose()?;
+        self.push(
+            config,
+            Planned {
+                spec: index as u32,
+                name: name.into(),
+                attr,
+                thread: spec.thread,
+                cores,
+                switch_period,
+                has_sibling: false,
+            },
+        );
+        Ok(())
     }
-    plan.events.sort_by_key(|planned| planned.thread);
-    foreign::mark_siblings(&mut plan.events);
-    Ok(plan)
 }

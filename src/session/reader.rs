@@ -76,6 +76,7 @@ impl Reader {
             descriptors: events + OWN_DESCRIPTORS,
             rings_shrunk: attachment.ring_bytes < attachment::wanted_ring_bytes(config),
             user_only: attachment.plan.user_only,
+            some_cpus: attachment.plan.some_cpus,
             ..Stats::default()
         };
         let own_times = Mutex::new(std::array::from_fn(|_| (0, 0..=0)));

@@ -5,12 +5,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fmt, fs};
 
+use super::cpus::CpuSet;
 use super::thread::Uncancellable;
 use super::{Errno, Fd, SysResult, directory, syscall};
 
 /// The kernel fixes its number.
 const INITIAL_TIME_NAMESPACE: &[u8] = b"time:[4026531834]";
 const LINK_BYTES: usize = 32;
+
+/// `/proc` counts CPU time in hundredths of a second.
+const NANOSECONDS_PER_TICK: u64 = 10_000_000;
+
+/// CPU time, by the mode that it was spent in.
+#[derive(Clone, Copy, Default)]
+pub struct ModeTimes {
+    pub user_ns: u64,
+    pub system_ns: u64,
+}
 
 #[derive(Clone, Copy)]
 pub struct ProcFs<'a>(pub &'a str);
@@ -132,6 +143,30 @@ impl ProcFs<'_> {
                 .trim()
                 .to_owned(),
         )
+    }
+
+    pub fn mode_times(self, task: &str) -> Option<ModeTimes> {
+        let time = |field: usize| {
+            Some(self.stat_field(task, field)?.parse::<u64>().ok()? * NANOSECONDS_PER_TICK)
+        };
+        Some(ModeTimes { user_ns: time(14)?, system_ns: time(15)? })
+    }
+
+    pub fn mode_times_of_cpus(self, cpus: &CpuSet) -> Option<ModeTimes> {
+        let mut times = ModeTimes::default();
+        for line in self.read("stat").ok()?.lines() {
+            let Some((cpu, ticks)) = line.strip_prefix("cpu").and_then(|line| line.split_once(' '))
+            else {
+                continue;
+            };
+            if cpu.parse().is_ok_and(|cpu| cpus.contains(&cpu)) {
+                let ticks: Vec<u64> = ticks.split(' ').flat_map(str::parse).collect();
+                let &[user, nice, system, ..] = &ticks[..] else { return None };
+                times.user_ns += (user + nice) * NANOSECONDS_PER_TICK;
+                times.system_ns += system * NANOSECONDS_PER_TICK;
+            }
+        }
+        Some(times)
     }
 
     pub fn heap_start(self, pid: i32) -> Option<u64> {

@@ -86,6 +86,12 @@ impl<'a> GroupReading<'a> {
     /// Those before a group's counts, and all those of a lone event.
     pub const HEADER_WORDS: usize = 3;
 
+    /// The length of a reading of that many events, in `LONE_FORMAT` if there is one.
+    #[inline(always)]
+    pub fn words_for(events: usize) -> usize {
+        Self::HEADER_WORDS + if events == 1 { 0 } else { events }
+    }
+
     /// Takes a reading in `LONE_FORMAT` off the front of `words`.
     #[inline(always)]
     pub fn of_lone_event(words: &mut &'a [u64]) -> Option<Self> {

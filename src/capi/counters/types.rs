@@ -29,6 +29,10 @@ pub const PERFCORE_VALUE_FROM_RUSAGE: u32 = 8;
 pub const PERFCORE_VALUE_WITH_CHILDREN: u32 = 16;
 /// Some calls of the region ended out of order, and are left out.
 pub const PERFCORE_VALUE_OUT_OF_ORDER: u32 = 32;
+/// The kernel counts this event as if one of its modifiers were not there, as for task-clock:k.
+pub const PERFCORE_VALUE_MODIFIER_IGNORED: u32 = 64;
+/// Only one kind of core has this event, so some of the chosen CPUs are left out.
+pub const PERFCORE_VALUE_SOME_CPUS: u32 = 128;
 
 const _: () = assert!(
     PERFCORE_VALUE_NOT_COUNTED == value::NOT_COUNTED
@@ -37,6 +41,8 @@ const _: () = assert!(
         && PERFCORE_VALUE_FROM_RUSAGE == value::FROM_ELSEWHERE
         && PERFCORE_VALUE_WITH_CHILDREN == value::WITH_CHILDREN
         && PERFCORE_VALUE_OUT_OF_ORDER == value::OUT_OF_ORDER
+        && PERFCORE_VALUE_MODIFIER_IGNORED == value::MODIFIER_IGNORED
+        && PERFCORE_VALUE_SOME_CPUS == value::SOME_CPUS
 );
 
 /// How the samples of an event with the R modifier become its value.

@@ -110,6 +110,7 @@ pub unsafe extern "C" fn perfcore_session_get_stats(
                 (totals.rings_shrunk, PERFCORE_STATS_RINGS_SHRUNK),
                 (totals.user_only, PERFCORE_STATS_USER_ONLY),
                 (totals.lost_is_inexact, PERFCORE_STATS_LOST_INEXACT),
+                (totals.some_cpus, PERFCORE_STATS_SOME_CPUS),
             ]),
         };
         write_sized(stats, "stats", value)

@@ -29,6 +29,8 @@ pub const PERFCORE_STATS_RINGS_SHRUNK: u32 = 1;
 pub const PERFCORE_STATS_USER_ONLY: u32 = 2;
 /// `lost` is not an exact count of what was missed.
 pub const PERFCORE_STATS_LOST_INEXACT: u32 = 4;
+/// One kind of core lacks an event, which is sampled only on the other.
+pub const PERFCORE_STATS_SOME_CPUS: u32 = 8;
 
 /// A stream of samples from the threads of a process.
 pub struct perfcore_session(());

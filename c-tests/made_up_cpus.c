@@ -1,0 +1,118 @@
+/* CPUs that cannot be had, as made-up sysfs trees. Each PMU has the software PMU's type, so its
+ * events open in the real kernel: config 5 is minor faults, 1 the task's clock, and 99 is absent. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "counting.h"
+#include "recorder.h"
+
+static void put_pmu_file(const char *pmu, const char *name, const char *text) {
+  char path[256];
+  snprintf(path, sizeof path, "/sys/bus/event_source/devices/%s/%s", pmu, name);
+  put_file(path, text);
+}
+
+/* The first of the two kinds of core has the first CPU, and the second the second. */
+static void make_two_kinds_of_core(const char *first, const char *second) {
+  need_perf_events();
+  if (cpu_count() < 2) skip("only one CPU");
+  hide_directory("/sys/bus/event_source/devices");
+  for (int kind = 0; kind < 2; kind++) {
+    char cpus[16];
+    snprintf(cpus, sizeof cpus, "%d\n", nth_cpu(kind));
+    put_pmu_file(kind ? second : first, "type", "1\n");
+    put_pmu_file(kind ? second : first, "cpus", cpus);
+    put_pmu_file(kind ? second : first, "format/event", "config:0-15\n");
+  }
+}
+
+/* The software PMU refuses a generic event that names it, just as Arm's did before Linux 6.6. */
+TEST(made_up_big_little_counts_generic_events_by_their_native_numbers) {
+  make_two_kinds_of_core("armv8_cortex_a53", "armv8_cortex_a72");
+  put_pmu_file("armv8_cortex_a53", "events/inst_retired", "event=0x0005\n");
+  put_pmu_file("armv8_cortex_a72", "events/inst_retired", "event=0x0007\n");
+  char *memory = fresh_pages(9);
+  perfcore_counters *counters = start_counters("instructions", NULL);
+  write_pages(memory, 9);
+  read_values(counters);
+  CHECK_EQ(values[0].raw, 9);
+}
+
+static struct recorder *recorder;
+static _Atomic int mappings_seen;
+
+static void note_mapping(const struct perfcore_mapping *mapping) { mappings_seen += mapping->path && strstr(mapping->path, "elsewhere"); }
+
+static void *do_nothing(void *unused) { return unused; }
+
+TEST(made_up_hybrid_session_sees_mappings_and_forks_on_the_other_kind_of_core) {
+  make_two_kinds_of_core("cpu_core", "cpu_atom");
+  recorder = new_recorder(4);
+  recorder->on_mmap = note_mapping;
+  open_recorder(recorder, SPEC("cpu_core/event=5/", .tid = PERFCORE_ALL_THREADS), 1, NULL);
+  CHECK_EQ(perfcore_session_attach(recorder->session), 0);
+  pin_to_cpu(nth_cpu(1));
+  REQUIRE(mmap(NULL, page_size, PROT_READ, MAP_SHARED, memfd_create("elsewhere", 0), 0) != MAP_FAILED);
+  join(spawn(do_nothing, NULL));
+  pin_to_cpu(nth_cpu(0));
+  write_pages(recorder->memory, 4);
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  check_each_once(recorder, 4);
+  CHECK_EQ(mappings_seen, 1);
+  CHECK_EQ(recorder->forks, 1);
+}
+
+TEST(made_up_hybrid_event_that_one_kind_of_core_lacks_is_counted_on_the_other) {
+  make_two_kinds_of_core("cpu_core", "cpu_atom");
+  put_pmu_file("cpu_core", "events/l1d_cache", "event=5\n");
+  put_pmu_file("cpu_atom", "events/l1d_cache", "event=99\n");
+  pin_to_cpu(nth_cpu(0));
+  recorder = attach_recorder(6, SPEC("L1-dcache-loads", .period = 1, .tid = PERFCORE_ALL_THREADS), NULL);
+  perfcore_counters *counters = start_counters("L1-dcache-loads", SCOPE(CPUS));
+  write_pages(recorder->memory, 6);
+  read_values(counters);
+  CHECK(values[0].raw >= 6);
+  CHECK_EQ(values[0].flags, PERFCORE_VALUE_SOME_CPUS);
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  check_each_once(recorder, 6);
+  CHECK(stats_of(recorder).flags & PERFCORE_STATS_SOME_CPUS);
+}
+
+static void make_topdown_cpu(void) {
+  make_two_kinds_of_core("cpu_core", "cpu_atom");
+  put_pmu_file("cpu_core", "events/slots", "event=1\n");
+  put_pmu_file("cpu_core", "events/topdown-retiring", "event=5\n");
+  put_pmu_file("cpu_atom", "events/topdown-retiring", "event=5\n");
+}
+
+TEST(made_up_topdown_metric_gets_slots_as_its_leader) {
+  make_topdown_cpu();
+  const char *lists[] = {"topdown-retiring", "topdown-retiring,slots", "{topdown-retiring,slots}"};
+  for (int list = 0; list < 3; list++) {
+    name_case("%s", lists[list]);
+    char *memory = fresh_pages(8);
+    int before = open_descriptors();
+    perfcore_counters *counters = start_counters(lists[list], SCOPE(PROCESS));
+    /* The stand-ins belong to two of the kernel's PMUs, and start together only at a context switch. */
+    usleep(1000);
+    write_pages(memory, 8);
+    read_values(counters);
+    CHECK_EQ(values[0].raw, 8);
+    CHECK_EQ(open_descriptors() - before, 2);
+    if (list > 0) CHECK(values[1].raw > 100);
+    perfcore_counters_close(counters);
+  }
+}
+
+TEST(made_up_topdown_series_ticks_behind_slots) {
+  make_topdown_cpu();
+  perfcore_series *series;
+  uint64_t time_ns;
+  char *memory = fresh_pages(80);
+  CHECK_EQ(perfcore_series_open("topdown-retiring", 1000000, NULL, &series), 0);
+  write_pages(memory, 80);
+  spin_ms(20);
+  while (perfcore_series_next(series, 0, &time_ns, values, 1) == 1) continue;
+  CHECK_RANGE(values[0].raw, 80, 100);
+}

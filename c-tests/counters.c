@@ -205,6 +205,52 @@ TEST(counters_of_a_churning_process_are_exact_or_refused) {
   }
 }
 
+static void *idle(void *period_us) {
+  for (;;) period_us ? usleep((uintptr_t)period_us) : pause();
+  return NULL;
+}
+
+static _Atomic int workers, workers_done;
+static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
+
+static void *fault_after_the_gate(void *unused) {
+  pthread_rwlock_rdlock(&gate);
+  fault_and_exit(NULL);
+  workers_done++;
+  return unused;
+}
+
+static void *start_a_worker_every_20_ms(void *unused) {
+  for (; !opened; usleep(20000)) spawn(fault_after_the_gate, NULL), workers++;
+  return unused;
+}
+
+static void check_a_server_is_counted_exactly(uintptr_t idle_period_us) {
+  need_perf_events();
+  if (IS_SANITIZED) skip("the sanitizer faults in each thread");
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  pthread_attr_setstacksize(&small, 128 << 10);
+  for (int index = 0; index < 2000; index++) {
+    pthread_t thread;
+    if (pthread_create(&thread, &small, idle, (void *)idle_period_us) != 0) skip("cannot start 2,000 threads");
+  }
+  pthread_rwlock_wrlock(&gate);
+  pthread_t acceptor = spawn(start_a_worker_every_20_ms, NULL);
+  usleep(30000);
+  perfcore_counters *counters = start_counters("minor-faults", SCOPE(PROCESS));
+  opened = 1;
+  join(acceptor);
+  pthread_rwlock_unlock(&gate);
+  while (workers_done < workers) usleep(1000);
+  read_values(counters);
+  CHECK_RANGE(values[0].raw, 1000 * workers, 1000 * workers + 500);
+}
+
+TEST(counters_open_in_a_server_with_2000_idle_threads_and_a_new_one_every_20_ms) { check_a_server_is_counted_exactly(0); }
+
+TEST(counters_open_in_a_server_whose_idle_threads_wake_twice_a_second) { check_a_server_is_counted_exactly(500000); }
+
 TEST(counters_follow_another_process) {
   int to_child[2], to_parent[2];
   char byte;

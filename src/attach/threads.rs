@@ -34,8 +34,9 @@ pub trait Opener {
     /// Returns false if the thread exited first. A `late` one may have inherited the same events.
     fn open_thread(&mut self, tid: i32, late: bool, budget: &mut Budget) -> Result<bool>;
 
-    /// Closes the events that no thread holds any longer.
-    fn prune(&mut self, budget: &mut Budget);
+    /// Called before threads of unknown descent are opened. Closes the events that are of no use,
+    /// or that those threads must not hold twice. Returns the threads to open again.
+    fn prune(&mut self, budget: &mut Budget) -> Result<Vec<i32>>;
 
     /// The births reported since the last call, if these events report any.
     fn births(&mut self) -> Vec<Birth>;
@@ -138,7 +139,7 @@ pub fn follow_threads(
             (true, false) => scans_in_vain += 1,
             (false, _) if rounds == max_rounds => break,
             (false, _) => {
-                opener.prune(budget);
+                threads.extend(opener.prune(budget)?);
                 budget.refund();
                 budget.reserve(threads.len() * opener.descriptors_per_thread())?;
                 let mut opened = HashSet::with_capacity(threads.len());

@@ -4,6 +4,7 @@ mod accounts;
 mod groups;
 mod latency;
 pub mod plan;
+mod process;
 pub mod regions;
 mod sources;
 pub mod value;

@@ -222,8 +222,9 @@ impl Opener for Attachment {
         Ok(is_open)
     }
 
-    fn prune(&mut self, budget: &mut Budget) {
+    fn prune(&mut self, budget: &mut Budget) -> Result<Vec<i32>> {
         self.lanes.iter_mut().for_each(|lane| lane.prune(&self.plan, budget));
+        Ok(Vec::new())
     }
 
     fn births(&mut self) -> Vec<Birth> {

@@ -72,6 +72,13 @@ unsafe fn log<'a>(guard: *mut perfcore_guard) -> Result<&'a Log> {
     unsafe { reference(guard, "guard").map(|guard| &guard.log) }
 }
 
+/// Out of line, so that its large frame is gone before the rehearsal.
+#[inline(never)]
+fn open(options: Options) -> Result<Box<perfcore_guard>> {
+    let (blocks, log) = guard::open(options)?;
+    Ok(Box::new(perfcore_guard { blocks, log }))
+}
+
 /// Runs the calls once, so that none of them faults on its own code inside a block.
 unsafe fn rehearse(guard: *mut perfcore_guard) {
     let enter: unsafe extern "C" fn(_) = black_box(perfcore_guard_enter);
@@ -118,8 +125,7 @@ pub unsafe extern "C" fn perfcore_guard_open(
             task_id(opts.tid, thread::id, "opts->tid")?,
             nonzero(opts.capacity).unwrap_or(DEFAULT_CAPACITY),
         );
-        let (blocks, log) = guard::open(Options { tid, callchains: opts.flags != 0, capacity })?;
-        let guard = Box::into_raw(Box::new(perfcore_guard { blocks, log }));
+        let guard = Box::into_raw(open(Options { tid, callchains: opts.flags != 0, capacity })?);
         rehearse(guard);
         write(guard);
         Ok(())

@@ -17,5 +17,5 @@ pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -
 pub unsafe extern "C" fn perfcore_list_events(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();
     // SAFETY: the caller passes that much room.
-    count(|| unsafe { write_text(text, capacity, &(event::list().join("\n") + "\n")) })
+    count(|| unsafe { write_text(text, capacity, &(event::list()?.join("\n") + "\n")) })
 }

@@ -1,7 +1,9 @@
 //! Every name that this machine knows, for listing and for suggestions.
 
 use super::{Pmu, names, tracepoint};
+use crate::error::{Context, Result};
 use crate::sys::event::Target;
+use crate::sys::stack::on_large_stack;
 use crate::sys::sysfs::{SYS, SysFs};
 
 fn generic_names(spellings: usize) -> impl Iterator<Item = String> {
@@ -25,6 +27,8 @@ pub fn nearest(typed: &str, known: impl IntoIterator<Item = String>) -> Option<S
     known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(&typed, &name.to_lowercase()))
 }
 
+#[cold]
+#[inline(never)]
 pub fn nearest_event(typed: &str, sysfs: SysFs<'_>, pmus: &[Pmu<'_>]) -> String {
     let tracepoints = typed.contains(':').then(|| tracepoint_names(sysfs)).into_iter().flatten();
     let aliases = pmus.iter().flat_map(Pmu::alias_names);
@@ -32,7 +36,11 @@ pub fn nearest_event(typed: &str, sysfs: SysFs<'_>, pmus: &[Pmu<'_>]) -> String 
 }
 
 /// The events of this machine, whether or not this process may use them.
-pub fn list() -> Vec<String> {
+pub fn list() -> Result<Vec<String>> {
+    on_large_stack(available_names).to("map a stack")
+}
+
+fn available_names() -> Vec<String> {
     let pmus = Pmu::all(SYS);
     let has_core = pmus.iter().any(|pmu| pmu.is_core);
     let exists = |name: &String| {

@@ -30,6 +30,7 @@ fn from_perf(text: &str) -> HashMap<String, u64> {
 #[ignore = "needs the perf tool, as root, on a CPU that is not hybrid"]
 fn attributes_match_those_of_perf_stat() {
     let of_this_machine = super::list()
+        .unwrap()
         .into_iter()
         .filter(|name| name.starts_with("msr/") || name.starts_with("cpu/"));
     for text in STRINGS.split_whitespace().map(String::from).chain(of_this_machine) {

@@ -54,6 +54,7 @@ fn unknown(what: &str, typed: &str, nearest: Option<String>) -> Error {
 }
 
 /// "ADDRESS[/LENGTH]" and perhaps some of "rwx". Also returns the words that are modifiers.
+#[inline(never)]
 fn breakpoint<'a>(words: &[&'a str]) -> Option<(Part, Vec<&'a str>)> {
     let (place, rest) = words.split_first()?;
     let (address, length) =
@@ -81,6 +82,7 @@ fn breakpoint<'a>(words: &[&'a str]) -> Option<(Part, Vec<&'a str>)> {
 }
 
 /// An event of one part, with its terms applied.
+#[inline(never)]
 fn event_of(name: &str, part: Part, pmu: Option<&Pmu<'_>>, terms: &Terms<'_>) -> Result<Event> {
     let mut event = new_event(name);
     add_part(&mut event, part, pmu, terms)?;
@@ -92,6 +94,7 @@ impl<'a> Resolver<'a> {
         Self { sysfs, pmus: OnceCell::new() }
     }
 
+    #[inline(never)]
     fn pmus(&self) -> &[Pmu<'a>] {
         self.pmus.get_or_init(|| Pmu::all(self.sysfs))
     }
@@ -112,6 +115,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Also returns the words that are modifiers.
+    /// What this calls is kept out of line, as their frames together would fill a small stack.
     fn identify<'w>(&self, written: &Written<'w>) -> Result<(Vec<Event>, Vec<&'w str>)> {
         let words = &written.words[..];
         let terms = written.terms.as_deref().unwrap_or_default();
@@ -170,6 +174,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// "TYPE:CONFIG", with the numbers of `perf_event_attr`.
+    #[inline(never)]
     fn numbered(&self, text: &str, kind: u32, config: u64, terms: &Terms<'_>) -> Result<Event> {
         let pmu = self.pmus().iter().find(|pmu| pmu.kind == kind);
         let mut part = pmu.map_or_else(|| plain_part(kind, 0), Pmu::part);
@@ -177,6 +182,7 @@ impl<'a> Resolver<'a> {
         event_of(text, part, pmu, terms)
     }
 
+    #[inline(never)]
     fn vendor(&self, name: &str) -> Option<Part> {
         let attr = libpfm::encode(name)?;
         let pmu = self.pmus().iter().find(|pmu| pmu.kind == attr.type_);
@@ -189,6 +195,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A generic event, a PMU with terms, or an event of any PMU that has it.
+    #[inline(never)]
     fn named(&self, text: &str, name: &str, terms: Option<&Terms<'_>>) -> Result<Option<Event>> {
         let mut event = new_event(text);
         let given = terms.unwrap_or_default();

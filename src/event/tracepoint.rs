@@ -9,6 +9,7 @@ pub const UNAVAILABLE: &str =
     "tracefs cannot be read. Run as root after `mount -t tracefs none /sys/kernel/tracing`";
 
 /// The name and the id of each that matches. `None` if tracefs is not there to be read.
+#[inline(never)]
 pub fn find(sysfs: SysFs<'_>, system: &str, name: &str) -> Option<Vec<(String, u64)>> {
     let (mount, systems) = MOUNTS
         .into_iter()

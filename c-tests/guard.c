@@ -1,6 +1,5 @@
 /* The guard. Its counts hold for the fallback too. */
 #include <fcntl.h>
-#include <malloc.h>
 #include <perfcore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,16 +44,22 @@ TEST(guard_counts_exactly_however_many_faults_in_or_between_blocks) {
   CHECK_CONTAINS(report(), perf_events_allowed() ? "without a record" : "20740 faults, at unknown places");
 }
 
-TEST(guard_makes_no_system_call_and_allocates_nothing) {
+TEST(guard_allocates_nothing) {
+  char *memory = fresh_pages(300);
+  open_guard(OPTS(.flags = PERFCORE_GUARD_CALLCHAINS));
+  long before = allocation_count();
+  for (size_t pages = 0; pages < 20; pages++) memory = write_pages(guarded_write(memory, pages), 1);
+  CHECK_EQ(allocation_count(), before);
+}
+
+TEST(guard_makes_no_system_call) {
   need_perf_events();
   char *memory = fresh_pages(300);
   open_guard(OPTS(.flags = PERFCORE_GUARD_CALLCHAINS));
   CHECK_EQ(perfcore_guard_capabilities(guard),
            PERFCORE_GUARD_HAS_LOCATIONS | PERFCORE_GUARD_NO_SYSCALLS | (kernel_events_allowed() ? PERFCORE_GUARD_SEES_KERNEL : 0));
   deny_syscall(SYS_read, EPERM), deny_syscall(SYS_ioctl, EPERM), deny_syscall(SYS_getrusage, EPERM);
-  size_t allocated = mallinfo2().uordblks;
   for (size_t pages = 0; pages < 20; pages++) memory = write_pages(guarded_write(memory, pages), 1);
-  CHECK_EQ(mallinfo2().uordblks, allocated);
   /* Only an overflow needs the kernel, and without it the count is unknown, not wrong. */
   perfcore_guard_enter(guard);
   write_pages(fresh_pages(5000), 5000);

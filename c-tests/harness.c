@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <perfcore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -89,6 +90,34 @@ void check_no_leak(void) {
   CHECK_EQ(__lsan_do_recoverable_leak_check(), 0);
 #endif
 }
+
+#ifdef __SANITIZE_ADDRESS__
+/* GCC has no header that declares it. */
+int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t), void (*on_free)(const volatile void *));
+
+static _Atomic long allocations;
+
+static void count_allocation(const volatile void *block, size_t bytes) {
+  (void)block;
+  (void)bytes;
+  allocations++;
+}
+
+static void ignore_free(const volatile void *block) { (void)block; }
+
+long allocation_count(void) {
+  static int is_counting;
+  if (!is_counting) {
+    is_counting = __sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_free);
+    /* Shows that the library's allocations are seen. */
+    perfcore_diagnose(NULL, 0);
+    CHECK(allocations > 0);
+  }
+  return allocations;
+}
+#else
+long allocation_count(void) { skip("only the sanitizer can count the library's allocations"); }
+#endif
 
 void check_child(pid_t child) {
   int status;

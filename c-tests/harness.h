@@ -57,6 +57,8 @@ char *take_file(const char *path);
 
 /* Does something only under LeakSanitizer. */
 void check_no_leak(void);
+/* The allocations so far. It skips the test unless the library uses the sanitizer's allocator. */
+long allocation_count(void);
 
 /* Waits for a forked child, which must exit with 0. */
 void check_child(pid_t child);

@@ -1,5 +1,4 @@
 /* Named regions and their reports. */
-#include <malloc.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -68,9 +67,9 @@ TEST(regions_add_up_threads_and_release_their_events) {
 TEST(regions_take_no_memory_for_more_calls) {
   open_regions("minor-faults");
   fault_in("a", NULL, 0), fault_in("b", NULL, 0);
-  size_t before = mallinfo2().uordblks;
+  long before = allocation_count();
   for (int call = 0; call < 5000; call++) fault_in(call % 3 ? "a" : "b", NULL, 0);
-  CHECK_EQ(mallinfo2().uordblks, before);
+  CHECK_EQ(allocation_count(), before);
 }
 
 static const char *report(uint32_t format) {

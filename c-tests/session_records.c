@@ -1,5 +1,4 @@
 /* What a session delivers. */
-#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -271,15 +270,15 @@ TEST(session_delivers_in_time_order_on_request) {
 }
 
 TEST(session_allocates_nothing_per_record) {
+  long before = allocation_count();
   struct recorder *recorder = attach_recorder(500, ALL_FAULTS, OPTS(.flags = PERFCORE_SESSION_CALLCHAINS));
-  size_t before = 0;
   for (int round = 0; round < 40; round++) {
-    if (round == 1) before = mallinfo2().uordblks;
+    if (round == 1) before = allocation_count();
     write_pages(recorder->memory, 500);
     discard_pages(recorder->memory, 500);
     CHECK(perfcore_session_drain(recorder->session) >= 500);
   }
-  CHECK_RANGE(mallinfo2().uordblks - before, 0, 1024);
+  CHECK_RANGE(allocation_count() - before, 0, 40);
   CHECK_EQ(recorder->in_range, 40 * 500);
 }
 

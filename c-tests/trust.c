@@ -220,6 +220,15 @@ static void *load_and_unload(void *path) {
   return NULL;
 }
 
+/* The library has a heap of its own, which malloc's statistics would miss. */
+static size_t anonymous_bytes(void) {
+  size_t resident, from_files;
+  malloc_trim(0);
+  FILE *statm = fopen("/proc/self/statm", "r");
+  REQUIRE(statm && fscanf(statm, "%*u %zu %zu", &resident, &from_files) == 2 && fclose(statm) == 0);
+  return (resident - from_files) * page_size;
+}
+
 TEST(trust_soak) {
   need_perf_events();
   if (!getenv("PERFCORE_SOAK_SECONDS")) skip("scripts/soak runs it");
@@ -240,9 +249,9 @@ TEST(trust_soak) {
     is_over = 1;
     for (int index = 0; index < 4; index++) join(threads[index]);
     AWAIT(thread_count() == 1);
-    heap[half] = mallinfo2().uordblks + mallinfo2().hblkhd;
-    printf("%ld rounds, %ld refused with EAGAIN, %zu KiB of heap\n", (long)rounds, (long)refusals, heap[half] / 1024);
+    heap[half] = anonymous_bytes();
+    printf("%ld rounds, %ld refused with EAGAIN, %zu KiB of anonymous memory\n", (long)rounds, (long)refusals, heap[half] / 1024);
     CHECK(open_descriptors() == descriptors && perf_mappings() == 0);
   }
-  CHECK(heap[1] < heap[0] + (128 << 10));
+  CHECK(heap[1] < heap[0] + (1 << 20));
 }

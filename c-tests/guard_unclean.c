@@ -79,6 +79,30 @@ static void *map_pages(size_t pages, int flags) {
   return mmap(NULL, pages * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 }
 
+static void map_and_unmap(int times, int protection) {
+  while (times-- > 0) munmap(mmap(NULL, page_size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), page_size);
+}
+
+static void *map_pages_at(void *address, size_t pages, int flags) {
+  return mmap(address, pages * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | flags, -1, 0);
+}
+
+TEST(guard_counts_filled_pages_that_are_gone_or_among_others) {
+  if (IS_SANITIZED) skip("the sanitizer faults as it follows mappings");
+  char *reserve = map_pages(1 << 19, MAP_NORESERVE);
+  madvise(map_pages_at(reserve, 1, MAP_NORESERVE), page_size, MADV_DONTNEED);
+  map_and_unmap(1, PROT_NONE);
+  open_guard(NULL);
+  CHECK_FILLS(madvise(map_pages(30, MAP_POPULATE), 30 * page_size, MADV_DONTNEED));
+  char *last = reserve + ((1 << 19) - 30) * page_size, *small = map_pages(60, 0);
+  CHECK_FILLS(map_pages_at(last, 30, MAP_POPULATE | MAP_NORESERVE));
+  map_pages(1, 0);
+  CHECK_FILLS(munmap(map_pages_at(small + 30 * page_size, 30, MAP_POPULATE), 30 * page_size));
+  map_pages(1, 0);
+  CHECK_FILLS(map_pages_at(small, 30, MAP_POPULATE), map_pages_at(small, 30, 0));
+  CHECK_FILLS(map_and_unmap(5000, PROT_NONE), map_pages(30, MAP_POPULATE));
+}
+
 TEST(guard_counts_what_the_kernel_fills_under_mlockall) {
   need_perf_events();
   mallopt(M_MMAP_THRESHOLD, 512 << 10);
@@ -93,6 +117,12 @@ TEST(guard_counts_what_the_kernel_fills_under_mlockall) {
   CHECK(!PERFCORE_NO_FAULTS(guard, block = sbrk(20 * page_size)));
   CHECK_ERROR("20 faults as the kernel filled the heap");
   CHECK(PERFCORE_NO_FAULTS(guard, write_pages(block, 20)));
+  munmap(map_pages(100, 0), 100 * page_size);
+  CHECK_FILLS(block = map_pages(101, 0));
+  map_pages(100, 0);
+  CHECK(PERFCORE_NO_FAULTS(guard, mprotect(block, page_size, PROT_READ)));
+  /* More than the ring has room for. */
+  CHECK_FILLS(map_and_unmap(10000, PROT_READ | PROT_WRITE));
 }
 
 static int has_breakpoints(void) {
@@ -105,6 +135,7 @@ static int has_breakpoints(void) {
 
 TEST(guard_counts_locked_memory_that_realloc_grows) {
   need_perf_events();
+  if (IS_SANITIZED) skip("the sanitizer's realloc copies");
   if (!has_breakpoints()) skip("no hardware breakpoints");
   mallopt(M_MMAP_THRESHOLD, 256 << 10);
   /* More guards than a thread has breakpoints. */
@@ -119,6 +150,7 @@ TEST(guard_counts_locked_memory_that_realloc_grows) {
   CHECK_FILLS(block = realloc(block, 812 << 10));
   CHECK_CONTAINS(report(), "as the kernel filled memory that the block grew");
   CHECK(PERFCORE_NO_FAULTS(guard, block = realloc(block, 300 << 10)));
+  CHECK_FILLS(free(realloc(block, 900 << 10)));
 }
 
 TEST(guard_counts_a_populated_mapping_and_not_a_lazy_one) {

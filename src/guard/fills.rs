@@ -4,9 +4,10 @@
 //! only rusage counts it. Asking rusage is a system call, so only a block that has itself made one
 //! pays for it: one that mapped memory and took no fault there.
 //!
-//! The *silent* faults are those that rusage has and the events lack. Their growth since the last
-//! look includes any from between blocks, so it is capped by the pages of the block's mappings that
-//! are present. Both numbers are upper bounds, so a block that filled memory is never called clean.
+//! The *silent* faults are those that rusage has and the events lack. A block is charged with their
+//! growth since the last look, up to the size of what it mapped. To keep the fills from between
+//! blocks out of that, an `enter` looks too if the thread has just mapped locked memory. After any
+//! other mapping between blocks, a mapping is charged only with the pages that it has in memory.
 
 use std::ops::Range;
 
@@ -17,13 +18,16 @@ use crate::sys::residency;
 
 const MOST_MAPPINGS: usize = 8;
 /// Looking through a vast reservation would take seconds.
-const MOST_PAGES_LOOKED_AT: u64 = 1 << 16;
+const MOST_PAGES_LOOKED_AT: u64 = 1 << 18;
 
+/// The kernel reports a new mapping together with the neighbours that it was merged with.
 #[derive(Clone, Copy, Default)]
 struct Mapped {
     start: u64,
     end: u64,
     is_locked: bool,
+    /// A later mapping has taken some of its addresses.
+    is_overlaid: bool,
 }
 
 impl Mapped {
@@ -35,80 +39,106 @@ impl Mapped {
         (self.end - self.start) / page_size() as u64
     }
 
-    /// The kernel reports a new mapping together with the neighbours that it was merged with.
-    fn without(self, earlier: Self) -> Self {
-        if earlier.end == self.end && earlier.start > self.start {
-            Self { end: earlier.start, ..self }
-        } else if earlier.start == self.start && earlier.end < self.end {
-            Self { start: earlier.end, ..self }
+    fn without(self, neighbour: Self) -> Self {
+        if neighbour.end == self.end && neighbour.start > self.start {
+            Self { end: neighbour.start, ..self }
+        } else if neighbour.start == self.start && neighbour.end < self.end {
+            Self { start: neighbour.end, ..self }
         } else {
             self
         }
     }
 
-    fn most_pages_filled(self) -> u64 {
-        if self.is_locked || !residency::is_mapped(self.start) {
-            return self.pages();
-        }
-        let end = self.end.min(self.start + MOST_PAGES_LOOKED_AT * page_size() as u64);
-        residency::present_pages(self.start..end).unwrap_or(self.pages())
+    /// `None` unless it is still there to be looked at.
+    fn present_pages(self) -> Option<u64> {
+        let can_tell = !self.is_locked
+            && !self.is_overlaid
+            && self.pages() <= MOST_PAGES_LOOKED_AT
+            && residency::is_mapped(self.range());
+        can_tell.then(|| residency::present_pages(self.range()).ok())?
     }
 }
 
 #[derive(Default)]
 pub struct Fills {
-    /// What the open block has mapped, and has taken no fault in.
-    untouched: [Mapped; MOST_MAPPINGS],
+    /// What the open block has mapped, and may have had filled.
+    mappings: [Mapped; MOST_MAPPINGS],
     count: usize,
     /// Of the mappings for which there was no room there.
     further_pages: u64,
     /// By how much the open block has grown memory through `mremap`.
     remapped_pages: u64,
-    /// The last mapping made between blocks since the last look, whose fill is not a block's.
-    between_blocks: Mapped,
+    /// The last mapping since the last look that no block was charged for. It may have been filled.
+    earlier: Option<Mapped>,
+    /// That is likely enough to be worth a look before the next block.
+    has_earlier_fill: bool,
     silent_faults: u64,
 }
 
 impl Fills {
     pub fn add_mapping(&mut self, region: Region, is_in_block: bool) {
-        let end = region.addr.saturating_add(region.len);
-        let mapped = Mapped { start: region.addr, end, is_locked: region.is_locked };
+        let start = region.addr;
+        let end = start.saturating_add(region.len);
+        for earlier in &mut self.mappings[..self.count] {
+            earlier.is_overlaid |= earlier.start < end && start < earlier.end;
+        }
         if region.prot == 0 {
             return;
         }
+        let mapped = Mapped { start, end, is_locked: region.is_locked, is_overlaid: false };
         if !is_in_block {
-            self.between_blocks = mapped;
+            self.earlier = Some(mapped);
+            self.has_earlier_fill |= region.is_locked;
         } else if self.count < MOST_MAPPINGS {
-            self.untouched[self.count] = mapped.without(self.between_blocks);
+            self.mappings[self.count] = mapped;
             self.count += 1;
         } else {
             self.further_pages = self.further_pages.saturating_add(mapped.pages());
         }
     }
 
-    pub fn add_remapped_pages(&mut self, pages: u64) {
-        self.remapped_pages = self.remapped_pages.saturating_add(pages);
+    pub fn add_remapped_pages(&mut self, pages: u64, is_in_block: bool) {
+        if is_in_block {
+            self.remapped_pages = self.remapped_pages.saturating_add(pages);
+        } else {
+            self.has_earlier_fill |= pages > 0;
+        }
     }
 
-    /// A fault shows that its mapping was not filled.
+    /// The ring overflowed, and had this many records of mappings. Many of them suggest that the
+    /// lost ones were such too. Otherwise faults filled it, and the block is not clean in any case.
+    pub fn add_overflow(&mut self, mapping_records: usize, is_in_block: bool) {
+        if !is_in_block {
+            self.has_earlier_fill = true;
+        } else if mapping_records > MOST_MAPPINGS {
+            self.further_pages = u64::MAX;
+        }
+    }
+
+    /// A fault shows that its mapping was not filled, or else that a neighbour of it was not.
     #[inline(always)]
     pub fn add_fault(&mut self, address: u64) {
         for index in (0..self.count).rev() {
-            if self.untouched[index].range().contains(&address) {
+            let mapped = self.mappings[index];
+            if mapped.range().contains(&address) && !mapped.is_locked {
                 self.count -= 1;
-                self.untouched[index] = self.untouched[self.count];
+                self.mappings[index] = self.mappings[self.count];
+                self.earlier = Some(mapped);
             }
         }
     }
 
-    pub fn may_have_happened(&self) -> bool {
-        self.count > 0 || self.further_pages > 0 || self.remapped_pages > 0
+    pub fn needs_rusage(&self) -> bool {
+        self.count > 0 || self.further_pages > 0 || self.remapped_pages > 0 || self.has_earlier_fill
     }
 
     /// Forgets the mappings, and counts on from this many silent faults.
     pub fn restart(&mut self, silent_faults: Option<u64>) {
-        *self =
-            Self { silent_faults: silent_faults.unwrap_or(self.silent_faults), ..Self::default() };
+        *self = Self {
+            silent_faults: silent_faults.unwrap_or(self.silent_faults),
+            earlier: silent_faults.is_none().then(Mapped::default),
+            ..Self::default()
+        };
     }
 
     /// Shares the new silent faults out among the mappings. If rusage could not be read, the locked
@@ -124,16 +154,19 @@ impl Fills {
                 visit(Fill { address, faults });
             }
         };
-        for mapped in &self.untouched[..self.count] {
+        for mapped in &self.mappings[..self.count] {
+            let present = || mapped.without(self.earlier?).present_pages();
             if silent_faults.is_some() || mapped.is_locked {
-                explain(Some(mapped.start), &|| mapped.most_pages_filled());
+                explain(Some(mapped.start), &|| present().unwrap_or(mapped.pages()));
             }
         }
         let remapped = || {
-            let is_filled = self.remapped_pages > 0 && residency::has_locked_memory();
+            let is_sure = silent_faults.is_some() && self.earlier.is_none();
+            let may_be_filled =
+                self.remapped_pages > 0 && (is_sure || residency::has_locked_memory());
             // Without rusage, calls too many to tell still make the block unclean.
             let most = if silent_faults.is_some() { u64::MAX } else { u32::MAX.into() };
-            if is_filled { self.remapped_pages.min(most) } else { 0 }
+            if may_be_filled { self.remapped_pages.min(most) } else { 0 }
         };
         explain(None, &remapped);
         if silent_faults.is_some() {
@@ -160,22 +193,19 @@ mod tests {
             let mut fills = Fills::default();
             let mut filled = 0;
             for (between, inside) in steps {
+                let mut charged = 0;
                 for (sizes, is_in_block) in [(&between, false), (&inside, true)] {
                     for pages in sizes {
                         filled += pages;
                         let region = Region { addr: (1 << 40) - filled * page, len: filled * page, prot: 3, is_locked: true, ..Region::default() };
                         fills.add_mapping(region, is_in_block);
                     }
+                    prop_assert_eq!(fills.needs_rusage(), !sizes.is_empty());
+                    if fills.needs_rusage() {
+                        fills.settle(Some(filled), |fill| charged += fill.faults);
+                    }
                 }
-                prop_assert_eq!(fills.may_have_happened(), !inside.is_empty());
-                let unsettled = filled - fills.silent_faults;
-                let mut charged = 0;
-                if fills.may_have_happened() {
-                    fills.settle(Some(filled), |fill| charged += fill.faults);
-                }
-                let own: u64 = inside.iter().sum();
-                prop_assert!(charged >= own && charged <= unsettled);
-                prop_assert!(charged == own || (inside.len() > 1 && unsettled > own));
+                prop_assert_eq!(charged, inside.iter().sum::<u64>());
             }
         }
     }

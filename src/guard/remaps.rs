@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use perf_event_open_sys::bindings as abi;
 
 use crate::sys::event::{self, Link, Target};
+use crate::sys::loader;
 use crate::sys::mapping::page_size;
 use crate::sys::ring::OverwriteRing;
 use crate::sys::robust_lock::RobustLock;
@@ -34,10 +35,10 @@ pub struct Remaps {
     position: u64,
 }
 
-fn set_breakpoint(tid: i32) -> Option<OverwriteRing> {
+fn set_breakpoint(tid: i32, address: usize) -> Option<OverwriteRing> {
     let mut attr = event::new_attr(abi::PERF_TYPE_BREAKPOINT, 0);
     attr.bp_type = abi::HW_BREAKPOINT_X;
-    attr.bp_addr = (libc::mremap as *const ()).addr() as u64;
+    attr.bp_addr = address as u64;
     attr.bp_len = if IS_X86 { 8 } else { 4 };
     attr.sample_period = 1;
     attr.sample_type = abi::PERF_SAMPLE_REGS_USER.into();
@@ -50,11 +51,12 @@ fn set_breakpoint(tid: i32) -> Option<OverwriteRing> {
 impl Remaps {
     /// `None` where the thread has no breakpoint to spare.
     pub fn watch(tid: i32) -> Option<Self> {
+        let address = loader::address_of_libcs_mremap();
         let ring = SHARED.with(|shared| {
             shared.retain(|shared| shared.ring.strong_count() > 0);
             let existing = shared.iter().find(|shared| shared.tid == tid);
             existing.and_then(|shared| shared.ring.upgrade()).or_else(|| {
-                let ring = Arc::new(set_breakpoint(tid)?);
+                let ring = Arc::new(set_breakpoint(tid, address)?);
                 shared.push(Shared { tid, ring: Arc::downgrade(&ring) });
                 Some(ring)
             })

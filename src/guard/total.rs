@@ -106,20 +106,20 @@ impl State {
                 // It cannot be told whether that read came before or after a later record.
                 self.is_unknown = events.activity() != activity;
             }
-            let rusage = self.fills.may_have_happened().then(rusage_total);
+            let rusage = self.fills.needs_rusage().then(rusage_total);
             if events.activity() != activity {
                 continue;
             }
             self.activity = activity;
-            if let (Some(rusage), Some(block)) = (rusage, block) {
-                let silent_faults = rusage.map(|all| all.saturating_sub(self.counted));
-                // It goes after the records so far, and before the next.
-                let label = Label { position: readers.ring.position().saturating_sub(1), block };
-                self.fills.settle(silent_faults, |fill| {
-                    self.filled += fill.faults;
-                    channel.push_fill(label, fill);
-                });
-            }
+            let Some(rusage) = rusage else { return };
+            let silent_faults = rusage.map(|all| all.saturating_sub(self.counted));
+            let Some(block) = block else { return self.fills.restart(silent_faults) };
+            // It goes after the records so far, and before the next.
+            let label = Label { position: readers.ring.position().saturating_sub(1), block };
+            self.fills.settle(silent_faults, |fill| {
+                self.filled += fill.faults;
+                channel.push_fill(label, fill);
+            });
             return;
         }
     }
@@ -136,6 +136,7 @@ impl State {
         let mut owes_major_fault = witness_head != self.major_witness_head;
         self.major_witness_head = witness_head;
         let mut position = readers.ring.position();
+        let mut mapping_records = 0;
         let is_intact = readers.ring.drain(|raw| {
             let label = block
                 .filter(|_| position >= channel.seen_to())
@@ -149,6 +150,7 @@ impl State {
                     label.into_iter().for_each(|label| channel.push_fault(label, origin, &sample));
                 }
                 Some((_, Body::Mmap(region, _))) => {
+                    mapping_records += 1;
                     self.fills.add_mapping(region, block.is_some());
                     label.into_iter().for_each(|label| channel.push_mapping(label, raw));
                 }
@@ -156,11 +158,11 @@ impl State {
             }
         });
         let remapped_pages = readers.remaps.as_mut().map_or(0, |remaps| remaps.take_growth());
-        if block.is_some() {
-            self.fills.add_remapped_pages(remapped_pages);
+        self.fills.add_remapped_pages(remapped_pages, block.is_some());
+        let has_overflowed = readers.ring.take_crowded();
+        if has_overflowed {
+            self.fills.add_overflow(mapping_records, block.is_some());
         }
-        !readers.ring.take_crowded()
-            && is_intact
-            && (!owes_major_fault || events.records_major_faults())
+        !has_overflowed && is_intact && (!owes_major_fault || events.records_major_faults())
     }
 }

@@ -41,6 +41,16 @@ impl Library {
     }
 }
 
+/// The one that `realloc` calls. The plain name may lead to the host's wrapper, or to its PLT.
+pub fn address_of_libcs_mremap() -> usize {
+    // SAFETY: nothing is loaded, and any function's address is a word.
+    let in_shared_libc = unsafe {
+        Library::open(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+            .and_then(|libc| libc.function::<usize>(c"mremap"))
+    };
+    in_shared_libc.unwrap_or((libc::mremap as *const ()).addr())
+}
+
 /// The object that holds `address`, which must stay loaded.
 fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     // SAFETY: `info` is writable, and is valid as zeros.

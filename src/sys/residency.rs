@@ -7,10 +7,10 @@ use super::{Errno, Fd, SysResult, syscall};
 
 const PAGE_IS_PRESENT: u64 = 1 << 63;
 
-pub fn is_mapped(address: u64) -> bool {
-    let mut state: u8 = 0;
-    // SAFETY: the kernel writes one byte for the one page.
-    unsafe { syscall!(SYS_mincore, address, 1, &raw mut state) != Err(Errno(libc::ENOMEM)) }
+/// Whether all of the range is mapped.
+pub fn is_mapped(range: Range<u64>) -> bool {
+    // SAFETY: with MS_ASYNC this only looks at the mappings.
+    unsafe { syscall!(SYS_msync, range.start, range.end - range.start, libc::MS_ASYNC).is_ok() }
 }
 
 /// How many pages of a range the page tables hold.

@@ -64,7 +64,7 @@ impl Budget {
             limit,
             room_below: ((limit.soft as f64 * f64::from(rules.ratio)) as u64).saturating_sub(below),
             room_above: if rules.may_borrow {
-                (limit.hard - limit.soft).saturating_sub(above)
+                (lock.ceiling() - limit.soft).saturating_sub(above)
             } else {
                 0
             },

@@ -17,7 +17,7 @@ static CHANGING: ProcessLocal<Mutex<()>> = ProcessLocal::new();
 pub struct LimitLock {
     /// As the host has set it.
     pub limit: Limit,
-    is_raised: bool,
+    raised_to: Option<Limit>,
     _exclusive: MutexGuard<'static, ()>,
 }
 
@@ -27,21 +27,23 @@ impl LimitLock {
     }
 
     fn new(exclusive: MutexGuard<'static, ()>) -> SysResult<Self> {
-        Ok(Self { limit: process::descriptor_limit()?, is_raised: false, _exclusive: exclusive })
+        Ok(Self { limit: process::descriptor_limit()?, raised_to: None, _exclusive: exclusive })
     }
 
-    fn raised(&self) -> Limit {
-        Limit { soft: self.limit.hard, ..self.limit }
+    /// One below the hard limit, so that it can be told from what a host would raise it to.
+    pub fn ceiling(&self) -> u64 {
+        self.limit.hard.saturating_sub(1).max(self.limit.soft)
     }
 
     pub fn is_raised(&self) -> bool {
-        self.is_raised
+        self.raised_to.is_some()
     }
 
     pub fn raise(&mut self) -> SysResult<()> {
-        if !self.is_raised {
-            self.limit = process::replace_descriptor_limit(self.raised())?;
-            self.is_raised = true;
+        if !self.is_raised() {
+            let raised = Limit { soft: self.ceiling(), ..self.limit };
+            self.limit = process::replace_descriptor_limit(raised)?;
+            self.raised_to = Some(raised);
         }
         Ok(())
     }
@@ -49,9 +51,9 @@ impl LimitLock {
 
 impl Drop for LimitLock {
     fn drop(&mut self) {
-        if self.is_raised
+        if let Some(raised) = self.raised_to
             && let Ok(replaced) = process::replace_descriptor_limit(self.limit)
-            && replaced != self.raised()
+            && replaced != raised
         {
             // A limit that the host set meanwhile stands.
             let _ = process::replace_descriptor_limit(replaced);
@@ -64,8 +66,8 @@ pub fn move_above_soft_limit(fd: Fd) -> Fd {
     let copy = || {
         let mut lock =
             LimitLock::new(CHANGING.get_or_init(Mutex::default).ok()?.try_lock()?).ok()?;
-        let Limit { soft, hard } = lock.limit;
-        if soft == hard || soft > HIGHEST_LIMIT_WORTH_PASSING {
+        let soft = lock.limit.soft;
+        if soft == lock.ceiling() || soft > HIGHEST_LIMIT_WORTH_PASSING {
             return None;
         }
         lock.raise().ok()?;

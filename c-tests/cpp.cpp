@@ -62,6 +62,7 @@ TEST(cpp_region_that_ends_out_of_order_is_an_error) {
   perfcore_region_stats stats = {sizeof stats, 0, 0, 0, 0, 0, 0, 0};
   CHECK_EQ(perfcore_regions_get(regions.get(), "first", 0, &stats), -ENOENT);
   CHECK(regions.stats("second", 0).total >= 3);
+  CHECK(regions.stats("second", 0).flags & PERFCORE_VALUE_OUT_OF_ORDER);
   CHECK_CONTAINS(regions.report().c_str(), "ended out of order");
 
   first.emplace(regions, "first");
@@ -73,6 +74,7 @@ TEST(cpp_region_that_ends_out_of_order_is_an_error) {
 
 TEST(cpp_region_that_ends_on_another_thread_leaves_that_threads_alone) {
   static perfcore::regions regions("minor-faults");
+  CHECK_EQ(perfcore_region_enter(regions.get(), "outer"), 0);
   perfcore::region moved(regions, "moved");
   auto end_it = [](void *scope) -> void * {
     perfcore::region own(regions, "own");
@@ -86,6 +88,8 @@ TEST(cpp_region_that_ends_on_another_thread_leaves_that_threads_alone) {
     return nullptr;
   };
   join(spawn(end_it, &moved));
+  CHECK_EQ(perfcore_region_leave(regions.get()), 0);
+  CHECK_EQ(regions.stats("outer", 0).calls, 1);
   CHECK_EQ(regions.stats("own", 0).calls, 1);
   CHECK_EQ(regions.stats("own", 0).flags & PERFCORE_VALUE_OUT_OF_ORDER, 0);
 }

@@ -73,7 +73,7 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_VALUE_WITH_CHILDREN 16
 
 /**
- * Some calls of the region ended out of order, and are left out.
+ * Some calls of the region ended out of order and are left out, or overlapped one that did.
  */
 #define PERFCORE_VALUE_OUT_OF_ORDER 32
 

@@ -24,7 +24,10 @@ const FLAG_NAMES: [(u32, &str); 6] = [
     (value::USER_ONLY, "user only"),
     (value::FROM_ELSEWHERE, "from rusage"),
     (value::MODIFIER_IGNORED, "modifier ignored"),
-    (value::OUT_OF_ORDER, "calls that ended out of order are left out"),
+    (
+        value::OUT_OF_ORDER,
+        "some calls ended out of order and are left out, or overlapped one that did",
+    ),
 ];
 
 const HEADINGS: [&str; 9] =

@@ -27,7 +27,7 @@ pub const PERFCORE_VALUE_USER_ONLY: u32 = 4;
 pub const PERFCORE_VALUE_FROM_RUSAGE: u32 = 8;
 /// Forked children are counted too, as the kernel is older than 5.13.
 pub const PERFCORE_VALUE_WITH_CHILDREN: u32 = 16;
-/// Some calls of the region ended out of order, and are left out.
+/// Some calls of the region ended out of order and are left out, or overlapped one that did.
 pub const PERFCORE_VALUE_OUT_OF_ORDER: u32 = 32;
 /// The kernel counts this event as if one of its modifiers were not there, as for task-clock:k.
 pub const PERFCORE_VALUE_MODIFIER_IGNORED: u32 = 64;

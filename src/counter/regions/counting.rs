@@ -35,10 +35,16 @@ struct OpenRegion {
 struct Position {
     depth: usize,
     last_call_number: u64,
+    cancellations_seen: u64,
+}
+
+/// The thread that began it.
+pub fn member_of(call: Call) -> u64 {
+    call.number >> CALL_BITS
 }
 
 pub struct Counting {
-    member: u64,
+    pub member: u64,
     sources: Sources,
     _allowance: Allowance,
     shelf: Shelf,
@@ -73,6 +79,15 @@ impl Counting {
     #[inline(always)]
     fn depth(&self) -> usize {
         self.position.only().depth
+    }
+
+    #[inline(always)]
+    pub fn cancellations_seen(&self) -> u64 {
+        self.position.only().cancellations_seen
+    }
+
+    pub fn set_cancellations_seen(&mut self, count: u64) {
+        self.position.only_mut().cancellations_seen = count;
     }
 
     pub fn has_open_region(&self) -> bool {
@@ -137,7 +152,9 @@ impl Counting {
         let call_number = self.position.only().last_call_number.wrapping_add(1);
         self.stack[depth] = OpenRegion { share, call_number };
         self.sources.snapshot(&mut self.starts[depth * width..][..width])?;
-        *self.position.only_mut() = Position { depth: depth + 1, last_call_number: call_number };
+        let position = self.position.only_mut();
+        position.depth = depth + 1;
+        position.last_call_number = call_number;
         Ok(Call { row: self.shares[share].row as u64, number: call_number })
     }
 
@@ -146,13 +163,17 @@ impl Counting {
         self.stack[..self.depth()].last().is_some_and(|open| open.call_number == call.number)
     }
 
-    /// Ends that call, if it is open on this thread, and counts nothing for it.
+    /// Ends that call, if it is open on this thread, and counts nothing for it. Visits the row of
+    /// each call that began later and is still open.
     #[cold]
-    pub fn discard(&mut self, call: Call) {
+    pub fn discard(&mut self, call: Call, mut visit: impl FnMut(usize)) {
         let depth = self.depth();
         let width = self.sources.columns.len();
         let found = self.stack[..depth].iter().rposition(|open| open.call_number == call.number);
         if let Some(index) = found {
+            for later in &self.stack[index + 1..depth] {
+                visit(self.shares[later.share].row);
+            }
             self.stack.copy_within(index + 1..depth, index);
             self.starts.copy_within((index + 1) * width..depth * width, index * width);
             self.position.only_mut().depth -= 1;

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use self::counting::Counting;
 pub use self::totals::{Row, Summary};
 use self::totals::{Share, Shelf};
-use super::value::{self, Column};
+use super::value::Column;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::sys::lock::Mutex;
@@ -38,6 +38,8 @@ pub struct Call {
 struct Member {
     counting: SharedCounting,
     shares_by_row: FxHashMap<usize, Share>,
+    /// Its calls that ended out of order, and that it has yet to drop.
+    cancelled: Vec<Call>,
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ pub struct Regions {
     pub columns: Vec<Column>,
     table: Mutex<Table>,
     members_joined: AtomicU64,
+    /// Grows with each call that ends out of order, which tells the threads to look for theirs.
+    cancellations: AtomicU64,
     epoch: Epoch,
 }
 
@@ -101,6 +105,7 @@ impl Regions {
             columns,
             table: Mutex::default(),
             members_joined: AtomicU64::new(0),
+            cancellations: AtomicU64::new(0),
             epoch: Epoch::current().to("map memory")?,
         }))
     }
@@ -132,7 +137,11 @@ impl Regions {
         let member = self.members_joined.fetch_add(1, Relaxed);
         let counting = Counting::open(&self.events, member)?;
         let counting = Arc::new(TryLock::new(Some(counting)).to("map memory")?);
-        let joined = Member { counting: counting.clone(), shares_by_row: FxHashMap::default() };
+        let joined = Member {
+            counting: counting.clone(),
+            shares_by_row: FxHashMap::default(),
+            cancelled: Vec::new(),
+        };
         self.table.lock().members.insert(member, joined);
         memberships.retain(|membership| membership.regions.strong_count() > 0);
         memberships.push(Membership { regions: Arc::downgrade(self), member, counting });
@@ -157,8 +166,13 @@ impl Regions {
                 .position(|membership| membership.regions.as_ptr() == Arc::as_ptr(self));
             let index = position
                 .map_or_else(|| self.join(memberships).map(|()| memberships.len() - 1), Ok)?;
-            let outcome =
-                memberships[index].counting.try_with(|counting| counting.as_mut().map(work));
+            let outcome = memberships[index].counting.try_with(|counting| {
+                let counting = counting.as_mut()?;
+                if counting.cancellations_seen() != self.cancellations.load(Relaxed) {
+                    self.drop_cancelled_calls(counting);
+                }
+                Some(work(counting))
+            });
             outcome.flatten().ok_or_else(interrupted)?
         };
         threads::with_memberships(self.epoch, as_member)
@@ -176,20 +190,38 @@ impl Regions {
     pub fn leave(self: &Arc<Self>, call: Option<Call>) -> Result<()> {
         self.with_counting(|counting| match call {
             Some(call) if !counting.is_innermost(call) => {
-                counting.discard(call);
-                Err(self.out_of_order(call))
+                let error = self.cancel(call);
+                self.drop_cancelled_calls(counting);
+                Err(error)
             }
             _ => counting.leave(),
         })
     }
 
+    /// A call that was open inside a cancelled one overlapped it, so its region is flagged too.
     #[cold]
-    fn out_of_order(&self, call: Call) -> Error {
-        let mut table = self.table.lock();
-        let Some(row) = table.rows.get_mut(call.row as usize) else {
+    #[inline(never)]
+    fn drop_cancelled_calls(&self, counting: &mut Counting) {
+        let Table { rows, members, .. } = &mut *self.table.lock();
+        counting.set_cancellations_seen(self.cancellations.load(Relaxed));
+        let Some(member) = members.get_mut(&counting.member) else { return };
+        for call in member.cancelled.drain(..) {
+            counting.discard(call, |overlapping_row| rows[overlapping_row].flag_out_of_order());
+        }
+    }
+
+    /// Tells the thread that began the call, which may be another, to drop it.
+    #[cold]
+    fn cancel(&self, call: Call) -> Error {
+        let Table { rows, members, .. } = &mut *self.table.lock();
+        let Some(row) = rows.get_mut(call.row as usize) else {
             return Error::invalid("that scope is not one of these regions'");
         };
-        row.summaries.iter_mut().for_each(|summary| summary.flags |= value::OUT_OF_ORDER);
+        row.flag_out_of_order();
+        if let Some(member) = members.get_mut(&counting::member_of(call)) {
+            member.cancelled.push(call);
+            self.cancellations.fetch_add(1, Relaxed);
+        }
         Error::invalid(format!(
             "the region \"{:.80}\" ended out of order: on another thread, or before one that began \
              inside it. That call is left out. End each region before switching fibers",

@@ -64,6 +64,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn flag_out_of_order(&mut self) {
+        self.summaries.iter_mut().for_each(|summary| summary.flags |= value::OUT_OF_ORDER);
+    }
+
     /// `None` until a call has ended, in order or not.
     pub(super) fn completed(mut self) -> Option<Self> {
         self.summaries.iter_mut().for_each(|summary| *summary = summary.completed(self.calls));

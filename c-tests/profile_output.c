@@ -39,6 +39,20 @@ TEST(output_keeps_its_mode_and_owner_behind_a_link) {
   CHECK_CONTAINS(take_file(target), "write_pages");
 }
 
+TEST(output_keeps_a_group_that_the_writer_is_not_in) {
+  if (geteuid() != 0) skip("needs root");
+  char *path = strdup(scratch_path("group.txt"));
+  REQUIRE(close(creat(path, 0640)) == 0);
+  if (chown(path, 65534, 456) != 0) skip("those ids are not mapped");
+  drop_privileges();
+  CHECK_EQ(perfcore_profile_write(stopped_profile(), path), 0);
+  struct stat after;
+  REQUIRE(stat(path, &after) == 0);
+  CHECK_EQ(after.st_mode & 0777, 0640);
+  CHECK_EQ(after.st_gid, 456);
+  CHECK_CONTAINS(take_file(path), "write_pages");
+}
+
 TEST(output_goes_to_a_descriptor_at_its_position) {
   perfcore_profile *profile = stopped_profile();
   int file = creat(scratch_path("log"), 0600);

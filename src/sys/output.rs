@@ -121,11 +121,14 @@ fn wait_for_room(file: &File) {
     let _ = unsafe { syscall!(SYS_ppoll, &raw mut poll, 1, 0, 0) };
 }
 
-/// Gives `file` the owner, mode and access list of the one at `path`, and never wider access.
+/// Gives `file` the owner, mode and access list of the one at `path`, and never wider access. If that
+/// is not permitted and the old file can be overwritten instead, this fails.
 fn copy_access(path: &Path, old: &Metadata, file: &File) -> io::Result<()> {
-    let has_same_group = fchown(file, Some(old.uid()), Some(old.gid()))
-        .or_else(|_| fchown(file, None, Some(old.gid())))
-        .is_ok();
+    let has_same_owner = fchown(file, Some(old.uid()), Some(old.gid())).is_ok();
+    if !has_same_owner && File::options().write(true).open(path).is_ok() {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    let has_same_group = has_same_owner || fchown(file, None, Some(old.gid())).is_ok();
     let mut list = vec![0u8; 1 << 16];
     let (path, name) = (c_path(path), c"system.posix_acl_access".as_ptr());
     // SAFETY: the strings are terminated, and `list` is as long as stated.
@@ -176,7 +179,7 @@ fn replace(
 }
 
 /// Writes a new file and renames it. One that cannot be replaced is overwritten: it has other names,
-/// is a mount point, or is in a directory that may not be changed.
+/// an owner or group that we cannot give, is a mount point, or is in a directory that may not be changed.
 pub fn write_file(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<File> {
     let old = match fs::metadata(path) {
         Ok(old) if old.is_file() => old,

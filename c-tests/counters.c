@@ -138,6 +138,13 @@ TEST(counters_follow_another_thread) {
 static void *read_elsewhere(void *counters) { return read_values(counters), NULL; }
 static void *close_elsewhere(void *counters) { return perfcore_counters_close(counters), NULL; }
 
+TEST(counters_of_times_can_be_read_from_another_thread) {
+  spin_ms(3);
+  join(spawn(read_elsewhere, start_counters("user_time,system_time", NULL)));
+  CHECK_RANGE(values[0].value, 0, 1e9);
+  CHECK_RANGE(values[1].value, 0, 1e9);
+}
+
 TEST(counters_are_read_and_closed_from_another_thread) {
   int before = open_descriptors();
   perfcore_counters *counters = start_counters("minor-faults", NULL);

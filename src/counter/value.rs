@@ -72,7 +72,8 @@ impl Column {
 
     #[inline(always)]
     pub fn between(&self, start: Reading, end: Reading) -> Value {
-        let value = self.exact(end.raw.wrapping_sub(if self.is_level { 0 } else { start.raw }));
+        // A CPU time from /proc is cut to whole ticks, and can be behind an earlier one from rusage.
+        let value = self.exact(end.raw.saturating_sub(if self.is_level { 0 } else { start.raw }));
         // Times from user space can be a little behind the kernel's, but both by the same.
         let waiting = |reading: Reading| reading.enabled.wrapping_sub(reading.running);
         if waiting(start) == waiting(end) || self.is_level {

@@ -105,6 +105,14 @@ TEST(made_up_topdown_metric_gets_slots_as_its_leader) {
   }
 }
 
+TEST(made_up_topdown_metric_cannot_have_other_modes_than_its_slots) {
+  make_topdown_cpu();
+  if (!kernel_events_allowed()) skip("kernel mode is not permitted");
+  read_values(start_counters("slots,topdown-retiring:u,{slots,topdown-retiring:u}", SCOPE(PROCESS)));
+  CHECK_EQ(values[1].flags & PERFCORE_VALUE_MODIFIER_IGNORED, 0);
+  CHECK(values[3].flags & PERFCORE_VALUE_MODIFIER_IGNORED);
+}
+
 TEST(made_up_topdown_series_ticks_behind_slots) {
   make_topdown_cpu();
   perfcore_series *series;

@@ -10,9 +10,6 @@ use crate::sys::event::{self as sys_event, Attr, Link, Target};
 use crate::sys::kept::Held;
 use crate::sys::record::GroupReading;
 
-/// A read gives at most 16 KiB.
-pub const LARGEST_GROUP: usize = 1025;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
     Thread(i32),
@@ -145,6 +142,11 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
     Ok(located)
 }
 
+/// A number below 4 for whether it counts in user mode, and in kernel mode.
+pub fn modes(attr: &Attr) -> usize {
+    (2 * attr.exclude_user() + attr.exclude_kernel()) as usize
+}
+
 pub fn add_member(groups: &mut Vec<GroupPlan>, key: Key, member: Member) {
     match groups.iter_mut().find(|group| group.key == key) {
         Some(group) => group.members.push(member),
@@ -171,6 +173,15 @@ impl GroupPlan {
         let leader = asked_for.map_or(needed_leader, |index| self.members.remove(index));
         self.members.insert(0, leader);
         true
+    }
+
+    /// The top-down metrics that asked for other modes than their `slots`, whose modes they get.
+    pub fn columns_in_leaders_modes(&self) -> impl Iterator<Item = usize> {
+        let leaders = modes(&self.members[0].attr);
+        let is_overruled = move |member: &&Member| {
+            matches!(member.topdown, Some(Topdown::Metric { .. })) && modes(&member.attr) != leaders
+        };
+        self.members.iter().filter(is_overruled).map(|member| member.column)
     }
 
     /// Whether the PMU has no room for it beside what is pinned there, as the NMI watchdog's counter

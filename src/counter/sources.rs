@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::accounts::{Account, Accounts};
 use super::groups::{Group, Groups};
-use super::plan::{self, GroupPlan, Key, LARGEST_GROUP, Member, Scope};
+use super::plan::{self, GroupPlan, Key, Member, Scope};
 use super::value::{self, Column};
 use crate::attach::Budget;
 use crate::error::{Context, Error, Result};
@@ -142,7 +142,9 @@ impl Sources {
                 }
                 // Software events never compete, so all of them can share one read.
                 let apart = match (part.hardware, scope) {
-                    (Some(_), _) if part.topdown.is_some() => event.group,
+                    (Some(_), _) if part.topdown.is_some() => {
+                        Some(event.group.unwrap_or(usize::MAX / 2 + plan::modes(&part.attr)))
+                    }
                     (Some(_), _) => Some(event.group.unwrap_or(usize::MAX - index)),
                     // But one that joins a running group of another PMU waits for a context switch.
                     (None, Scope::Process(_)) if event::is_clock(&part.attr) => {
@@ -158,6 +160,9 @@ impl Sources {
         }
         let plans: Vec<GroupPlan> =
             plans.into_iter().flat_map(|plan| split_if_too_large(plan, events)).collect();
+        for index in plans.iter().flat_map(GroupPlan::columns_in_leaders_modes) {
+            columns[index].0.flags |= value::MODIFIER_IGNORED;
+        }
         let budget =
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
         let groups = Groups::open(&plans, scope, budget)?;
@@ -171,9 +176,8 @@ impl Sources {
                 columns[column].1 = Direct::Register(page);
             }
         }
-        let scratch =
-            Wiped::new(GroupReading::HEADER_WORDS + (events.len() + 1).min(LARGEST_GROUP))
-                .to("map memory")?;
+        let largest_group = plans.iter().map(|plan| plan.members.len()).max().unwrap_or(1);
+        let scratch = Wiped::new(GroupReading::words_for(largest_group)).to("map memory")?;
         Ok(Self { columns, groups, accounts, scratch, owner: is_caller.then(thread::pointer) })
     }
 

@@ -230,7 +230,12 @@ impl<'a> Resolver<'a> {
 
     /// A PMU of that very name comes before those of a family.
     fn pmus_called(&self, name: &str) -> Vec<&Pmu<'a>> {
-        match self.pmus().iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name)) {
+        let is_exact = |pmu: &&Pmu<'_>| {
+            [&pmu.name, pmu.name.trim_start_matches("uncore_")]
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(name))
+        };
+        match self.pmus().iter().find(is_exact) {
             Some(exact) => vec![exact],
             None => self.pmus().iter().filter(|pmu| pmu.is_called(name)).collect(),
         }

@@ -6,12 +6,13 @@ use super::merge::Queue;
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::counter::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
-use crate::counter::value::Column;
+use crate::counter::value::{self, Column};
 use crate::diagnosis;
 use crate::error::{Context, Error, Result};
-use crate::event::{self, Event};
+use crate::event::{self, Coverage, Event};
 use crate::sys::Errno;
 use crate::sys::clock::{self, EventClock};
+use crate::sys::cpus::CpuSet;
 use crate::sys::event::{Target, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::poll::Epoll;
@@ -74,8 +75,20 @@ pub fn open(
     interval_ns: u64,
 ) -> Result<Feed> {
     let mut plans: Vec<GroupPlan> = Vec::new();
-    for (index, (event, column)) in events.iter().zip(columns).enumerate() {
+    let has_kinds_of_core = events
+        .iter()
+        .flat_map(|event| &event.parts)
+        .any(|part| matches!(part.coverage, Coverage::Cores(_)));
+    let mut uncovered =
+        if has_kinds_of_core { attach::choose_cpus(None, "online")? } else { CpuSet::new() };
+    for (index, (event, column)) in events.iter().zip(&mut *columns).enumerate() {
         for (part, cpus) in plan::fit(event, scope, column)? {
+            match (scope, &part.coverage) {
+                (Scope::Thread(_), Coverage::Cores(own)) => {
+                    uncovered.retain(|cpu| !own.contains(cpu))
+                }
+                _ => uncovered.clear(),
+            }
             let member = Member::new(index, &event.name, &part);
             plan::add_member(
                 &mut plans,
@@ -84,10 +97,14 @@ pub fn open(
             );
         }
     }
-    let can_starve = plans.iter().all(|plan| plan.key.hardware.is_some());
+    // A thread that is on a kind of core without these events looks starved too.
+    let can_starve = uncovered.is_empty() && plans.iter().all(|plan| plan.key.hardware.is_some());
     let mut places = Vec::new();
     for plan in &mut plans {
         places.push(usize::from(plan.lead_with_slots()));
+        for index in plan.columns_in_leaders_modes() {
+            columns[index].flags |= value::MODIFIER_IGNORED;
+        }
         if plan.key.hardware.is_some() && plan.would_never_run() {
             return Err(Error::new(libc::EBUSY, NO_ROOM));
         }

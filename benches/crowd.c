@@ -1,10 +1,13 @@
 /* Sleeping threads, for the calls whose cost depends on how many a process has. */
 #include <semaphore.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "bench.h"
+
+static const rlim_t usual_soft_limit = 1024;
 
 pid_t crowd_tids[MOST_THREADS];
 long crowd_size = 1;
@@ -25,12 +28,14 @@ static void *serve(void *number) {
   }
 }
 
-/* Sessions keep to half of the limit. */
+/* Sessions keep to half of the soft limit. That stays below the hard one, as distributions set it. */
 static int make_room_for(long descriptors) {
   struct rlimit limit;
   REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-  set_limit(RLIMIT_NOFILE, limit.rlim_max, limit.rlim_max);
-  return limit.rlim_max >= 2 * (rlim_t)(descriptors + 100);
+  rlim_t needed = descriptors > cpu_count() ? 2 * (rlim_t)(descriptors + 100) + 8192 : usual_soft_limit;
+  rlim_t soft = needed < limit.rlim_max && !getenv("NO_ROOM_ABOVE") ? needed : limit.rlim_max;
+  set_limit(RLIMIT_NOFILE, soft, limit.rlim_max);
+  return soft >= 2 * (rlim_t)(descriptors + 100);
 }
 
 int resize_crowd(long size) {

@@ -24,6 +24,7 @@ int main(int argc, char **argv) {
     if (argc == 1) puts(suites[suite].name);
     if (argc != 2 || strcmp(argv[1], suites[suite].name) != 0) continue;
     if (!perf_events_allowed()) return fputs("The benchmarks need perf events, which are denied here.\n", stderr), 1;
+    resize_crowd(1);
     return suites[suite].run(), 0;
   }
   if (argc > 1) fputs("Name one suite. With no argument, this lists them.\n", stderr);

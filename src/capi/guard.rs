@@ -93,10 +93,10 @@ unsafe fn rehearse(guard: *mut perfcore_guard) {
     unsafe {
         enter(guard);
         ScratchPage::new().iter().for_each(ScratchPage::touch);
+        leave_scope(guard, enter_scope(guard));
         let untouched = ScratchPage::new();
         leave(guard);
         drop(untouched);
-        leave_scope(guard, enter_scope(guard));
         (*guard).blocks.rehearse_interruption();
         super::error::keeping_last_error(|| {
             leave_clean(guard);
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn perfcore_guard_open(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_enter(guard: *mut perfcore_guard) {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { with_blocks(guard, Blocks::enter) };
+    unsafe { enter(guard) };
 }
 
 /// The faults since the matching enter, or UINT64_MAX if that is unknown, as it is on any other
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn perfcore_guard_enter(guard: *mut perfcore_guard) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave(guard: *mut perfcore_guard) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { leave(guard, None) }.unwrap_or(u64::MAX)
+    unsafe { leave(guard, None) }
 }
 
 /// Leaves, and fails with -EFAULT if the block faulted, or with -EINVAL if that is unknown.
@@ -161,14 +161,14 @@ pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_enter_scope(guard: *mut perfcore_guard) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { with_blocks(guard, Blocks::enter) }.unwrap_or_default().0
+    unsafe { enter(guard) }.0
 }
 
 /// As perfcore_guard_leave. If a later block is still open, it ends this one, as unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, scope: u64) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { leave(guard, Some(Scope(scope))) }.unwrap_or(u64::MAX)
+    unsafe { leave(guard, Some(Scope(scope))) }
 }
 
 /// The same for perfcore_guard_leave_clean.
@@ -183,22 +183,62 @@ pub unsafe extern "C" fn perfcore_guard_leave_scope_clean(
 
 type Faults = std::result::Result<u64, Unknown>;
 
+// Each of the next three tries the quick way inline. The rest is a call that cannot unwind, so that
+// the quick way needs no stack frame.
+
 #[inline(always)]
-unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> Faults {
+unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
+    #[inline(never)]
+    unsafe extern "C" fn slowly(guard: *mut perfcore_guard) -> u64 {
+        // SAFETY: as below.
+        unsafe { with_blocks(guard, Blocks::enter) }.unwrap_or_default().0
+    }
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { with_blocks(guard, |blocks| blocks.leave(scope)) }
-        .unwrap_or(Err(Unknown::NotEnteredOrUnreadable))
+    unsafe {
+        let quickly = guard.as_ref().and_then(|guard| guard.blocks.enter_quickly());
+        quickly.unwrap_or_else(|| Scope(slowly(guard)))
+    }
+}
+
+#[inline(always)]
+unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
+    #[inline(never)]
+    #[allow(improper_ctypes_definitions)]
+    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
+        // SAFETY: as below.
+        unsafe { faults_at_leave(guard, scope) }.unwrap_or(u64::MAX)
+    }
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { if left_quickly(guard, scope) { 0 } else { slowly(guard, scope) } }
 }
 
 #[inline(always)]
 unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
-    // SAFETY: the caller passes an open handle or NULL.
-    unsafe {
-        match leave(guard, scope) {
-            Ok(0) => 0,
-            faults => fail(guard, faults),
+    #[inline(never)]
+    #[allow(improper_ctypes_definitions)]
+    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
+        // SAFETY: as below.
+        unsafe {
+            match faults_at_leave(guard, scope) {
+                Ok(0) => 0,
+                faults => fail(guard, faults),
+            }
         }
     }
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { if left_quickly(guard, scope) { 0 } else { slowly(guard, scope) } }
+}
+
+#[inline(always)]
+unsafe fn left_quickly(guard: *mut perfcore_guard, scope: Option<Scope>) -> bool {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { guard.as_ref() }.and_then(|guard| guard.blocks.leave_quickly(scope)).is_some()
+}
+
+unsafe fn faults_at_leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> Faults {
+    // SAFETY: the caller passes an open handle or NULL.
+    unsafe { with_blocks(guard, |blocks| blocks.leave(scope)) }
+        .unwrap_or(Err(Unknown::NotEnteredOrUnreadable))
 }
 
 #[cold]

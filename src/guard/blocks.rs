@@ -49,6 +49,17 @@ impl Stack {
     }
 
     #[inline(always)]
+    fn push(&mut self, start: u64) -> Scope {
+        self.blocks_entered += 1;
+        let scope = Scope(self.blocks_entered);
+        if let Some(open) = self.open.get_mut(self.depth) {
+            *open = OpenBlock { start, scope };
+        }
+        self.depth += 1;
+        scope
+    }
+
+    #[inline(always)]
     fn pop(&mut self) {
         self.depth -= 1;
         self.blocks_ended += u64::from(self.depth == 0);
@@ -103,17 +114,36 @@ impl Blocks {
         let _ = self.counting.with(|_| self.leave(Some(self.enter())));
     }
 
+    /// Enters an outermost block if nothing has happened since the last call.
     #[inline(always)]
+    pub fn enter_quickly(&self) -> Option<Scope> {
+        self.counting.with_quickly(|Counting { total, stack }| {
+            let stack = stack.only_mut();
+            let start = total.if_unchanged().filter(|_| stack.depth == 0)?;
+            self.channel.set_open_block(Some(stack.blocks_ended));
+            Some(stack.push(start))
+        })?
+    }
+
+    /// Leaves an outermost block in which nothing has happened.
+    #[inline(always)]
+    pub fn leave_quickly(&self, scope: Option<Scope>) -> Option<()> {
+        self.counting.with_quickly(|Counting { total, stack }| {
+            let stack = stack.only_mut();
+            let open = stack.open[0];
+            let is_that_block = stack.depth == 1 && scope.is_none_or(|scope| scope == open.scope);
+            total.if_unchanged().filter(|&end| is_that_block && end == open.start)?;
+            stack.pop();
+            self.channel.set_open_block(None);
+            Some(())
+        })?
+    }
+
+    #[inline(never)]
     pub fn enter(&self) -> Scope {
         let enter = |Counting { total, stack }: &mut Counting| {
             let stack = stack.only_mut();
-            let start = total.get(stack.open_block()).unwrap_or(UNKNOWN);
-            stack.blocks_entered += 1;
-            let scope = Scope(stack.blocks_entered);
-            if let Some(open) = stack.open.get_mut(stack.depth) {
-                *open = OpenBlock { start, scope };
-            }
-            stack.depth += 1;
+            let scope = stack.push(total.get(stack.open_block()).unwrap_or(UNKNOWN));
             self.channel.set_open_block(Some(stack.blocks_ended));
             scope
         };
@@ -131,7 +161,7 @@ impl Blocks {
     }
 
     /// The faults since the matching `enter`. With no `scope`, that is the innermost block's.
-    #[inline(always)]
+    #[inline(never)]
     pub fn leave(&self, scope: Option<Scope>) -> Result<u64, Unknown> {
         let leave = |Counting { total, stack }: &mut Counting| {
             let stack = stack.only_mut();

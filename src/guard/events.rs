@@ -10,7 +10,7 @@ use crate::error::{Context, Result};
 use crate::sys::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::record::{GroupReading, Layout};
-use crate::sys::ring::{Onlooker, OverwriteRing, Ring};
+use crate::sys::ring::{Heads, Onlooker, OverwriteRing, Ring};
 use crate::sys::{process, thread};
 use crate::{attach, event, session};
 
@@ -100,6 +100,10 @@ impl Events {
     #[inline(always)]
     pub fn activity_outside_ring(&self) -> u64 {
         self.major_witness.head() + self.remaps.as_ref().map_or(0, |remaps| remaps.head())
+    }
+
+    pub fn heads(&self) -> Heads {
+        Heads::of(&self.ring, [Some(&self.major_witness), self.remaps.as_deref()])
     }
 
     pub fn major_witness_head(&self) -> u64 {

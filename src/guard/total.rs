@@ -7,6 +7,7 @@ use super::events::{Events, Readers, rusage_total};
 use super::fills::Fills;
 use crate::sys::SysResult;
 use crate::sys::record::Body;
+use crate::sys::ring::Heads;
 use crate::sys::wiped::Wiped;
 
 /// No `Events::activity` is this large.
@@ -28,6 +29,8 @@ struct State {
 pub struct RunningTotal {
     /// `None` if the counts come from rusage.
     sampling: Option<(Arc<Events>, Readers)>,
+    /// Their sum is `Events::activity`. Without events it is never that of the state.
+    heads: Heads,
     channel: Arc<Channel>,
     state: Wiped<State>,
 }
@@ -36,19 +39,21 @@ impl RunningTotal {
     pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
         let mut state = Wiped::<State>::new(1)?;
         state.only_mut().activity = OUT_OF_DATE;
-        Ok(Self { sampling, channel, state })
+        let heads = sampling.as_ref().map_or_else(Heads::default, |(events, _)| events.heads());
+        Ok(Self { sampling, heads, channel, state })
     }
 
     /// The thread's faults so far, in blocks or not. Those since the last call belong to `block`.
     #[inline(always)]
     pub fn get(&mut self, block: Option<u64>) -> Option<u64> {
+        self.if_unchanged().or_else(|| self.update(block))
+    }
+
+    /// The total, if no event has written a record since it was last brought up to date.
+    #[inline(always)]
+    pub fn if_unchanged(&self) -> Option<u64> {
         let state = self.state.only();
-        match &self.sampling {
-            Some((events, _)) if events.activity() == state.activity => {
-                Some(state.counted + state.filled)
-            }
-            _ => self.update(block),
-        }
+        (self.heads.sum() == state.activity).then_some(state.counted + state.filled)
     }
 
     #[inline(never)]

@@ -3,8 +3,11 @@
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::mapping::page_size;
+use super::stack::on_large_stack;
 
 /// A loaded object. It is never unloaded.
 #[derive(Clone, Copy)]
@@ -43,12 +46,17 @@ impl Library {
 
 /// The one that `realloc` calls. The plain name may lead to the host's wrapper, or to its PLT.
 pub fn address_of_libcs_mremap() -> usize {
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: nothing is loaded, and any function's address is a word.
-    let in_shared_libc = unsafe {
+    let in_shared_libc = || unsafe {
         Library::open(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
             .and_then(|libc| libc.function::<usize>(c"mremap"))
     };
-    in_shared_libc.unwrap_or((libc::mremap as *const ()).addr())
+    if FOUND.load(Relaxed) == 0 {
+        let found = on_large_stack(in_shared_libc).ok().flatten();
+        FOUND.store(found.unwrap_or((libc::mremap as *const ()).addr()), Relaxed);
+    }
+    FOUND.load(Relaxed)
 }
 
 /// The object that holds `address`, which must stay loaded.

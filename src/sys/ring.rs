@@ -123,6 +123,38 @@ impl Onlooker {
     }
 }
 
+/// The heads of up to three rings, laid out to be read with the fewest loads.
+pub struct Heads {
+    words: [&'static AtomicU64; 3],
+    /// These keep the words mapped.
+    _memories: Vec<Memory>,
+}
+
+impl Default for Heads {
+    fn default() -> Self {
+        static ZERO: AtomicU64 = AtomicU64::new(0);
+        Self { words: [&ZERO; 3], _memories: Vec::new() }
+    }
+}
+
+impl Heads {
+    pub fn of(first: &Onlooker, others: [Option<&OverwriteRing>; 2]) -> Self {
+        let others = others.into_iter().flatten().map(|ring| ring.0.clone());
+        let memories: Vec<Memory> = others.chain([first.0.clone()]).collect();
+        let mut words = Self::default().words;
+        for (word, memory) in words.iter_mut().zip(&memories) {
+            // SAFETY: the reference never leaves this struct, which keeps the mapping.
+            *word = unsafe { &*std::ptr::from_ref(memory.head()) };
+        }
+        Self { words, _memories: memories }
+    }
+
+    #[inline(always)]
+    pub fn sum(&self) -> u64 {
+        self.words.iter().map(|word| word.load(Relaxed)).sum()
+    }
+}
+
 /// A ring of one page, in which the kernel overwrites the oldest records. It keeps its event alive
 /// with no descriptor, so the host cannot end that.
 pub struct OverwriteRing(Memory);

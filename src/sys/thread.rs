@@ -58,12 +58,14 @@ impl IdReader {
 
     #[inline(always)]
     pub fn id(self) -> i32 {
-        if self.offset == 0 {
-            return cached_id();
-        }
+        self.id_by_load().unwrap_or_else(cached_id)
+    }
+
+    #[inline(always)]
+    pub fn id_by_load(self) -> Option<i32> {
         let address = pointer().wrapping_add_signed(self.offset);
         // SAFETY: it lies in libc's record of the calling thread.
-        unsafe { ptr::with_exposed_provenance::<i32>(address).read() }
+        (self.offset != 0).then(|| unsafe { ptr::with_exposed_provenance::<i32>(address).read() })
     }
 }
 

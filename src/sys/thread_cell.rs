@@ -58,11 +58,21 @@ impl<T> ThreadCell<T> {
         self.value.get_mut()
     }
 
-    #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Result<R, Refusal> {
+        self.with_as(self.id_reader.id(), work)
+    }
+
+    /// Calls no function, and so also refuses where finding the caller's id would take one.
+    #[inline(always)]
+    pub fn with_quickly<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        self.with_as(self.id_reader.id_by_load()?, work).ok()
+    }
+
+    #[inline(always)]
+    fn with_as<R>(&self, caller: i32, work: impl FnOnce(&mut T) -> R) -> Result<R, Refusal> {
         let Flags { owner, is_borrowed } = self.flags.only();
         // By id, because a new thread may get the stack and the thread pointer of one that exited.
-        if owner.load(Relaxed) != self.id_reader.id() {
+        if owner.load(Relaxed) != caller {
             return Err(Refusal::OtherThread);
         }
         if is_borrowed.load(Relaxed) {

@@ -18,7 +18,7 @@ use super::robust_lock::RobustLock;
 use super::{process, sanitizer};
 
 /// From this size on, a block is a mapping of its own, and needs no tag.
-const LARGE_BYTES: usize = 256 << 10;
+const LARGE_BYTES: usize = 2 << 20;
 /// Under `mlockall`, the heap takes one part in this many of the limit. The rest is not locked.
 const LOCKED_SHARE: u64 = 8;
 
@@ -167,6 +167,18 @@ unsafe impl GlobalAlloc for Heap {
                     return base;
                 }
             }
+            if !is_large(layout) && !is_large(new_layout) && !sanitizer::has_allocator() {
+                let (whole, tag) = (tagged(layout), tag_of(block, layout).read_unaligned());
+                let new_bytes = tagged(new_layout).size();
+                let resized = SMALL_BLOCKS.with(|heap| match heap.tag == tag {
+                    true => heap.blocks.realloc(block, whole.size(), whole.align(), new_bytes),
+                    false => null_mut(),
+                });
+                if !resized.is_null() {
+                    tag_of(resized, new_layout).write_unaligned(tag);
+                    return resized;
+                }
+            }
             let moved = self.alloc(new_layout);
             if !moved.is_null() {
                 moved.copy_from_nonoverlapping(block, bytes.min(layout.size()));
@@ -188,7 +200,7 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn blocks_keep_their_bytes_through_every_size(histories in vec((0..9u32, vec(prop_oneof![1..300usize, 1..3 * LARGE_BYTES], 1..5)), 1..5)) {
+        fn blocks_keep_their_bytes_through_every_size(histories in vec((0..9u32, vec(prop_oneof![1..300usize, 1..100_000usize, LARGE_BYTES - 9..LARGE_BYTES + 9999], 1..5)), 1..5)) {
             let mut live = Vec::new();
             // SAFETY: each block is used within its layout, and freed once.
             unsafe {

@@ -58,7 +58,13 @@ impl Accounts {
             Scope::Cpus(_) => (0, false),
         };
         let cpus = if let Scope::Cpus(cpus) = scope { Some(cpus.clone()) } else { None };
-        Self { id, is_thread, is_own_process: id == process::id(), cpus, columns: Vec::new() }
+        Self {
+            id,
+            is_thread,
+            is_own_process: !is_thread && id == process::id(),
+            cpus,
+            columns: Vec::new(),
+        }
     }
 
     /// What `getrusage` calls the scope, if it can be asked about it.

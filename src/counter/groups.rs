@@ -93,10 +93,9 @@ pub fn open_groups(
 ) -> Result<bool> {
     for plan in plans {
         for &cpu in &plan.key.cpus {
-            let Some(mut events) = plan.open(Target { tid, cpu }, budget.as_deref_mut())? else {
+            let Some(events) = plan.open(Target { tid, cpu }, budget.as_deref_mut())? else {
                 return Ok(false);
             };
-            events[0].prepare_for_reading();
             groups.push(Group {
                 events,
                 columns: plan.members.iter().map(|member| member.column).collect(),
@@ -137,6 +136,11 @@ impl Groups {
         let should_rest =
             !matches!(scope, Scope::Process(_)) && all.iter().any(|group| group.is_hardware);
         Ok(Self { all, should_rest })
+    }
+
+    /// Makes the checks before each read cheap. They must have just been opened.
+    pub fn prepare_for_reading(&mut self) {
+        self.all.iter_mut().for_each(|group| group.events[0].prepare_for_reading());
     }
 
     #[inline(always)]

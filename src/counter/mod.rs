@@ -44,6 +44,7 @@ pub struct Counters {
 impl Counters {
     pub fn open(events: &[Event], scope: &Scope, options: LatencyOptions) -> Result<Self> {
         let mut sources = Sources::open(events, scope, Descriptors::Anywhere)?;
+        sources.groups.prepare_for_reading();
         let mut latencies = Vec::new();
         for (index, event) in
             events.iter().enumerate().filter(|(_, event)| event.is_retirement_latency)

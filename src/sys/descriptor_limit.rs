@@ -67,7 +67,7 @@ pub fn move_above_soft_limit(fd: Fd) -> Fd {
         let mut lock =
             LimitLock::new(CHANGING.get_or_init(Mutex::default).ok()?.try_lock()?).ok()?;
         let soft = lock.limit.soft;
-        if soft == lock.ceiling() || soft > HIGHEST_LIMIT_WORTH_PASSING {
+        if fd.raw() as u64 >= soft || soft == lock.ceiling() || soft > HIGHEST_LIMIT_WORTH_PASSING {
             return None;
         }
         lock.raise().ok()?;

@@ -55,6 +55,22 @@ fn current_tick() -> u32 {
     (clock::now_ns(libc::CLOCK_MONOTONIC_COARSE) >> 16) as u32 | 1
 }
 
+/// The tick in the upper half, and the soft limit as of that tick in the lower.
+static SOFT_LIMIT: ProcessLocal<AtomicU64> = ProcessLocal::new();
+
+/// Asks the kernel once in each tick, for all descriptors.
+fn soft_limit_in(tick: u32) -> u32 {
+    let Some(known) = SOFT_LIMIT.get() else { return u32::MAX };
+    let word = known.load(Relaxed);
+    if (word >> 32) as u32 == tick {
+        return word as u32;
+    }
+    let soft =
+        process::descriptor_limit().map_or(u64::MAX, |limit| limit.soft).min(u32::MAX.into());
+    known.store(u64::from(tick) << 32 | soft, Relaxed);
+    soft as u32
+}
+
 /// A descriptor number with the low half of its event's id. One word, so that it moves atomically.
 #[derive(Clone, Copy, Debug)]
 pub struct Kept(u64);
@@ -93,6 +109,7 @@ impl Kept {
 
     /// Makes the checks of `read` cheap. It must have just been opened.
     pub fn mark_for_reading(self) {
+        let _ = SOFT_LIMIT.get_or_init(AtomicU64::default);
         if let Ok(owners) = OWNERS.get_or_try_init(|| Wiped::new(OWNERS_COUNT)) {
             let owner = &owners[self.place_in_owners()];
             owner.checked_in.store(NEVER, Relaxed);
@@ -108,21 +125,24 @@ impl Kept {
         let Some(owner) = owner.filter(|owner| owner.id.load(Acquire) == self.id()) else {
             return self.checked();
         };
-        let event = self.unchecked();
         match owner.checked_in.load(Relaxed) {
-            IN_HOSTS_RANGE if mark_of(event.raw()) == Ok(COUNTER_MARK) => Ok(event),
-            IN_HOSTS_RANGE => self.checked(),
-            tick if tick == current_tick() => Ok(event),
+            IN_HOSTS_RANGE => self.checked_by_mark(),
+            tick if tick == current_tick() => Ok(self.unchecked()),
             _ => self.check_for_this_tick(owner),
         }
+    }
+
+    #[inline(always)]
+    fn checked_by_mark(self) -> SysResult<Event> {
+        let event = self.unchecked();
+        if mark_of(event.raw()) == Ok(COUNTER_MARK) { Ok(event) } else { self.checked() }
     }
 
     #[inline(never)]
     fn check_for_this_tick(self, owner: &Owner) -> SysResult<Event> {
         let tick = current_tick();
-        let number = self.unchecked().raw() as u64;
-        let is_above = process::descriptor_limit().is_ok_and(|limit| number >= limit.soft);
-        let event = self.checked()?;
+        let is_above = self.unchecked().raw() as u32 >= soft_limit_in(tick);
+        let event = self.checked_by_mark()?;
         owner.checked_in.store(if is_above { tick } else { IN_HOSTS_RANGE }, Relaxed);
         Ok(event)
     }

@@ -60,6 +60,7 @@ pub struct Counting {
 impl Counting {
     pub fn open(events: &[Event], member: u64) -> Result<Self> {
         let (mut sources, allowance) = descriptors::open_for_caller(events)?;
+        sources.groups.prepare_for_reading();
         sources.groups.enable()?;
         let mut position = Wiped::<Position>::new(1).to("map memory")?;
         position.only_mut().last_call_number = member << CALL_BITS;

@@ -88,6 +88,11 @@ impl Drop for Membership {
     }
 }
 
+#[cold]
+fn interrupted() -> Error {
+    Error::new(libc::EBUSY, "regions cannot be used in a signal handler that interrupts them")
+}
+
 impl Regions {
     pub fn open(events: Vec<Event>) -> Result<Arc<Self>> {
         if let Some(event) =
@@ -154,48 +159,53 @@ impl Regions {
         work: impl FnOnce(&mut Counting) -> Result<T>,
     ) -> Result<T> {
         Error::unless_inherited(self.epoch)?;
-        let interrupted = || {
-            Error::new(
-                libc::EBUSY,
-                "regions cannot be used in a signal handler that interrupts them",
-            )
-        };
-        let as_member = |memberships: &mut Vec<Membership>| {
-            let position = memberships
-                .iter()
-                .position(|membership| membership.regions.as_ptr() == Arc::as_ptr(self));
-            let index = position
-                .map_or_else(|| self.join(memberships).map(|()| memberships.len() - 1), Ok)?;
-            let outcome = memberships[index].counting.try_with(|counting| {
-                let counting = counting.as_mut()?;
-                if counting.cancellations_seen() != self.cancellations.load(Relaxed) {
-                    self.drop_cancelled_calls(counting);
-                }
-                Some(work(counting))
-            });
-            outcome.flatten().ok_or_else(interrupted)?
-        };
-        threads::with_memberships(self.epoch, as_member)
-            .to("map memory")?
-            .ok_or_else(interrupted)?
+        let outcome = threads::with_memberships(
+            self.epoch,
+            #[inline(always)]
+            |memberships| {
+                let position = memberships
+                    .iter()
+                    .position(|membership| membership.regions.as_ptr() == Arc::as_ptr(self));
+                let index = position
+                    .map_or_else(|| self.join(memberships).map(|()| memberships.len() - 1), Ok)?;
+                let outcome = memberships[index].counting.try_with(
+                    #[inline(always)]
+                    |counting| {
+                        let counting = counting.as_mut()?;
+                        if counting.cancellations_seen() != self.cancellations.load(Relaxed) {
+                            self.drop_cancelled_calls(counting);
+                        }
+                        Some(work(counting))
+                    },
+                );
+                outcome.flatten().ok_or_else(interrupted)?
+            },
+        );
+        outcome.to("map memory")?.ok_or_else(interrupted)?
     }
 
     #[inline(always)]
     pub fn enter(self: &Arc<Self>, name: &[u8]) -> Result<Call> {
-        self.with_counting(|counting| counting.enter(self, name))
+        self.with_counting(
+            #[inline(always)]
+            |counting| counting.enter(self, name),
+        )
     }
 
     /// Ends the thread's innermost region, which must be `call` if that is given.
     #[inline(always)]
     pub fn leave(self: &Arc<Self>, call: Option<Call>) -> Result<()> {
-        self.with_counting(|counting| match call {
-            Some(call) if !counting.is_innermost(call) => {
-                let error = self.cancel(call);
-                self.drop_cancelled_calls(counting);
-                Err(error)
-            }
-            _ => counting.leave(),
-        })
+        self.with_counting(
+            #[inline(always)]
+            |counting| match call {
+                Some(call) if !counting.is_innermost(call) => {
+                    let error = self.cancel(call);
+                    self.drop_cancelled_calls(counting);
+                    Err(error)
+                }
+                _ => counting.leave(),
+            },
+        )
     }
 
     /// A call that was open inside a cancelled one overlapped it, so its region is flagged too.

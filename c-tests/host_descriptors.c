@@ -211,7 +211,7 @@ TEST(host_limit_makes_reads_need_no_check) {
   set_limit(RLIMIT_NOFILE, SOFT_LIMIT, HARD_LIMIT);
   struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
   CHECK_RANGE(ctx.soft_fd, SOFT_LIMIT, HARD_LIMIT);
-  perfcore_counters *counters = start_counters("task-clock", NULL);
+  perfcore_counters *counters = start_counters("task-clock,cpu-clock", NULL);
   struct rlimit limit;
   REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
   CHECK_EQ(limit.rlim_cur, SOFT_LIMIT);
@@ -220,11 +220,11 @@ TEST(host_limit_makes_reads_need_no_check) {
   for (int attempt = 0; attempt < 20 && !worked; attempt++) {
     pid_t child = fork();
     if (child == 0) {
-      counters = start_counters("task-clock", NULL);
+      counters = start_counters("task-clock,cpu-clock", NULL);
       deny_syscall(SYS_fcntl, EPERM);
       read_values(counters);
       deny_syscall(SYS_ioctl, EPERM);
-      _exit(perfcore_counters_read(counters, values, 1) != 1);
+      _exit(perfcore_counters_read(counters, values, 2) != 2);
     }
     int status;
     REQUIRE(waitpid(child, &status, 0) == child);

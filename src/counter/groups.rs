@@ -140,7 +140,13 @@ impl Groups {
 
     /// Makes the checks before each read cheap. They must have just been opened.
     pub fn prepare_for_reading(&mut self) {
-        self.all.iter_mut().for_each(|group| group.events[0].prepare_for_reading());
+        for group in &mut self.all {
+            // A lone event's read and check together cost what a group's read does, so it stays put.
+            match &mut group.events[..] {
+                [alone] => alone.kept().mark_for_reading(),
+                events => events[0].prepare_for_reading(),
+            }
+        }
     }
 
     #[inline(always)]

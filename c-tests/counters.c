@@ -235,6 +235,7 @@ static void *start_a_worker_every_20_ms(void *unused) {
 static void check_a_server_is_counted_exactly(uintptr_t idle_period_us) {
   need_perf_events();
   if (IS_SANITIZED) skip("the sanitizer faults in each thread");
+  if (repeats(10) < 10) skip("emulation takes longer than 20 ms to list the threads");
   pthread_attr_t small;
   pthread_attr_init(&small);
   pthread_attr_setstacksize(&small, 128 << 10);

@@ -134,11 +134,14 @@ TEST(hardware_series_joins_the_groups_of_two_pmus) {
   CHECK_RANGE(values[1].raw, 100, 120);
 }
 
+/* An open alone does not tell: Arm's check leaves out a disabled leader. */
 static int largest_group(void) {
-  perfcore_counters *counters;
-  int size = 1;
-  while (size < 30 && perfcore_counters_open(many(size + 1, "{", "}"), NULL, &counters) == 0) perfcore_counters_close(counters), size++;
-  return size;
+  for (int size = 1; size < 30; size++) {
+    perfcore_series *series;
+    if (perfcore_series_open(many(size + 1, "", ""), 1000000, NULL, &series) < 0) return size;
+    perfcore_series_close(series);
+  }
+  return 30;
 }
 
 /* As the NMI watchdog does with one counter. */

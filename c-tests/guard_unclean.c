@@ -59,6 +59,9 @@ static long faults_so_far(void) {
 
 static void lock_future_memory(int flags) {
   if (IS_SANITIZED) skip("the sanitizer ignores mlockall");
+  struct rlimit limit;
+  REQUIRE(getrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+  if (geteuid() != 0 && limit.rlim_cur < 8 << 20) skip("less than 8 MiB may be locked");
   if (mlockall(MCL_FUTURE | flags) != 0) skip("memory cannot be locked");
 }
 

@@ -402,6 +402,8 @@ TEST(guest_checks_a_fault_counter_that_was_started_quietly_before_reading_it) {
   int file = host_file();
   need_perf_events();
   char *memory = fresh_pages(1);
+  /* With room above the soft limit, the descriptor would be out of the host's reach. */
+  set_limit(RLIMIT_NOFILE, 1024, 1024);
   perfcore_counters *counters = start_counters("faults", NULL);
   CHECK_EQ(perfcore_counters_stop(counters), 0);
   replace_descriptors(file);

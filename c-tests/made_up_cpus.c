@@ -1,8 +1,7 @@
 /* CPUs that cannot be had, as made-up sysfs trees. Each PMU has the software PMU's type, so its
- * events open in the real kernel: config 5 is minor faults, 1 the task's clock, and 99 is absent. */
+ * events open in the real kernel: config 5 is minor faults, 2 all faults, and 99 is absent. */
 #include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "counting.h"
 #include "recorder.h"
@@ -81,7 +80,7 @@ TEST(made_up_hybrid_event_that_one_kind_of_core_lacks_is_counted_on_the_other) {
 
 static void make_topdown_cpu(void) {
   make_two_kinds_of_core("cpu_core", "cpu_atom");
-  put_pmu_file("cpu_core", "events/slots", "event=1\n");
+  put_pmu_file("cpu_core", "events/slots", "event=2\n");
   put_pmu_file("cpu_core", "events/topdown-retiring", "event=5\n");
   put_pmu_file("cpu_atom", "events/topdown-retiring", "event=5\n");
 }
@@ -94,13 +93,11 @@ TEST(made_up_topdown_metric_gets_slots_as_its_leader) {
     char *memory = fresh_pages(8);
     int before = open_descriptors();
     perfcore_counters *counters = start_counters(lists[list], SCOPE(PROCESS));
-    /* The stand-ins belong to two of the kernel's PMUs, and start together only at a context switch. */
-    usleep(1000);
     write_pages(memory, 8);
     read_values(counters);
     CHECK_EQ(values[0].raw, 8);
     CHECK_EQ(open_descriptors() - before, 2);
-    if (list > 0) CHECK(values[1].raw > 100);
+    if (list > 0) CHECK_EQ(values[1].raw, 8);
     perfcore_counters_close(counters);
   }
 }

@@ -83,6 +83,8 @@ TEST(pagefault_end_does_not_read_a_replaced_descriptor) {
   need_perf_events();
   int ends[2];
   char data[16] = "";
+  /* With room above the soft limit, the descriptor would be out of the host's reach. */
+  set_limit(RLIMIT_NOFILE, 1024, 1024);
   struct page_fault_ctx ctx = start_pagefault_counter(SOFT);
   int fd = ctx.soft_fd;
   REQUIRE(pipe(ends) == 0 && write(ends[1], data, 8) == 8 && dup2(ends[0], fd) == fd);

@@ -26,8 +26,9 @@ static void *work(void *unused) {
 }
 
 static void add_worker(void *(*body)(void *)) {
-  pthread_t thread = spawn(body, NULL);
-  workers[worker_count++] = thread;
+  /* The place is taken first, as the new thread may add others before this one goes on. */
+  int index = worker_count++;
+  workers[index] = spawn(body, NULL);
 }
 
 static void prepare(int waiting_workers, const struct perfcore_session_opts *opts) {

@@ -7,10 +7,11 @@ use super::arguments::{
     write_text,
 };
 use super::error::{count, silence_panics, status};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::guard::{self, Blocks, Log, Options, Scope, Unknown};
 use crate::report;
 use crate::sys::mapping::ScratchPage;
+use crate::sys::stack::on_large_stack;
 use crate::sys::thread;
 
 /// Record each fault's call chain, up to 32 deep. That needs frame pointers.
@@ -72,11 +73,10 @@ unsafe fn log<'a>(guard: *mut perfcore_guard) -> Result<&'a Log> {
     unsafe { reference(guard, "guard").map(|guard| &guard.log) }
 }
 
-/// Out of line, so that its large frame is gone before the rehearsal.
-#[inline(never)]
 fn open(options: Options) -> Result<Box<perfcore_guard>> {
-    let (blocks, log) = guard::open(options)?;
-    Ok(Box::new(perfcore_guard { blocks, log }))
+    let open =
+        || guard::open(options).map(|(blocks, log)| Box::new(perfcore_guard { blocks, log }));
+    on_large_stack(open).to("map a stack")?
 }
 
 /// Runs the calls once, so that none of them faults on its own code inside a block.

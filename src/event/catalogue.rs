@@ -28,11 +28,14 @@ pub fn nearest(typed: &str, known: impl IntoIterator<Item = String>) -> Option<S
 }
 
 #[cold]
-#[inline(never)]
-pub fn nearest_event(typed: &str, sysfs: SysFs<'_>, pmus: &[Pmu<'_>]) -> String {
-    let tracepoints = typed.contains(':').then(|| tracepoint_names(sysfs)).into_iter().flatten();
-    let aliases = pmus.iter().flat_map(Pmu::alias_names);
-    nearest(typed, generic_names(usize::MAX).chain(aliases).chain(tracepoints)).unwrap_or_default()
+pub fn nearest_event(typed: &str, sysfs: SysFs<'_>, pmus: &[Pmu<'_>]) -> Option<String> {
+    let search = || {
+        let tracepoints =
+            typed.contains(':').then(|| tracepoint_names(sysfs)).into_iter().flatten();
+        let aliases = pmus.iter().flat_map(Pmu::alias_names);
+        nearest(typed, generic_names(usize::MAX).chain(aliases).chain(tracepoints))
+    };
+    on_large_stack(search).ok()?
 }
 
 /// The events of this machine, whether or not this process may use them.

@@ -168,7 +168,7 @@ impl<'a> Resolver<'a> {
             (None, _) => Err(unknown(
                 "event",
                 written.text,
-                Some(catalogue::nearest_event(&name.join(":"), self.sysfs, self.pmus())),
+                catalogue::nearest_event(&name.join(":"), self.sysfs, self.pmus()),
             )),
         }
     }

@@ -7,7 +7,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mapping::page_size;
-use super::stack::on_large_stack;
 
 /// A loaded object. It is never unloaded.
 #[derive(Clone, Copy)]
@@ -53,8 +52,7 @@ pub fn address_of_libcs_mremap() -> usize {
             .and_then(|libc| libc.function::<usize>(c"mremap"))
     };
     if FOUND.load(Relaxed) == 0 {
-        let found = on_large_stack(in_shared_libc).ok().flatten();
-        FOUND.store(found.unwrap_or((libc::mremap as *const ()).addr()), Relaxed);
+        FOUND.store(in_shared_libc().unwrap_or((libc::mremap as *const ()).addr()), Relaxed);
     }
     FOUND.load(Relaxed)
 }

@@ -140,10 +140,11 @@ impl Groups {
 
     /// Makes the checks before each read cheap. They must have just been opened.
     pub fn prepare_for_reading(&mut self) {
+        let is_only_group = self.all.len() == 1;
         for group in &mut self.all {
-            // A lone event's read and check together cost what a group's read does, so it stays put.
+            // For one event, moving it would cost more at the open than it saves in many reads.
             match &mut group.events[..] {
-                [alone] => alone.kept().mark_for_reading(),
+                [alone] if is_only_group => alone.kept().mark_for_reading(),
                 events => events[0].prepare_for_reading(),
             }
         }

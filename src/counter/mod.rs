@@ -9,6 +9,8 @@ pub mod regions;
 mod sources;
 pub mod value;
 
+use bytemuck::Zeroable;
+
 use self::latency::Latency;
 pub use self::latency::{LatencyOptions, Mode};
 use self::plan::Scope;
@@ -22,7 +24,7 @@ use crate::sys::sysfs::SYS;
 use crate::sys::thread;
 use crate::sys::wiped::Wiped;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Zeroable)]
 struct State {
     has_started: bool,
     is_running: bool,

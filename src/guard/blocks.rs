@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytemuck::Zeroable;
+
 use super::channel::Channel;
 use super::events::{Events, Readers, rusage_total};
 use super::interrupting::InterruptingBlocks;
@@ -16,7 +18,7 @@ const DEEPEST: usize = 32;
 const UNKNOWN: u64 = u64::MAX;
 
 /// Names one block, so that its end can be told from another's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 pub struct Scope(pub u64);
 
 /// Why the faults of a block are not known.
@@ -27,13 +29,13 @@ pub enum Unknown {
     NotEnteredOrUnreadable,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Zeroable)]
 struct OpenBlock {
     start: u64,
     scope: Scope,
 }
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Stack {
     depth: usize,
     /// Outermost blocks are numbered by this.

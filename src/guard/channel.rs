@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustc_hash::FxBuildHasher;
 
+use bytemuck::Zeroable;
+
 use super::record::{FAULT_WORDS, Fill, Happening, Record, fault_words};
 use crate::sys::SysResult;
 use crate::sys::record::{Layout, Origin, Raw, Sample};
@@ -13,7 +15,7 @@ use crate::sys::ring::Records;
 use crate::sys::wiped::Wiped;
 
 /// What the two sides tell each other beside the records.
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Status {
     faults: AtomicU64,
     /// Plus one.

@@ -11,6 +11,8 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
+
 use super::record::Fill;
 use crate::sys::mapping::page_size;
 use crate::sys::record::Region;
@@ -21,7 +23,7 @@ const MOST_MAPPINGS: usize = 8;
 const MOST_PAGES_LOOKED_AT: u64 = 1 << 18;
 
 /// The kernel reports a new mapping together with the neighbours that it was merged with.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Zeroable)]
 struct Mapped {
     start: u64,
     end: u64,
@@ -59,7 +61,7 @@ impl Mapped {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct Fills {
     /// What the open block has mapped, and may have had filled.
     mappings: [Mapped; MOST_MAPPINGS],
@@ -69,7 +71,8 @@ pub struct Fills {
     /// By how much the open block has grown memory through `mremap`.
     remapped_pages: u64,
     /// The last mapping since the last look that no block was charged for. It may have been filled.
-    earlier: Option<Mapped>,
+    earlier: Mapped,
+    has_earlier: bool,
     /// That is likely enough to be worth a look before the next block.
     has_earlier_fill: bool,
     silent_faults: u64,
@@ -87,7 +90,8 @@ impl Fills {
         }
         let mapped = Mapped { start, end, is_locked: region.is_locked, is_overlaid: false };
         if !is_in_block {
-            self.earlier = Some(mapped);
+            self.earlier = mapped;
+            self.has_earlier = true;
             self.has_earlier_fill |= region.is_locked;
         } else if self.count < MOST_MAPPINGS {
             self.mappings[self.count] = mapped;
@@ -123,7 +127,8 @@ impl Fills {
             if mapped.range().contains(&address) && !mapped.is_locked {
                 self.count -= 1;
                 self.mappings[index] = self.mappings[self.count];
-                self.earlier = Some(mapped);
+                self.earlier = mapped;
+                self.has_earlier = true;
             }
         }
     }
@@ -136,7 +141,7 @@ impl Fills {
     pub fn restart(&mut self, silent_faults: Option<u64>) {
         *self = Self {
             silent_faults: silent_faults.unwrap_or(self.silent_faults),
-            earlier: silent_faults.is_none().then(Mapped::default),
+            has_earlier: silent_faults.is_none(),
             ..Self::default()
         };
     }
@@ -155,13 +160,14 @@ impl Fills {
             }
         };
         for mapped in &self.mappings[..self.count] {
-            let present = || mapped.without(self.earlier?).present_pages();
+            let present =
+                || self.has_earlier.then(|| mapped.without(self.earlier).present_pages())?;
             if silent_faults.is_some() || mapped.is_locked {
                 explain(Some(mapped.start), &|| present().unwrap_or(mapped.pages()));
             }
         }
         let remapped = || {
-            let is_sure = silent_faults.is_some() && self.earlier.is_none();
+            let is_sure = silent_faults.is_some() && !self.has_earlier;
             let may_be_filled =
                 self.remapped_pages > 0 && (is_sure || residency::has_locked_memory());
             // Without rusage, calls too many to tell still make the block unclean.

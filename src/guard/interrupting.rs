@@ -7,12 +7,14 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use bytemuck::Zeroable;
+
 use super::events::{Events, rusage_total};
 
 const DEEPEST: usize = 8;
 const UNKNOWN: u64 = u64::MAX;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Start {
     /// The ring's head or, if `is_total`, the faults so far.
     mark: AtomicU64,
@@ -21,7 +23,7 @@ struct Start {
 }
 
 /// Handlers nest, so each takes its place before it writes there, and reads before it gives it up.
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct InterruptingBlocks {
     depth: AtomicUsize,
     starts: [Start; DEEPEST],

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytemuck::Zeroable;
+
 use super::channel::{Channel, Label};
 use super::events::{Events, Readers, rusage_total};
 use super::fills::Fills;
@@ -13,7 +15,7 @@ use crate::sys::wiped::Wiped;
 /// No `Events::activity` is this large.
 const OUT_OF_DATE: u64 = u64::MAX;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct State {
     /// The events' activity as of which the totals hold.
     activity: u64,

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
+use bytemuck::Zeroable;
+
 use super::watch::Watch;
 use crate::sys::event::Event;
 use crate::sys::kept::KeptCell;
@@ -10,7 +12,7 @@ use crate::sys::{Errno, SysResult};
 
 const NO_HEAD: u64 = u64::MAX;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct Counter {
     pub descriptor: KeptCell,
     /// `count` is current for as long as the watch's head equals this.

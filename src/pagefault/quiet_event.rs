@@ -1,5 +1,7 @@
 //! The quiet path for counters and regions, which own their events.
 
+use bytemuck::Zeroable;
+
 use super::counter::Counter;
 use super::watch::Watch;
 use crate::sys::SysResult;
@@ -7,7 +9,7 @@ use crate::sys::event::Attr;
 use crate::sys::kept::{Held, Kept};
 use crate::sys::wiped::Wiped;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct State {
     counter: Counter,
     watch: Watch,

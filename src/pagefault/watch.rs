@@ -7,6 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use bytemuck::Zeroable;
+
 use crate::sys::event::{self, Attr, Event, Link, Target};
 use crate::sys::kept::{Kept, KeptCell};
 use crate::sys::thread_ring::ThreadRing;
@@ -20,7 +22,7 @@ const QUIET_READS_TO_ARM: u32 = 4;
 /// Samplers are a luxury: they take descriptors only from the lowest quarter of the range.
 const DESCRIPTOR_SHARE: u64 = 4;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct Watch {
     ring: ThreadRing,
     sampler: KeptCell,

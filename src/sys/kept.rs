@@ -12,6 +12,8 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use bytemuck::Zeroable;
+
 use super::event::Event;
 use super::wiped::{ProcessLocal, Wiped};
 use super::{Errno, Fd, SysResult, clock, process, syscall};
@@ -35,7 +37,7 @@ fn mark_of(fd: i32) -> SysResult<usize> {
 }
 
 /// The marked event that last had a number.
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Owner {
     id: AtomicU32,
     /// `IN_HOSTS_RANGE`, or else the tick in which it was last checked.
@@ -199,7 +201,7 @@ impl Drop for Held {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct KeptCell(AtomicU64);
 
 impl KeptCell {

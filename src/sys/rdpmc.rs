@@ -5,6 +5,8 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use bytemuck::Zeroable;
+
 use super::SysResult;
 use super::event::{Attr, Event};
 use super::mapping::Mapping;
@@ -15,7 +17,7 @@ const HAS_TIME: u64 = 1 << 3;
 const HAS_SHORT_TIME: u64 = 1 << 5;
 
 /// A count, and for how many nanoseconds its event was enabled and really counting.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 pub struct Reading {
     pub raw: u64,
     pub enabled: u64,

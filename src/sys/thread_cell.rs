@@ -4,11 +4,13 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, compiler_fence};
 
+use bytemuck::Zeroable;
+
 use super::SysResult;
 use super::thread::IdReader;
 use super::wiped::Wiped;
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Flags {
     /// Zero in a forked child, where no thread owns it.
     owner: AtomicI32,

@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use bytemuck::Zeroable;
+
 use super::event::Event;
 use super::mapping::{Mapping, page_size};
 use super::{SysResult, thread};
 
 /// To any other thread it appears unmapped. So the owner can read it with no lock, and nobody
 /// can unmap it in the middle of that read. The owner must unmap it before it exits.
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 pub struct ThreadRing {
     owner: AtomicUsize,
     page: AtomicPtr<perf_event_mmap_page>,

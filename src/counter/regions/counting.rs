@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use bytemuck::Zeroable;
+
 use super::descriptors::{self, Allowance};
 use super::totals::{Share, Shelf};
 use super::{Call, Regions};
@@ -24,14 +26,14 @@ struct NamedShare {
     share: Share,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Zeroable)]
 struct OpenRegion {
     /// An index into the shares.
     share: usize,
     call_number: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Zeroable)]
 struct Position {
     depth: usize,
     last_call_number: u64,

@@ -4,6 +4,8 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::{ptr, slice};
 
+use bytemuck::Zeroable;
+
 use super::{Pool, ProcessLocal};
 use crate::sys::SysResult;
 use crate::sys::mapping::Mapping;
@@ -29,7 +31,7 @@ enum Storage {
     Own { _mapping: Mapping },
 }
 
-/// A boxed slice. A forked child finds zeros, so `T` must be plain numbers and atomics.
+/// A boxed slice. A forked child finds zeros, so only a `Zeroable` can be put in it.
 pub struct Wiped<T> {
     first: *mut T,
     count: usize,
@@ -41,7 +43,8 @@ unsafe impl<T: Send> Send for Wiped<T> {}
 // SAFETY: the same.
 unsafe impl<T: Sync> Sync for Wiped<T> {}
 
-impl<T: Default> Wiped<T> {
+impl<T: Zeroable> Wiped<T> {
+    /// The values start as zeros.
     pub fn new(count: usize) -> SysResult<Self> {
         const { assert!(!std::mem::needs_drop::<T>() && align_of::<T>() <= align_of::<Block>()) };
         let bytes = count.max(1) * size_of::<T>();
@@ -55,13 +58,13 @@ impl<T: Default> Wiped<T> {
         };
         for index in 0..count.max(1) {
             // SAFETY: the storage is aligned, and holds `count` values.
-            unsafe { first.add(index).write(T::default()) }
+            unsafe { first.add(index).write(T::zeroed()) }
         }
         Ok(Self { first, count, storage })
     }
 }
 
-impl<T: Default + Copy> Wiped<T> {
+impl<T: Zeroable + Copy> Wiped<T> {
     /// Keeps the values.
     pub fn grow_to(&mut self, count: usize) -> SysResult<()> {
         if count > self.count {

@@ -1,6 +1,7 @@
 //! Pointers from C, checked.
 
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use crate::error::{Error, Result};
@@ -134,18 +135,18 @@ pub unsafe fn close_box<T>(pointer: *mut T) {
     }
 }
 
-/// `pointer` must be NULL or have room for `capacity` values, which are only written.
+/// `pointer` must be NULL or have room for `capacity` values.
 #[inline(always)]
 pub unsafe fn array_mut<'a, T>(
     pointer: *mut T,
     capacity: usize,
     name: &str,
-) -> Result<&'a mut [T]> {
+) -> Result<&'a mut [MaybeUninit<T>]> {
     match (pointer.is_null(), capacity) {
         (true, 0) => Ok(&mut []),
         (true, _) => Err(is_null(name)),
         // SAFETY: by the caller's promise.
-        _ => Ok(unsafe { slice::from_raw_parts_mut(pointer, capacity) }),
+        _ => Ok(unsafe { slice::from_raw_parts_mut(pointer.cast(), capacity) }),
     }
 }
 
@@ -154,8 +155,10 @@ pub unsafe fn write_text(pointer: *mut c_char, capacity: usize, text: &str) -> R
     // SAFETY: the caller has that much room.
     let room = unsafe { array_mut(pointer.cast::<u8>(), capacity.min(text.len() + 1), "text") }?;
     if let Some((end, room)) = room.split_last_mut() {
-        room.copy_from_slice(&text.as_bytes()[..room.len()]);
-        *end = 0;
+        for (place, byte) in room.iter_mut().zip(text.bytes()) {
+            place.write(byte);
+        }
+        end.write(0);
     }
     Ok(text.len())
 }

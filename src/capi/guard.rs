@@ -308,19 +308,19 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
         let taken = log.take(capacity)?;
         for (index, (block, fault)) in taken.iter().enumerate() {
             let (major, in_kernel) = (log.is_major(fault).into(), fault.in_kernel.into());
-            out[index] = perfcore_fault {
+            out[index].write(perfcore_fault {
                 time_ns: fault.time,
                 ip: fault.ip,
                 addr: fault.addr,
                 block: *block,
                 major,
                 in_kernel,
-            };
+            });
             let addresses = fault.callchain.iter().copied().chain(std::iter::repeat(0));
             chains[index * depth..][..depth]
                 .iter_mut()
                 .zip(addresses)
-                .for_each(|(out, address)| *out = address);
+                .for_each(|(out, address)| _ = out.write(address));
         }
         Ok(taken.len())
     })

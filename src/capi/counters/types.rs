@@ -1,6 +1,7 @@
 //! The structs and constants that counters and series share.
 
 use std::ffi::c_char;
+use std::mem::MaybeUninit;
 
 use crate::attach;
 use crate::capi::arguments::{self, known_flags, optional_text, task_id};
@@ -83,6 +84,13 @@ pub struct perfcore_value {
     pub samples: u64,
     /// How many more were lost.
     pub lost: u64,
+}
+
+impl From<Value> for MaybeUninit<perfcore_value> {
+    #[inline(always)]
+    fn from(value: Value) -> Self {
+        Self::new(value.into())
+    }
 }
 
 impl From<Value> for perfcore_value {

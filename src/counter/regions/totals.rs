@@ -1,13 +1,17 @@
 //! The totals of a region, and each thread's share of them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+use std::time::Duration;
 
 use crate::counter::value::{self, Value};
 use crate::sys::SysResult;
 use crate::sys::wiped::Wiped;
 
+const ATTEMPTS_WITHOUT_SLEEP: u32 = 100;
+/// About a second's worth. A writer that a signal handler has interrupted may never go on.
+const MOST_ATTEMPTS: u32 = 10_000;
 const SUMMARY_WORDS: usize = 5;
 /// The first memory for a thread's shares. Each further piece is twice the one before.
 const FIRST_WORDS: usize = 120;
@@ -78,10 +82,13 @@ impl Row {
 }
 
 /// One thread's share of a row. Only that thread writes it, so a report never makes it wait.
+///
+/// A report must not see part of a call. So the first word is a sequence lock: twice the number of
+/// calls, plus one while a call is being added. A reader tries again if it was odd or has changed.
 #[derive(Clone)]
 pub struct Share {
     memory: Arc<Wiped<AtomicU64>>,
-    /// The number of calls, then each event's summary.
+    /// The sequence, then each event's summary.
     words: std::ops::Range<usize>,
 }
 
@@ -131,7 +138,10 @@ impl Share {
 
     #[inline(always)]
     pub fn add_call(&self, values: impl Iterator<Item = Value>) {
-        let (calls, summaries) = self.cells();
+        let (sequence, summaries) = self.cells();
+        let before = sequence.load(Relaxed) & !1;
+        sequence.store(before + 1, Relaxed);
+        fence(Release);
         for (cells, Value { value, flags, .. }) in summaries.iter().zip(values) {
             let mut all = load(cells);
             all.merge(Summary {
@@ -150,13 +160,60 @@ impl Share {
             ];
             cells.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         }
-        calls.store(calls.load(Relaxed) + 1, Release);
+        sequence.store(before + 2, Release);
     }
 
     pub fn add_to(&self, row: &mut Row) {
-        let (calls, summaries) = self.cells();
-        row.calls += calls.load(Acquire);
-        let cells = row.summaries.iter_mut().zip(summaries);
-        cells.for_each(|(summary, cells)| summary.merge(load(cells)));
+        let (sequence, cells) = self.cells();
+        let mut calls = 0;
+        let mut summaries = Vec::with_capacity(cells.len());
+        for attempt in 0..MOST_ATTEMPTS {
+            let before = sequence.load(Acquire);
+            calls = before / 2;
+            summaries.clear();
+            summaries.extend(cells.iter().map(load));
+            fence(Acquire);
+            if before % 2 == 0 && sequence.load(Relaxed) == before {
+                break;
+            }
+            // The writer may be waiting for this CPU.
+            if attempt >= ATTEMPTS_WITHOUT_SLEEP {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        row.calls += calls;
+        for (total, summary) in row.summaries.iter_mut().zip(summaries) {
+            total.merge(summary);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_sees_only_whole_calls() {
+        const COLUMNS: usize = 8;
+        const CALLS: u64 = 100_000;
+        let share = Shelf::default().new_share(COLUMNS).unwrap();
+        let one = Value { value: 1.0, ..Value::default() };
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..CALLS).for_each(|_| share.add_call([one; COLUMNS].into_iter())));
+            loop {
+                let mut row = Row {
+                    name: String::new(),
+                    calls: 0,
+                    summaries: vec![Summary::default(); COLUMNS],
+                };
+                share.add_to(&mut row);
+                for summary in &row.summaries {
+                    assert_eq!((summary.counted, summary.total), (row.calls, row.calls as f64));
+                }
+                if row.calls == CALLS {
+                    break;
+                }
+            }
+        });
     }
 }

@@ -73,7 +73,8 @@ impl Column {
     #[inline(always)]
     pub fn between(&self, start: Reading, end: Reading) -> Value {
         // A CPU time from /proc is cut to whole ticks, and can be behind an earlier one from rusage.
-        let value = self.exact(end.raw.saturating_sub(if self.is_level { 0 } else { start.raw }));
+        let growth = (end.raw.wrapping_sub(start.raw) as i64).max(0) as u64;
+        let value = self.exact(if self.is_level { end.raw } else { growth });
         // Times from user space can be a little behind the kernel's, but both by the same.
         let waiting = |reading: Reading| reading.enabled.wrapping_sub(reading.running);
         if waiting(start) == waiting(end) || self.is_level {

@@ -70,13 +70,13 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     );
     let map = |fd: &Fd| Ring::map(fd.event(), page_size()).map_err(diagnosis::map_failed);
     let (mut outer_ring, mut middle_ring) = (map(&first)?, map(&middle)?);
-    last.event().redirect_to(first.event()).to("share a ring")?;
+    last.event().redirect_to(first.event()).context("share a ring")?;
     let now = || [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW].map(clock::now_ns);
     let began = now();
     let mut tightest: Option<(u64, u64)> = None;
     for _ in 0..ROUNDS {
         thread::announce_name()
-            .to("call prctl(PR_SET_NAME), which the clock offset is timed by")?;
+            .context("call prctl(PR_SET_NAME), which the clock offset is timed by")?;
         if let (&[before, after], &[middle]) =
             (&stamps(&mut outer_ring)[..], &stamps(&mut middle_ring)[..])
         {
@@ -89,7 +89,7 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     }
     let (width, offset) =
         tightest.ok_or_else(|| Error::new(libc::EIO, "the kernel stamped no record"))?;
-    let resolution = clock::resolution_ns(outer_clock).to("get the clock's resolution")?;
+    let resolution = clock::resolution_ns(outer_clock).context("get the clock's resolution")?;
     drop((outer_ring, middle_ring, first, middle, last));
     let ended = now();
     let (slewed, raw) = (ended[0] - began[0], ended[1] - began[1]);

@@ -57,12 +57,12 @@ impl Error {
 
 pub trait Context<T> {
     /// Says what a failed system call was for: "cannot {action}".
-    fn to(self, action: &str) -> Result<T>;
+    fn context(self, action: &str) -> Result<T>;
 }
 
 impl<T> Context<T> for SysResult<T> {
     #[inline]
-    fn to(self, action: &str) -> Result<T> {
+    fn context(self, action: &str) -> Result<T> {
         self.map_err(|errno| Error::system(action, errno))
     }
 }

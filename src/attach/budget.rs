@@ -44,14 +44,14 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(rules: BudgetRules) -> Result<Self> {
-        let lock = LimitLock::wait().to("read RLIMIT_NOFILE")?;
-        let open = PROC.descriptors().to("list /proc/self/fd")?;
+        let lock = LimitLock::wait().context("read RLIMIT_NOFILE")?;
+        let open = PROC.descriptors().context("list /proc/self/fd")?;
         Ok(Self::beside(&open, lock, rules))
     }
 
     /// Takes nothing from the host's range. It does not look at what is open, so `place` may fail.
     pub fn above_soft_limit() -> Result<Self> {
-        let lock = LimitLock::wait().to("read RLIMIT_NOFILE")?;
+        let lock = LimitLock::wait().context("read RLIMIT_NOFILE")?;
         Ok(Self::beside(&[], lock, BudgetRules { ratio: 0.0, may_borrow: true }))
     }
 
@@ -88,7 +88,7 @@ impl Budget {
         self.to_move += above;
         self.to_stay += count - above;
         if above > 0 {
-            self.lock.raise().to("raise RLIMIT_NOFILE")?;
+            self.lock.raise().context("raise RLIMIT_NOFILE")?;
         }
         if count >= WORTH_GROWING {
             let first = if self.lock.is_raised() { self.limit.soft } else { self.already_open };
@@ -99,13 +99,15 @@ impl Budget {
 
     pub fn place(&mut self, mut fd: Fd) -> Result<Held> {
         if self.to_move > 0 {
-            fd = fd.duplicate_from(self.next_above).to("move a descriptor above the soft limit")?;
+            fd = fd
+                .duplicate_from(self.next_above)
+                .context("move a descriptor above the soft limit")?;
             self.next_above = fd.raw() as u64 + 1;
             self.to_move -= 1;
         } else {
             self.to_stay = self.to_stay.saturating_sub(1);
         }
-        Held::new(fd).to("get an event's id")
+        Held::new(fd).context("get an event's id")
     }
 
     /// Closes an event, and takes its room back.

@@ -15,7 +15,7 @@ use crate::sys::sysfs::SYS;
 
 /// The CPUs in `list`, or else all that are in `state`, such as "online".
 pub fn choose_cpus(list: Option<&str>, state: &str) -> Result<CpuSet> {
-    let available = SYS.cpus(state).to("read /sys/devices/system/cpu")?;
+    let available = SYS.cpus(state).context("read /sys/devices/system/cpu")?;
     let Some(list) = list else { return Ok(available) };
     let chosen = cpus::parse(list).filter(|chosen| !chosen.is_empty()).ok_or_else(|| {
         Error::invalid(format!("\"{list:.80}\" is not a list of CPUs, such as \"0-3,8\""))
@@ -51,7 +51,7 @@ pub fn open(
     match event::open(attr, target, link) {
         Ok(fd) => match budget {
             Some(budget) => budget.place(fd),
-            None => Held::new(fd).to("get an event's id"),
+            None => Held::new(fd).context("get an event's id"),
         }
         .map(Some),
         Err(errno) if errno == Errno(libc::ESRCH) || is_gone() => Ok(None),

@@ -76,7 +76,7 @@ unsafe fn log<'a>(guard: *mut perfcore_guard) -> Result<&'a Log> {
 fn open(options: Options) -> Result<Box<perfcore_guard>> {
     let open =
         || guard::open(options).map(|(blocks, log)| Box::new(perfcore_guard { blocks, log }));
-    on_large_stack(open).to("map a stack")?
+    on_large_stack(open).context("map a stack")?
 }
 
 /// Runs the calls once, so that none of them faults on its own code inside a block.

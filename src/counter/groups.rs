@@ -153,7 +153,7 @@ impl Groups {
     #[inline(always)]
     pub fn enable(&mut self) -> Result<()> {
         for group in self.all.iter_mut().filter(|group| !group.is_enabled) {
-            group.leader().checked_cheaply().and_then(Event::enable).to("enable a counter")?;
+            group.leader().checked_cheaply().and_then(Event::enable).context("enable a counter")?;
             group.is_enabled = true;
         }
         Ok(())
@@ -168,7 +168,7 @@ impl Groups {
                     .leader()
                     .checked_cheaply()
                     .and_then(Event::disable)
-                    .to("disable a counter")?;
+                    .context("disable a counter")?;
                 group.is_enabled = false;
             }
         }

@@ -65,8 +65,9 @@ impl Counters {
             // Software events run from now on, so that a start has nothing to write but its snapshot.
             sources.groups.enable()?;
         }
-        let readings = || Wiped::new(events.len()).to("map memory");
-        let (state, epoch) = (Wiped::new(1).to("map memory")?, Epoch::current().to("map memory")?);
+        let readings = || Wiped::new(events.len()).context("map memory");
+        let (state, epoch) =
+            (Wiped::new(1).context("map memory")?, Epoch::current().context("map memory")?);
         Ok(Self { sources, latencies, state, start: readings()?, end: readings()?, epoch })
     }
 

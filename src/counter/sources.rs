@@ -62,7 +62,7 @@ fn open_quiet(name: &str, part: &Part) -> Result<Direct> {
     attr.set_disabled(0);
     let held = attach::open(name, &attr, Target::CALLER, Link::Alone, None)?
         .ok_or_else(|| attach::no_such_thread(0, 0))?;
-    QuietEvent::new(held, attr).map(Direct::Quiet).to("map memory")
+    QuietEvent::new(held, attr).map(Direct::Quiet).context("map memory")
 }
 
 fn is_on_core_pmu(part: &Part) -> bool {
@@ -177,7 +177,7 @@ impl Sources {
             }
         }
         let largest_group = plans.iter().map(|plan| plan.members.len()).max().unwrap_or(1);
-        let scratch = Wiped::new(GroupReading::words_for(largest_group)).to("map memory")?;
+        let scratch = Wiped::new(GroupReading::words_for(largest_group)).context("map memory")?;
         Ok(Self { columns, groups, accounts, scratch, owner: is_caller.then(thread::pointer) })
     }
 
@@ -205,7 +205,7 @@ impl Sources {
     pub fn snapshot(&mut self, readings: &mut [Reading]) -> Result<()> {
         for ((_, direct), reading) in self.columns.iter().zip(&mut *readings) {
             let raw = if let Direct::Quiet(event) = direct {
-                event.count().to("read a counter")?
+                event.count().context("read a counter")?
             } else {
                 0
             };

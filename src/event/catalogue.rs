@@ -40,7 +40,7 @@ pub fn nearest_event(typed: &str, sysfs: SysFs<'_>, pmus: &[Pmu<'_>]) -> Option<
 
 /// The events of this machine, whether or not this process may use them.
 pub fn list() -> Result<Vec<String>> {
-    on_large_stack(available_names).to("map a stack")
+    on_large_stack(available_names).context("map a stack")
 }
 
 fn available_names() -> Vec<String> {

@@ -69,7 +69,7 @@ impl Events {
         let minor = open_sampler(&minor_attr, tid, Link::Alone)?;
         let major = open_sampler(&major_attr, tid, Link::InGroupOf(minor.event()))?;
         let witness = sys_event::open(&witness_attr, Target { tid, cpu: -1 }, Link::Alone)
-            .to("open a page-fault sampler")?;
+            .context("open a page-fault sampler")?;
         let Ok(major_witness) = OverwriteRing::map(witness) else { return Ok(None) };
         let remaps = Remaps::watch(tid);
         let bytes = (capacity * RING_BYTES_PER_FAULT).next_power_of_two().max(LEAST_RING_BYTES);
@@ -77,8 +77,8 @@ impl Events {
         let Some(ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
             return Ok(None);
         };
-        major.event().redirect_to(minor.event()).to("share a ring")?;
-        minor.event().enable().to("enable a page-fault sampler")?;
+        major.event().redirect_to(minor.event()).context("share a ring")?;
+        minor.event().enable().context("enable a page-fault sampler")?;
         let events = Self {
             minor,
             major,

@@ -220,7 +220,7 @@ impl Log {
                 look(&Findings { user_only, ..Findings::new(tally, symbols) }, total)
             })
         })?
-        .to("map a stack")
+        .context("map a stack")
     }
 
     /// Looks at the last `count` faults of the latest block.
@@ -247,6 +247,6 @@ impl Log {
             symbols.update(&tally);
             look(&Findings::new(&tally, &symbols), total)
         })
-        .to("map a stack")
+        .context("map a stack")
     }
 }

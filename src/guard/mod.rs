@@ -51,7 +51,7 @@ pub fn open(options: Options) -> Result<(Blocks, Log)> {
     let events = sampling.as_ref().map(|(events, _)| events.clone());
     let capacity = if events.is_some() { options.capacity } else { 1 };
     let depth = if options.callchains { DEEPEST_CHAIN } else { 0 };
-    let channel = Arc::new(Channel::new(capacity, depth).to("map memory")?);
-    let log = Log::new(events, channel.clone(), options).to("map memory")?;
-    Ok((Blocks::new(sampling, channel).to("map memory")?, log))
+    let channel = Arc::new(Channel::new(capacity, depth).context("map memory")?);
+    let log = Log::new(events, channel.clone(), options).context("map memory")?;
+    Ok((Blocks::new(sampling, channel).context("map memory")?, log))
 }

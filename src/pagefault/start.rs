@@ -16,8 +16,8 @@ const STACK_FOR_READS: usize = 128;
 
 /// Starts counting the calling thread's faults.
 pub fn start(kinds: Kinds) -> Result<Started> {
-    let registry = Registry::get_or_init().to(MAP_MEMORY)?;
-    let home = registry.caller_home().to("register the thread")?;
+    let registry = Registry::get_or_init().context(MAP_MEMORY)?;
+    let home = registry.caller_home().context("register the thread")?;
     // What a nested start touches counts in the measurements around it.
     if home.is_measuring() {
         thread::touch_stack::<STACK_FOR_READS>();
@@ -71,7 +71,7 @@ fn reuse_idle(registry: &Registry, home: &Home, kinds: Kinds) -> Option<(u32, &'
 fn open(registry: &Registry, home: &'static Home, kinds: Kinds) -> Result<(u32, &'static Slot)> {
     let take = || registry.slots.take();
     let taken = if home.is_measuring() { home.accounts.excluding(take) } else { take() };
-    let (index, slot) = taken.to(MAP_MEMORY)?;
+    let (index, slot) = taken.context(MAP_MEMORY)?;
     if home.should_replace_watches() {
         home.close_watches();
     }

@@ -160,7 +160,7 @@ impl Profile {
                     ..Findings::new(&tally, &symbols)
                 })
             };
-            stack::on_large_stack(symbolize_and_look).to("map a stack")?
+            stack::on_large_stack(symbolize_and_look).context("map a stack")?
         })
     }
 }

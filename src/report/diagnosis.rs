@@ -62,7 +62,7 @@ fn locked_memory() -> String {
 }
 
 pub fn text() -> Result<String> {
-    stack::on_large_stack(try_everything).to("map a stack")
+    stack::on_large_stack(try_everything).context("map a stack")
 }
 
 fn try_everything() -> String {

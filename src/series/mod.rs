@@ -98,7 +98,7 @@ impl Series {
             wall_time_columns: (0..events.len())
                 .filter(|&column| events[column].time.is_some())
                 .collect(),
-            epoch: Epoch::current().to("map memory")?,
+            epoch: Epoch::current().context("map memory")?,
             columns,
             feed,
         })

@@ -115,7 +115,7 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
     while !mailbox.is_closed && mailbox.failure.is_none() {
         let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
         changed.wait_while_for(&mut mailbox, |mailbox| !mailbox.is_closed, sleep);
-        mailbox.failure = meters.update().to("read powercap").err();
+        mailbox.failure = meters.update().context("read powercap").err();
         if let Some(late) =
             Instant::now().checked_duration_since(due).filter(|_| mailbox.failure.is_none())
         {
@@ -137,7 +137,7 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
 
 pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
     let (members, epoch) =
-        (vec![(0..meters.events.len()).collect()], Epoch::current().to("map memory")?);
+        (vec![(0..meters.events.len()).collect()], Epoch::current().context("map memory")?);
     let shared = Arc::new((Mutex::default(), Condvar::default()));
     let for_thread = shared.clone();
     let thread = spawn::spawn(c"perfcore-energy", move || {
@@ -147,7 +147,7 @@ pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
         members,
         stagger: 0,
         began: clock::now_ns(libc::CLOCK_MONOTONIC),
-        ticks: Box::new(Poller { shared, thread: Some(thread.to("start a thread")?), epoch }),
+        ticks: Box::new(Poller { shared, thread: Some(thread.context("start a thread")?), epoch }),
     })
 }
 

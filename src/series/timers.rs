@@ -116,7 +116,7 @@ pub fn open(
     let descriptors = plans.iter().map(|plan| plan.key.cpus.len() * (1 + plan.members.len())).sum();
     budget.as_mut().map_or(Ok(()), |budget| budget.reserve(descriptors))?;
     let (epoll, mut timers, mut members) =
-        (Epoll::new().to("create an epoll descriptor")?, Vec::new(), Vec::new());
+        (Epoll::new().context("create an epoll descriptor")?, Vec::new(), Vec::new());
     for (mut plan, place) in plans.into_iter().zip(places) {
         let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
         plan.members.insert(place, timer_event(scope, interval_ns, plan.key.cpus[0])?);
@@ -129,7 +129,7 @@ pub fn open(
                 .ok_or_else(|| attach::no_such_thread(tid, tid))?;
             let ring = Ring::map_at_most(events[place].event(), RING_BYTES)
                 .map_err(diagnosis::map_failed)?;
-            epoll.add(events[place].event().raw(), timers.len() as u64).to("poll an event")?;
+            epoll.add(events[place].event().raw(), timers.len() as u64).context("poll an event")?;
             timers.push(Timer {
                 events,
                 place,
@@ -144,7 +144,10 @@ pub fn open(
         }
     }
     let began = clock::now_ns(libc::CLOCK_MONOTONIC);
-    timers.iter().try_for_each(|timer| timer.events[0].event().enable()).to("start a timer")?;
+    timers
+        .iter()
+        .try_for_each(|timer| timer.events[0].event().enable())
+        .context("start a timer")?;
     let stagger = clock::now_ns(libc::CLOCK_MONOTONIC) - began;
     Ok(Feed {
         members,
@@ -156,7 +159,7 @@ pub fn open(
 
 fn read_group<'a>(events: &[Held], words: &'a mut Vec<u64>) -> Result<GroupReading<'a>> {
     words.resize(GroupReading::words_for(events.len()), 0);
-    events[0].kept().read(words).to("read a counter")?;
+    events[0].kept().read(words).context("read a counter")?;
     GroupReading::take(&mut &words[..]).ok_or_else(Error::bug)
 }
 
@@ -224,14 +227,14 @@ impl Ticks for Timers {
         let may_look = self.can_starve && timeout_ms > STARVATION_MS;
         let timeout_ms = if may_look { STARVATION_MS } else { timeout_ms };
         let mut is_silent = true;
-        for (index, has_hung_up) in self.epoll.wait(timeout_ms).to("wait for a tick")? {
+        for (index, has_hung_up) in self.epoll.wait(timeout_ms).context("wait for a tick")? {
             is_silent = false;
             if has_hung_up {
                 let timer = &mut self.timers[index as usize];
                 let event = timer.events[timer.place].kept().checked();
                 event
                     .and_then(|event| self.epoll.remove(event.raw()))
-                    .to("stop polling an event")?;
+                    .context("stop polling an event")?;
                 timer.needs_read = true;
                 self.alive -= 1;
             }

@@ -180,7 +180,7 @@ impl Attachment {
         self.discard(|_, _, _| ());
         let existing = self.wants_mappings.then(|| maps::of_process(pid)).transpose();
         let origin = Origin { pid, tid: pid, ..Origin::default() };
-        let existing = existing.to("read the mappings in /proc")?.into_iter().flatten();
+        let existing = existing.context("read the mappings in /proc")?.into_iter().flatten();
         let mut mappings: Vec<_> = existing.map(|(region, name)| (origin, region, name)).collect();
         let mut totals = Vec::with_capacity(self.lanes.len());
         for lane in &mut self.lanes {

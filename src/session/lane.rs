@@ -47,7 +47,7 @@ impl Writer {
         if let Some(held) = &self.held
             && (plan.counts_losses || plan.events[self.planned as usize].samples_every_occurrence())
         {
-            held.kept().read(&mut values[..words]).to("read how many records were lost")?;
+            held.kept().read(&mut values[..words]).context("read how many records were lost")?;
         }
         Ok(values[words - 1])
     }

@@ -88,7 +88,7 @@ impl<L: Listener> Session<L> {
             failure: None,
             stats_at_detach: Stats::default(),
         });
-        let epoch = Epoch::current().to("map memory")?;
+        let epoch = Epoch::current().context("map memory")?;
         Ok(Arc::new(Self {
             config,
             epoch,
@@ -158,7 +158,7 @@ impl<L: Listener> Session<L> {
             control.reader.iter_mut().for_each(|reader| reader.hide_thread(thread::id()));
             control.failure = session.take_turn(&mut control, Turn::UntilStopped).err();
         };
-        let thread = spawn::spawn(c"perfcore-reader", body).to("start the reader thread")?;
+        let thread = spawn::spawn(c"perfcore-reader", body).context("start the reader thread")?;
         (control.deliverer, control.phase) = (Some(0), Phase::Running);
         // One that stopped itself from a callback has not been joined yet.
         let finished = control.thread.replace(thread);
@@ -251,7 +251,7 @@ impl<L: Listener> Session<L> {
         let mut flushes = link.flushes.lock();
         flushes.asked += 1;
         let asked = flushes.asked;
-        link.doorbell.ring().to("wake the reader thread")?;
+        link.doorbell.ring().context("wake the reader thread")?;
         while link.flushed.wait_while_for(
             &mut flushes,
             |flushes| flushes.done < asked,
@@ -308,7 +308,7 @@ impl<L: Listener> Session<L> {
         }
         let link = control.link.as_ref().ok_or_else(not_attached)?;
         link.check()?;
-        link.epoll.fd().to("use the session")
+        link.epoll.fd().context("use the session")
     }
 
     pub fn is_attached(&self) -> bool {

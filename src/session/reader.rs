@@ -39,7 +39,7 @@ pub struct Flushes {
 impl Link {
     pub fn check(&self) -> Result<()> {
         let descriptors = [self.epoll.fd(), self.timer.fd(), self.doorbell.fd()];
-        descriptors.into_iter().try_for_each(|fd| fd.map(drop)).to("use the session")
+        descriptors.into_iter().try_for_each(|fd| fd.map(drop)).context("use the session")
     }
 }
 
@@ -54,16 +54,16 @@ pub struct Reader {
 impl Reader {
     pub fn attach(config: &Config) -> Result<Box<Self>> {
         let attachment = Attachment::open(config, OWN_DESCRIPTORS)?;
-        let epoll = Epoll::new().to("create an epoll descriptor")?;
-        let doorbell = Signal::doorbell().to("create an eventfd")?;
-        let timer = Signal::every(config.tick()).to("create a timer")?;
+        let epoll = Epoll::new().context("create an epoll descriptor")?;
+        let doorbell = Signal::doorbell().context("create an eventfd")?;
+        let timer = Signal::every(config.tick()).context("create a timer")?;
         let lanes = attachment
             .lanes
             .iter()
             .zip(0..)
             .map(|(lane, token)| (Ok(lane.owner.event().raw()), token));
         for (fd, token) in lanes.chain([(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)]) {
-            fd.and_then(|fd| epoll.add(fd, token)).to("add a descriptor to epoll")?;
+            fd.and_then(|fd| epoll.add(fd, token)).context("add a descriptor to epoll")?;
         }
         let events: usize = attachment
             .lanes
@@ -107,13 +107,13 @@ impl Reader {
     /// Returns when a ring reaches its watermark, the timer ticks or the doorbell rings.
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.link.epoll;
-        let ready = epoll.wait(timeout_ms).to("wait for records")?;
+        let ready = epoll.wait(timeout_ms).context("wait for records")?;
         for (token, has_hung_up) in ready {
             match (token, self.attachment.lanes.get_mut(token as usize)) {
-                (TIMER, _) => self.link.timer.clear().to("read the timer")?,
-                (DOORBELL, _) => self.link.doorbell.clear().to("read the eventfd")?,
+                (TIMER, _) => self.link.timer.clear().context("read the timer")?,
+                (DOORBELL, _) => self.link.doorbell.clear().context("read the eventfd")?,
                 (_, Some(lane)) if has_hung_up => {
-                    lane.poll_next(epoll, token).to("poll an event")?
+                    lane.poll_next(epoll, token).context("poll an event")?
                 }
                 _ => {}
             }

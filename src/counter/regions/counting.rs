@@ -64,7 +64,7 @@ impl Counting {
         let (mut sources, allowance) = descriptors::open_for_caller(events)?;
         sources.groups.prepare_for_reading();
         sources.groups.enable()?;
-        let mut position = Wiped::<Position>::new(1).to("map memory")?;
+        let mut position = Wiped::<Position>::new(1).context("map memory")?;
         position.only_mut().last_call_number = member << CALL_BITS;
         Ok(Self {
             member,
@@ -74,8 +74,8 @@ impl Counting {
             shares: Vec::new(),
             by_name: HashMap::new(),
             position,
-            stack: Wiped::new(FIRST_DEPTHS).to("map memory")?,
-            starts: Wiped::new((FIRST_DEPTHS + 2) * events.len()).to("map memory")?,
+            stack: Wiped::new(FIRST_DEPTHS).context("map memory")?,
+            starts: Wiped::new((FIRST_DEPTHS + 2) * events.len()).context("map memory")?,
         })
     }
 
@@ -102,8 +102,8 @@ impl Counting {
         let table = &mut *regions.table.lock();
         if self.depth() == self.stack.len() {
             let depths = (2 * self.depth()).min(DEEPEST);
-            self.starts.grow_to((depths + 2) * regions.columns.len()).to("map memory")?;
-            self.stack.grow_to(depths).to("map memory")?;
+            self.starts.grow_to((depths + 2) * regions.columns.len()).context("map memory")?;
+            self.stack.grow_to(depths).context("map memory")?;
         }
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);

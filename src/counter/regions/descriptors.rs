@@ -42,7 +42,7 @@ pub fn open_for_caller(events: &[Event]) -> Result<(Sources, Allowance)> {
     let scope = Scope::Thread(thread::id());
     let parts = || events.iter().flat_map(|event| &event.parts);
     let samplers = parts().filter(|part| event::is_fault(&part.attr)).count();
-    let soft_limit = process::descriptor_limit().to("read RLIMIT_NOFILE")?.soft;
+    let soft_limit = process::descriptor_limit().context("read RLIMIT_NOFILE")?.soft;
     if let Some(allowance) = Allowance::take((parts().count() + samplers) as u64, soft_limit) {
         let opened = Sources::open(events, &scope, Descriptors::Anywhere);
         if !is_short_of_descriptors(&opened) {

@@ -111,7 +111,7 @@ impl Regions {
             table: Mutex::default(),
             members_joined: AtomicU64::new(0),
             cancellations: AtomicU64::new(0),
-            epoch: Epoch::current().to("map memory")?,
+            epoch: Epoch::current().context("map memory")?,
         }))
     }
 
@@ -129,7 +129,7 @@ impl Regions {
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
             rows.len() - 1
         });
-        let share = shelf.new_share(self.columns.len()).to("map memory")?;
+        let share = shelf.new_share(self.columns.len()).context("map memory")?;
         members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, share.clone());
         Ok((row, share))
     }
@@ -141,7 +141,7 @@ impl Regions {
         threads::sweep();
         let member = self.members_joined.fetch_add(1, Relaxed);
         let counting = Counting::open(&self.events, member)?;
-        let counting = Arc::new(TryLock::new(Some(counting)).to("map memory")?);
+        let counting = Arc::new(TryLock::new(Some(counting)).context("map memory")?);
         let joined = Member {
             counting: counting.clone(),
             shares_by_row: FxHashMap::default(),
@@ -181,7 +181,7 @@ impl Regions {
                 outcome.flatten().ok_or_else(interrupted)?
             },
         );
-        outcome.to("map memory")?.ok_or_else(interrupted)?
+        outcome.context("map memory")?.ok_or_else(interrupted)?
     }
 
     #[inline(always)]

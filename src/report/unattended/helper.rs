@@ -120,7 +120,7 @@ fn work(mailbox: &Mailbox) -> Result<()> {
     errand.write(true)?;
     mailbox.set_reply("the helper process was killed, so the file ends early");
     mailbox.announce_ready();
-    process::release_standard_streams().to("open /")?;
+    process::release_standard_streams().context("open /")?;
     loader::load_cxx_runtime();
     errand.keep_writing(mailbox)
 }
@@ -129,14 +129,14 @@ fn serve() -> Result<()> {
     let has_output = std::env::var_os(HAS_OUTPUT).is_some();
     process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output));
     process::set_name(super::HELPER_NAME);
-    let mailbox = Mailbox::open(0).to("map shared memory")?;
-    mailbox.serve().to("lock a robust mutex")?;
+    let mailbox = Mailbox::open(0).context("map shared memory")?;
+    mailbox.serve().context("lock a robust mutex")?;
     session::share_samplers(&mailbox.words);
     // This thread has the program's priority and pinning.
     let reply = || {
         mailbox.set_reply(&work(mailbox).err().map_or("".into(), |error| printable(&error.message)))
     };
-    spawn::spawn(c"perfcore-writer", reply).to("start a thread")?.join();
+    spawn::spawn(c"perfcore-writer", reply).context("start a thread")?.join();
     Ok(())
 }
 

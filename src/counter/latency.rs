@@ -64,7 +64,7 @@ pub struct LatencyOptions {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct LatencyTotals {
     samples: u64,
     lost: u64,
     throttles: u64,
@@ -75,7 +75,7 @@ pub struct Tally {
     last: (u64, u16),
 }
 
-impl Tally {
+impl LatencyTotals {
     fn add(&mut self, time: u64, latency: u16) {
         self.minimum = if self.samples == 0 { latency } else { self.minimum.min(latency) };
         self.maximum = self.maximum.max(latency);
@@ -100,7 +100,7 @@ impl Tally {
     }
 }
 
-struct Tallier(Arc<Mutex<Tally>>);
+struct Tallier(Arc<Mutex<LatencyTotals>>);
 
 impl Listener for Tallier {
     fn sample(&mut self, _spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
@@ -159,9 +159,9 @@ pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
 pub struct Latency {
     pub column: usize,
     session: Arc<Session<Tallier>>,
-    tally: Arc<Mutex<Tally>>,
+    tally: Arc<Mutex<LatencyTotals>>,
     /// What a read reports.
-    settled: Tally,
+    settled: LatencyTotals,
     options: LatencyOptions,
 }
 
@@ -194,7 +194,8 @@ impl Latency {
         let session = Session::new(config, Tallier(tally.clone()))?;
         session.attach()?;
         session.start()?;
-        let latency = Self { column: index, session, tally, settled: Tally::default(), options };
+        let latency =
+            Self { column: index, session, tally, settled: LatencyTotals::default(), options };
         column.flags |= if latency.session.stats()?.user_only { value::USER_ONLY } else { 0 };
         Ok(latency)
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use bytemuck::Zeroable;
 
-use super::record::{FAULT_WORDS, Fill, Happening, Record, fault_words};
+use super::record::{FAULT_WORDS, Fill, Record, RecordBody, fault_words};
 use crate::sys::SysResult;
 use crate::sys::record::{Layout, Origin, Raw, Sample};
 use crate::sys::ring::Records;
@@ -84,7 +84,7 @@ impl Queue {
         self,
         words: &[AtomicU64],
         end: u64,
-        decode: impl Fn(&[u64]) -> Happening,
+        decode: impl Fn(&[u64]) -> RecordBody,
         records: &mut Vec<Record>,
     ) {
         let (read, written) = (&words[self.start + READ], &words[self.start + WRITTEN]);
@@ -201,13 +201,13 @@ impl Channel {
     /// Those from before a position in the ring, in their order.
     pub fn pop_before(&self, end: u64, layout: Layout) -> Vec<Record> {
         let mut records = Vec::new();
-        let fault = |words: &[u64]| Happening::fault(words.iter().copied());
+        let fault = |words: &[u64]| RecordBody::fault(words.iter().copied());
         let mapping = |words: &[u64]| {
-            let whole = Records(words).next().and_then(|raw| Happening::parse(layout, raw));
-            whole.unwrap_or(Happening::MappingsMissed)
+            let whole = Records(words).next().and_then(|raw| RecordBody::parse(layout, raw));
+            whole.unwrap_or(RecordBody::MappingsMissed)
         };
         let fill = |words: &[u64]| {
-            Happening::Fill(Fill {
+            RecordBody::Fill(Fill {
                 address: Some(words[0]).filter(|&address| address != 0),
                 faults: words[1],
             })

@@ -10,7 +10,7 @@ use crate::error::{Context, Result};
 use crate::sys::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
 use crate::sys::kept::Held;
 use crate::sys::record::{GroupReading, Layout};
-use crate::sys::ring::{Heads, Onlooker, OverwriteRing, Ring};
+use crate::sys::ring::{Heads, OverwriteRing, Ring, RingObserver};
 use crate::sys::{process, thread};
 use crate::{attach, event, session};
 
@@ -23,7 +23,7 @@ const NAME: &str = "a page-fault sampler";
 pub struct Events {
     minor: Held,
     major: Held,
-    pub ring: Onlooker,
+    pub ring: RingObserver,
     /// A ring keeps its own event alive, but `major` ends if the host closes its descriptor. This
     /// second sampler of major faults then shows that they go unrecorded.
     major_witness: OverwriteRing,
@@ -82,7 +82,7 @@ impl Events {
         let events = Self {
             minor,
             major,
-            ring: ring.onlooker(),
+            ring: ring.observer(),
             major_witness,
             remaps: remaps.as_ref().map(Remaps::ring),
             layout,

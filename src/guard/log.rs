@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::channel::Channel;
 use super::events::Events;
-use super::record::{Fault, Happening, Record};
+use super::record::{Fault, Record, RecordBody};
 use super::{Capabilities, Options};
 use crate::error::{Context, Error, Result};
 use crate::profile::findings::Findings;
@@ -116,27 +116,27 @@ impl Log {
         tally.adopt_last_look();
         let (mut mapped, mut mapped_in) = (Vec::new(), 0);
         for Record { block, what, .. } in records {
-            let is_gap = matches!(what, Happening::MappingsMissed);
+            let is_gap = matches!(what, RecordBody::MappingsMissed);
             if !mapped.is_empty() && (is_gap || mapped_in != *block) {
                 forget(tally, mapped.drain(..), is_gap);
                 tally.adopt_last_look();
             }
             match what {
-                Happening::Fault(fault) => {
+                RecordBody::Fault(fault) => {
                     let origin =
                         Origin { tid: self.options.tid, time: fault.time, ..Origin::default() };
                     tally.add_sample(self.is_major(fault).into(), origin, &fault.sample());
                 }
-                Happening::Mapping(region, name) => {
+                RecordBody::Mapping(region, name) => {
                     tally.add_mapping(0, *region, name);
                     mapped.push((*region, maps::is_file(name)));
                     mapped_in = *block;
                 }
-                Happening::Fill(fill) => {
+                RecordBody::Fill(fill) => {
                     let span = fill.address.and_then(|address| tally.space.find(address));
                     *filled.entry(span.map(|(span, _)| span.area)).or_default() += fill.faults;
                 }
-                Happening::MappingsMissed => {}
+                RecordBody::MappingsMissed => {}
             }
         }
         forget(tally, mapped.into_iter(), false);
@@ -155,18 +155,18 @@ impl Log {
         let Some(block) = self.channel.open_block() else {
             return (self.channel.pop_before(ring.position(), *layout), total);
         };
-        let glimpse = ring.glimpse();
+        let snapshot = ring.snapshot();
         let is_same_block = self.channel.open_block() == Some(block);
-        let mut records = self.channel.pop_before(glimpse.position, *layout);
+        let mut records = self.channel.pop_before(snapshot.position, *layout);
         if is_same_block {
-            let mut position = glimpse.position;
-            for raw in Records(&glimpse.words) {
-                let what = Happening::parse(*layout, raw);
-                total.faults += u64::from(matches!(what, Some(Happening::Fault(_))));
+            let mut position = snapshot.position;
+            for raw in Records(&snapshot.words) {
+                let what = RecordBody::parse(*layout, raw);
+                total.faults += u64::from(matches!(what, Some(RecordBody::Fault(_))));
                 records.extend(what.map(|what| Record { position, block, what }));
                 position += size_of_val(raw.0) as u64;
             }
-            total.is_at_least = glimpse.is_full;
+            total.is_at_least = snapshot.is_full;
         }
         (records, total)
     }
@@ -177,11 +177,11 @@ impl Log {
         let (mut records, total) = self.waiting();
         // A fill is never in the ring, so it cannot have been seen there.
         records.retain(|record| {
-            record.position >= self.channel.seen_to() || matches!(record.what, Happening::Fill(_))
+            record.position >= self.channel.seen_to() || matches!(record.what, RecordBody::Fill(_))
         });
         for record in &mut records {
             self.channel.advance_seen_to(record.position + 1);
-            if let Happening::Fault(fault) = &mut record.what {
+            if let RecordBody::Fault(fault) = &mut record.what {
                 fault.time = self.clock.to_monotonic(fault.time);
             }
         }

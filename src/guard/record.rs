@@ -29,7 +29,7 @@ pub struct Fill {
 }
 
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum RecordBody {
     Fill(Fill),
     Fault(Fault),
     Mapping(Region, CString),
@@ -42,7 +42,7 @@ pub struct Record {
     /// Where it was in the ring, which orders and identifies it.
     pub position: u64,
     pub block: u64,
-    pub what: Happening,
+    pub what: RecordBody,
 }
 
 /// It never ends: zeros follow the call chain.
@@ -56,7 +56,7 @@ pub fn fault_words(origin: Origin, sample: &Sample<'_>) -> impl Iterator<Item = 
         .chain(zeros)
 }
 
-impl Happening {
+impl RecordBody {
     pub fn fault(mut words: impl Iterator<Item = u64>) -> Self {
         let [time, addr, event_id, in_kernel, ip, sp] =
             [(); FIXED_WORDS].map(|()| words.next().unwrap_or(0));
@@ -79,14 +79,14 @@ impl Record {
     /// How many faults it stands for.
     pub fn faults(&self) -> u64 {
         match &self.what {
-            Happening::Fault(_) => 1,
-            Happening::Fill(fill) => fill.faults,
+            RecordBody::Fault(_) => 1,
+            RecordBody::Fill(fill) => fill.faults,
             _ => 0,
         }
     }
 
     pub fn fault(&self) -> Option<&Fault> {
-        if let Happening::Fault(fault) = &self.what { Some(fault) } else { None }
+        if let RecordBody::Fault(fault) = &self.what { Some(fault) } else { None }
     }
 }
 

@@ -5,12 +5,12 @@
 
 mod accounts;
 mod counter;
-mod home;
 mod kind;
 mod quiet_event;
 mod registry;
 mod slot;
 mod start;
+mod thread_state;
 mod watch;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -93,24 +93,24 @@ impl Measurement {
         if !slot.pin(self.serial) {
             return slot.finals(self.serial).map(Reading::Ended).ok_or_else(stale);
         }
-        let home = slot.home.get().ok_or_else(stale)?;
-        let counts = slot.read(home).map_err(|errno| unreadable(slot, errno));
+        let thread_state = slot.thread_state.get().ok_or_else(stale)?;
+        let counts = slot.read(thread_state).map_err(|errno| unreadable(slot, errno));
         if call == Call::End || counts.is_err() {
             slot.finish(self.serial, counts.as_ref().ok().copied());
         }
         // The counters run on after an end, so a call that raced with one may have read too much.
         let finals = slot.finals(self.serial);
         if slot.unpin() {
-            let at_home = call == Call::End && home.is_caller();
+            let on_own_thread = call == Call::End && thread_state.is_caller();
             let reusable = counts.is_ok() && slot.source() == Source::PerfEvents;
-            if at_home && reusable && home.keeps_events.load(Relaxed) {
-                registry.free_idle_slot(home);
-                home.set_idle(Some(self.slot));
+            if on_own_thread && reusable && thread_state.keeps_events.load(Relaxed) {
+                registry.free_idle_slot(thread_state);
+                thread_state.set_idle(Some(self.slot));
             } else {
                 registry.free_slot(self.slot);
             }
-            home.leave(at_home);
-            registry.drop_hold(home);
+            thread_state.leave(on_own_thread);
+            registry.drop_hold(thread_state);
         }
         match (finals, call) {
             (Some(finals), _) => Ok(Reading::Ended(finals)),

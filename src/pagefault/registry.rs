@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::home::Home;
 use super::slot::Slot;
+use super::thread_state::ThreadState;
 use crate::sys::kept::{Kept, KeptCell};
 use crate::sys::process::Epoch;
 use crate::sys::thread::ExitHook;
@@ -18,7 +18,7 @@ const DESCRIPTORS_PER_THREAD: usize = 4;
 const KEEPERS: usize = IDLE_DESCRIPTORS / DESCRIPTORS_PER_THREAD;
 
 static REGISTRY: ProcessLocal<Registry> = ProcessLocal::new();
-/// Holds the epoch above the index of the thread's home.
+/// Holds the epoch above the index of the thread's thread state.
 static THREAD: ExitHook = ExitHook::new(on_thread_exit);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
 /// The idle descriptors as of the last fork. Unlike the registry, a child can read it.
@@ -30,8 +30,8 @@ pub struct Registry {
     /// A copy of the process's, which saves the quiet path two loads.
     pub epoch: u32,
     pub slots: Pool<Slot>,
-    homes: Pool<Home>,
-    /// The homes that keep their events, each index plus one.
+    thread_states: Pool<ThreadState>,
+    /// The thread states that keep their events, each index plus one.
     keepers: [AtomicU32; KEEPERS],
     pub rehearsed: AtomicBool,
 }
@@ -54,40 +54,41 @@ impl Registry {
         })
     }
 
-    fn home_named(&self, word: usize) -> Option<&'static Home> {
-        self.homes.get(word as u32).filter(|_| word >> 32 == self.epoch as usize)
+    fn state_named(&self, word: usize) -> Option<&'static ThreadState> {
+        self.thread_states.get(word as u32).filter(|_| word >> 32 == self.epoch as usize)
     }
 
-    pub fn caller_home(&self) -> SysResult<&'static Home> {
-        if let Some(home) = self.home_named(THREAD.get()) {
-            return Ok(home);
+    pub fn caller_state(&self) -> SysResult<&'static ThreadState> {
+        if let Some(thread_state) = self.state_named(THREAD.get()) {
+            return Ok(thread_state);
         }
-        let (index, home) = self.homes.take()?;
+        let (index, thread_state) = self.thread_states.take()?;
         THREAD
             .set((self.epoch as usize) << 32 | index as usize)
-            .inspect_err(|_| self.homes.give_back(index))?;
-        home.move_in(index);
-        Ok(home)
+            .inspect_err(|_| self.thread_states.give_back(index))?;
+        thread_state.move_in(index);
+        Ok(thread_state)
     }
 
-    pub fn drop_hold(&self, home: &Home) {
-        if home.drop_hold() {
-            self.homes.give_back(home.index.load(Relaxed));
+    pub fn drop_hold(&self, thread_state: &ThreadState) {
+        if thread_state.drop_hold() {
+            self.thread_states.give_back(thread_state.index.load(Relaxed));
         }
     }
 
-    pub fn has_room_to_keep(&self, home: &Home) -> bool {
-        home.keeps_events.load(Relaxed) || self.keepers.iter().any(|place| place.load(Relaxed) == 0)
+    pub fn has_room_to_keep(&self, thread_state: &ThreadState) -> bool {
+        thread_state.keeps_events.load(Relaxed)
+            || self.keepers.iter().any(|place| place.load(Relaxed) == 0)
     }
 
     /// Lets the thread keep its events between measurements, if the process has room.
-    pub fn admit_keeper(&self, home: &Home) {
-        if !home.keeps_events.load(Relaxed) {
-            let entry = home.index.load(Relaxed) + 1;
+    pub fn admit_keeper(&self, thread_state: &ThreadState) {
+        if !thread_state.keeps_events.load(Relaxed) {
+            let entry = thread_state.index.load(Relaxed) + 1;
             let claim =
                 |place: &AtomicU32| place.compare_exchange(0, entry, AcqRel, Acquire).is_ok();
             let mut free = self.keepers.iter().filter(|place| place.load(Relaxed) == 0);
-            home.keeps_events.store(free.any(claim), Relaxed);
+            thread_state.keeps_events.store(free.any(claim), Relaxed);
         }
     }
 
@@ -99,9 +100,9 @@ impl Registry {
         }
     }
 
-    pub fn free_idle_slot(&self, home: &Home) {
-        if let Some(index) = home.idle() {
-            home.set_idle(None);
+    pub fn free_idle_slot(&self, thread_state: &ThreadState) {
+        if let Some(index) = thread_state.idle() {
+            thread_state.set_idle(None);
             self.free_slot(index);
         }
     }
@@ -110,27 +111,32 @@ impl Registry {
         &self,
         keeper: &AtomicU32,
     ) -> Option<[Option<Kept>; DESCRIPTORS_PER_THREAD]> {
-        let home = self.homes.get(keeper.load(Acquire).checked_sub(1)?)?;
-        let idle = home.idle().and_then(|index| self.slots.get(index));
+        let thread_state = self.thread_states.get(keeper.load(Acquire).checked_sub(1)?)?;
+        let idle = thread_state.idle().and_then(|index| self.slots.get(index));
         let counter = |index: usize| idle?.counters[index].descriptor.get();
-        Some([counter(0), counter(1), home.watches[0].descriptor(), home.watches[1].descriptor()])
+        Some([
+            counter(0),
+            counter(1),
+            thread_state.watches[0].descriptor(),
+            thread_state.watches[1].descriptor(),
+        ])
     }
 }
 
 extern "C" fn on_thread_exit(word: *mut c_void) {
     let Some(registry) = Registry::get() else { return };
-    let Some(home) = registry.home_named(word.addr()) else { return };
-    let first_round = !home.exit_deferred.swap(true, Relaxed);
-    if first_round && home.is_measuring() && THREAD.set(word.addr()).is_ok() {
+    let Some(thread_state) = registry.state_named(word.addr()) else { return };
+    let first_round = !thread_state.exit_deferred.swap(true, Relaxed);
+    if first_round && thread_state.is_measuring() && THREAD.set(word.addr()).is_ok() {
         return;
     }
-    home.move_out();
-    registry.free_idle_slot(home);
-    let entry = home.index.load(Relaxed) + 1;
+    thread_state.move_out();
+    registry.free_idle_slot(thread_state);
+    let entry = thread_state.index.load(Relaxed) + 1;
     if let Some(place) = registry.keepers.iter().find(|place| place.load(Relaxed) == entry) {
         place.store(0, Release);
     }
-    registry.drop_hold(home);
+    registry.drop_hold(thread_state);
 }
 
 extern "C" fn list_idle_descriptors() {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use super::Source;
 use super::counter::Counter;
-use super::home::Home;
 use super::kind::{Counts, Kind, Kinds};
+use super::thread_state::ThreadState;
 use super::watch::Watch;
 use crate::sys::SysResult;
 use crate::sys::descriptor_limit::move_above_soft_limit;
@@ -22,7 +22,7 @@ const SERIAL_SHIFT: u32 = 24;
 #[derive(Default)]
 pub struct Slot {
     state: AtomicU64,
-    pub home: AtomicRef<Home>,
+    pub thread_state: AtomicRef<ThreadState>,
     kinds: AtomicU8,
     from_rusage: AtomicBool,
     /// The leader's watch shows when the leader is enabled.
@@ -53,8 +53,8 @@ impl Slot {
     }
 
     /// Readies a slot that has no counters.
-    pub fn assign(&self, home: &'static Home, kinds: Kinds) {
-        self.home.set(home);
+    pub fn assign(&self, thread_state: &'static ThreadState, kinds: Kinds) {
+        self.thread_state.set(thread_state);
         self.kinds.store(kinds.0, Release);
         self.from_rusage.store(false, Relaxed);
         self.observed.store(false, Relaxed);
@@ -83,23 +83,25 @@ impl Slot {
     }
 
     /// Lets `restart_counters` skip the samplers, whose system calls would double its cost.
-    pub fn observe_leader(&self, home: &Home) {
+    pub fn observe_leader(&self, thread_state: &ThreadState) {
         let kind = self.kinds().leader();
         if let (false, Ok(leader)) = (self.observed.load(Relaxed), self.counter(kind).event()) {
-            self.observed.store(home.watch(kind).observe(leader), Relaxed);
+            self.observed.store(thread_state.watch(kind).observe(leader), Relaxed);
         }
     }
 
     /// The last caller may have left a counter disabled, and `prctl` may have disabled the
     /// samplers with it.
-    pub fn restart_counters(&self, home: &Home) -> SysResult<()> {
+    pub fn restart_counters(&self, thread_state: &ThreadState) -> SysResult<()> {
         let leader = self.kinds().leader();
-        let before = home.watch(leader).sequence();
+        let before = thread_state.watch(leader).sequence();
         self.counter(leader).event()?.enable_group()?;
-        if !self.observed.load(Relaxed) || home.watch(leader).sequence() != before {
-            home.watches.iter().for_each(Watch::revive);
+        if !self.observed.load(Relaxed) || thread_state.watch(leader).sequence() != before {
+            thread_state.watches.iter().for_each(Watch::revive);
         }
-        self.kinds().iter().try_for_each(|kind| self.counter(kind).restart(home.watch(kind)))
+        self.kinds()
+            .iter()
+            .try_for_each(|kind| self.counter(kind).restart(thread_state.watch(kind)))
     }
 
     pub fn fall_back_to_rusage(&self) {
@@ -107,8 +109,8 @@ impl Slot {
         self.from_rusage.store(true, Relaxed);
     }
 
-    pub fn restart_from_rusage(&self, home: &Home) -> SysResult<()> {
-        store(&self.baseline, home.accounts.totals(true)?);
+    pub fn restart_from_rusage(&self, thread_state: &ThreadState) -> SysResult<()> {
+        store(&self.baseline, thread_state.accounts.totals(true)?);
         Ok(())
     }
 
@@ -122,11 +124,12 @@ impl Slot {
     /// The counts, if the caller is the measured thread and they have not changed.
     #[inline(always)]
     pub fn quiet_counts(&self, serial: u64) -> Option<Counts> {
-        let home = self.home.get().filter(|home| home.is_caller())?;
-        home.count_read();
+        let thread_state =
+            self.thread_state.get().filter(|thread_state| thread_state.is_caller())?;
+        thread_state.count_read();
         let kinds = self.kinds();
         let count = |kind: Kind| match kinds.contains(kind) {
-            true => self.counter(kind).quiet_count(home.watch(kind)),
+            true => self.counter(kind).quiet_count(thread_state.watch(kind)),
             false => Some(0),
         };
         let counts = [count(Kind::Soft)?, count(Kind::Hard)?];
@@ -148,20 +151,20 @@ impl Slot {
     }
 
     /// The slot must be pinned.
-    pub fn read(&self, home: &Home) -> SysResult<Counts> {
+    pub fn read(&self, thread_state: &ThreadState) -> SysResult<Counts> {
         let mut counts = [0; 2];
         if self.source() == Source::Rusage {
-            let totals = home.accounts.totals(home.is_caller())?;
+            let totals = thread_state.accounts.totals(thread_state.is_caller())?;
             for index in self.kinds().iter().map(|kind| kind as usize) {
                 counts[index] = totals[index].wrapping_sub(self.baseline[index].load(Relaxed));
             }
             return Ok(counts);
         }
         for kind in self.kinds().iter() {
-            let (counter, watch) = (self.counter(kind), home.watch(kind));
+            let (counter, watch) = (self.counter(kind), thread_state.watch(kind));
             counts[kind as usize] = match counter.quiet_count(watch) {
                 Some(count) => count,
-                None if home.is_caller() => counter.read_and_remember(watch)?,
+                None if thread_state.is_caller() => counter.read_and_remember(watch)?,
                 None => counter.read()?,
             };
         }

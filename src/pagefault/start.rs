@@ -1,9 +1,9 @@
 //! Starting a measurement: on the thread's idle counters, on new ones, or on the rusage accounts.
 
-use super::home::Home;
 use super::kind::Kinds;
 use super::registry::Registry;
 use super::slot::Slot;
+use super::thread_state::ThreadState;
 use super::{Measurement, Source, Started};
 use crate::diagnosis::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Error, Result};
@@ -17,28 +17,28 @@ const STACK_FOR_READS: usize = 128;
 /// Starts counting the calling thread's faults.
 pub fn start(kinds: Kinds) -> Result<Started> {
     let registry = Registry::get_or_init().context(MAP_MEMORY)?;
-    let home = registry.caller_home().context("register the thread")?;
+    let thread_state = registry.caller_state().context("register the thread")?;
     // What a nested start touches counts in the measurements around it.
-    if home.is_measuring() {
+    if thread_state.is_measuring() {
         thread::touch_stack::<STACK_FOR_READS>();
     } else {
         thread::touch_stack::<STACK_FOR_STARTS>();
     }
-    let (index, slot) = match reuse_idle(registry, home, kinds) {
+    let (index, slot) = match reuse_idle(registry, thread_state, kinds) {
         Some(idle) => idle,
-        None => open(registry, home, kinds)?,
+        None => open(registry, thread_state, kinds)?,
     };
-    home.enter();
+    thread_state.enter();
     let restarted = match slot.source() {
-        Source::PerfEvents => slot.restart_counters(home),
-        Source::Rusage => slot.restart_from_rusage(home),
+        Source::PerfEvents => slot.restart_counters(thread_state),
+        Source::Rusage => slot.restart_from_rusage(thread_state),
     };
     if let Err(errno) = restarted {
         registry.free_slot(index);
-        home.leave(true);
-        registry.drop_hold(home);
-        if !home.is_measuring() {
-            home.close_watches();
+        thread_state.leave(true);
+        registry.drop_hold(thread_state);
+        if !thread_state.is_measuring() {
+            thread_state.close_watches();
         }
         return Err(Error::system("start the page-fault counters", errno));
     }
@@ -49,38 +49,47 @@ pub fn start(kinds: Kinds) -> Result<Started> {
     })
 }
 
-fn reuse_idle(registry: &Registry, home: &Home, kinds: Kinds) -> Option<(u32, &'static Slot)> {
-    let index = home.idle()?;
+fn reuse_idle(
+    registry: &Registry,
+    thread_state: &ThreadState,
+    kinds: Kinds,
+) -> Option<(u32, &'static Slot)> {
+    let index = thread_state.idle()?;
     let slot = registry.slots.get(index)?;
     let intact = slot.counters_are_ours();
-    if intact && slot.kinds() == kinds && !home.should_replace_watches() {
-        home.set_idle(None);
-        home.retry_watches(kinds);
-        slot.observe_leader(home);
+    if intact && slot.kinds() == kinds && !thread_state.should_replace_watches() {
+        thread_state.set_idle(None);
+        thread_state.retry_watches(kinds);
+        slot.observe_leader(thread_state);
         return Some((index, slot));
     }
-    registry.free_idle_slot(home);
-    if !intact && !home.is_measuring() {
+    registry.free_idle_slot(thread_state);
+    if !intact && !thread_state.is_measuring() {
         // Whoever closed the counters has probably closed the samplers too.
-        home.close_watches();
+        thread_state.close_watches();
     }
     None
 }
 
 #[inline(never)]
-fn open(registry: &Registry, home: &'static Home, kinds: Kinds) -> Result<(u32, &'static Slot)> {
+fn open(
+    registry: &Registry,
+    thread_state: &'static ThreadState,
+    kinds: Kinds,
+) -> Result<(u32, &'static Slot)> {
     let take = || registry.slots.take();
-    let taken = if home.is_measuring() { home.accounts.excluding(take) } else { take() };
+    let taken =
+        if thread_state.is_measuring() { thread_state.accounts.excluding(take) } else { take() };
     let (index, slot) = taken.context(MAP_MEMORY)?;
-    if home.should_replace_watches() {
-        home.close_watches();
+    if thread_state.should_replace_watches() {
+        thread_state.close_watches();
     }
-    slot.assign(home, kinds);
-    let will_be_kept = !home.is_measuring() && registry.has_room_to_keep(home);
+    slot.assign(thread_state, kinds);
+    let will_be_kept = !thread_state.is_measuring() && registry.has_room_to_keep(thread_state);
     match slot.open_counters(will_be_kept) {
         Ok(()) => {
-            registry.admit_keeper(home);
-            home.open_watches(kinds);
+            registry.admit_keeper(thread_state);
+            thread_state.open_watches(kinds);
         }
         Err(errno) if diagnosis::may_fall_back(errno) => {
             slot.fall_back_to_rusage();

@@ -3,8 +3,8 @@
 use std::ffi::CString;
 
 use super::config::Config;
+use super::cpu_ring::{CpuRing, Writer};
 use super::foreign;
-use super::lane::{Lane, Writer};
 use super::plan::{self, Plan, Planned};
 use crate::attach::{self, Birth, Budget, Opener};
 use crate::diagnosis::{self, RingAllowance};
@@ -21,7 +21,7 @@ pub type KnownMapping = (Origin, Region, CString);
 
 pub struct Attachment {
     pub plan: Plan,
-    pub lanes: Vec<Lane>,
+    pub cpu_rings: Vec<CpuRing>,
     pub ring_bytes: usize,
     layout: Layout,
     wants_mappings: bool,
@@ -41,23 +41,23 @@ fn first_ring_bytes(config: &Config, rings: usize) -> usize {
 }
 
 /// Halves all the rings until they fit in the locked memory that is left.
-fn open_lanes(
+fn open_cpu_rings(
     config: &Config,
     plan: &Plan,
     cpus: &CpuSet,
     budget: &mut Budget,
-) -> Result<(Vec<Lane>, usize)> {
+) -> Result<(Vec<CpuRing>, usize)> {
     let mut bytes = first_ring_bytes(config, cpus.len());
-    let mut lanes: Vec<Lane> = Vec::new();
-    while let Some(&cpu) = cpus.iter().nth(lanes.len()) {
+    let mut cpu_rings: Vec<CpuRing> = Vec::new();
+    while let Some(&cpu) = cpus.iter().nth(cpu_rings.len()) {
         budget.reserve(1)?;
-        let owner = budget.place(Lane::open_owner(config, cpu, bytes)?)?;
+        let owner = budget.place(CpuRing::open_owner(config, cpu, bytes)?)?;
         match Ring::map(owner.event(), bytes) {
-            Ok(ring) => lanes.push(Lane::new(cpu, owner, ring, plan)),
+            Ok(ring) => cpu_rings.push(CpuRing::new(cpu, owner, ring, plan)),
             Err(errno) if Ring::may_fit_smaller(errno, bytes) => {
-                lanes
+                cpu_rings
                     .drain(..)
-                    .map(|lane| lane.owner)
+                    .map(|cpu_ring| cpu_ring.owner)
                     .chain([owner])
                     .for_each(|owner| budget.release(owner));
                 bytes /= 2;
@@ -65,7 +65,7 @@ fn open_lanes(
             Err(errno) => return Err(diagnosis::map_failed(errno)),
         }
     }
-    Ok((lanes, bytes))
+    Ok((cpu_rings, bytes))
 }
 
 impl Attachment {
@@ -82,11 +82,11 @@ impl Attachment {
         let threads = if per_thread > 0 { PROC.thread_count(config.pid) } else { 0 };
         budget.reserve(cpus.len() * (1 + single_threads.len() + threads * per_thread))?;
         budget.refund();
-        let (lanes, ring_bytes) = open_lanes(config, &plan, &cpus, &mut budget)?;
+        let (cpu_rings, ring_bytes) = open_cpu_rings(config, &plan, &cpus, &mut budget)?;
         budget.reserve(cpus.len() * single_threads.len())?;
         let mut attachment = Self {
             plan,
-            lanes,
+            cpu_rings,
             ring_bytes,
             layout: config.layout,
             wants_mappings: config.mappings,
@@ -128,8 +128,8 @@ impl Attachment {
     ) -> Result<bool> {
         // Just one event of each thread on each CPU reports its mappings, forks and exit.
         let should_track = scope.is_none() || !self.follows_all_threads();
-        for lane in &mut self.lanes {
-            let cpu = lane.cpu;
+        for cpu_ring in &mut self.cpu_rings {
+            let cpu = cpu_ring.cpu;
             let in_scope = |(_, planned): &(usize, &Planned)| {
                 planned.thread == scope
                     && planned.cores.as_ref().is_none_or(|cores| cores.contains(&cpu))
@@ -142,14 +142,14 @@ impl Attachment {
                     attr.set_comm(self.wants_execs.into());
                     report_mappings(&mut attr, self.wants_mappings);
                 }
-                let target = Target { tid, cpu: lane.cpu as i32 };
-                let link = Link::WritingTo(lane.owner.event());
+                let target = Target { tid, cpu: cpu_ring.cpu as i32 };
+                let link = Link::WritingTo(cpu_ring.owner.event());
                 let Some(held) = attach::open(&planned.name, &attr, target, link, Some(budget))?
                 else {
                     return Ok(false);
                 };
                 foreign::remember(held.id, &attr);
-                lane.add_writer(held, index, late);
+                cpu_ring.add_writer(held, index, late);
             }
         }
         Ok(true)
@@ -157,7 +157,7 @@ impl Attachment {
 
     /// Empties the rings of what was recorded while attaching.
     fn discard(&mut self, mut visit: impl FnMut(&Writer, Origin, Body<'_>)) {
-        for Lane { ring, writers, losses, .. } in &mut self.lanes {
+        for CpuRing { ring, writers, losses, .. } in &mut self.cpu_rings {
             ring.drain(|raw| {
                 let Some((origin, body)) = self.layout.parse(raw) else { return };
                 if let Body::Lost(records) = body {
@@ -182,17 +182,21 @@ impl Attachment {
         let origin = Origin { pid, tid: pid, ..Origin::default() };
         let existing = existing.context("read the mappings in /proc")?.into_iter().flatten();
         let mut mappings: Vec<_> = existing.map(|(region, name)| (origin, region, name)).collect();
-        let mut totals = Vec::with_capacity(self.lanes.len());
-        for lane in &mut self.lanes {
-            totals.push(if lane.ring.was_crowded() { lane.read_total(&self.plan)? } else { 0 });
+        let mut totals = Vec::with_capacity(self.cpu_rings.len());
+        for cpu_ring in &mut self.cpu_rings {
+            totals.push(if cpu_ring.ring.was_crowded() {
+                cpu_ring.read_total(&self.plan)?
+            } else {
+                0
+            });
         }
         self.discard(|_, origin, body| {
             if let (Body::Mmap(region, name), true) = (body, origin.pid == pid) {
                 mappings.push((Origin { time: 0, ..origin }, region, name.into()));
             }
         });
-        for (lane, total) in self.lanes.iter_mut().zip(totals) {
-            lane.settle_losses(&self.plan, total);
+        for (cpu_ring, total) in self.cpu_rings.iter_mut().zip(totals) {
+            cpu_ring.settle_losses(&self.plan, total);
         }
         Ok(mappings)
     }
@@ -200,21 +204,21 @@ impl Attachment {
 
 impl Opener for Attachment {
     fn descriptors_per_thread(&self) -> usize {
-        self.lanes.len()
+        self.cpu_rings.len()
             * self.plan.events.iter().filter(|planned| planned.thread.is_none()).count()
     }
 
     fn open_thread(&mut self, tid: i32, late: bool, budget: &mut Budget) -> Result<bool> {
         if late {
             // A birth proves its parent an heir only on the CPU that was opened last, so vary that.
-            self.lanes.rotate_left(1);
+            self.cpu_rings.rotate_left(1);
         }
         let is_open = self.open_events(None, tid, late, budget)?;
         if let (true, Some(last)) = (
             is_open,
-            self.lanes
+            self.cpu_rings
                 .iter_mut()
-                .flat_map(|lane| lane.writers.all.last_mut())
+                .flat_map(|cpu_ring| cpu_ring.writers.all.last_mut())
                 .max_by_key(|writer| writer.id),
         ) {
             last.completes = Some(tid);
@@ -223,7 +227,7 @@ impl Opener for Attachment {
     }
 
     fn prune(&mut self, budget: &mut Budget) -> Result<Vec<i32>> {
-        self.lanes.iter_mut().for_each(|lane| lane.prune(&self.plan, budget));
+        self.cpu_rings.iter_mut().for_each(|cpu_ring| cpu_ring.prune(&self.plan, budget));
         Ok(Vec::new())
     }
 

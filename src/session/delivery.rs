@@ -1,8 +1,8 @@
 //! Decides which records reach the listener, and hands them over.
 
 use super::config::{Config, Listener, Stats};
+use super::cpu_ring::{CpuRing, Losses, Writers};
 use super::foreign;
-use super::lane::{Lane, Losses, Writers};
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
 use super::plan::Plan;
@@ -45,19 +45,20 @@ impl Outlet {
     fn send_run<const IS_BASIC: bool>(
         &mut self,
         listener: &mut impl Listener,
-        usual: &Usual,
+        checked_source: &CheckedSource,
         batch: &mut Records<'_>,
     ) -> u64 {
         let layout = if IS_BASIC { Layout::BASIC } else { self.layout };
         let (mut rest, mut samples) = (batch.clone(), 0);
         loop {
             let mut after = rest.clone();
-            let next = after.next().filter(|raw| raw.sample_source() == Some(usual.source));
+            let next =
+                after.next().filter(|raw| raw.sample_source() == Some(checked_source.source));
             let Some((mut origin, sample)) = next.and_then(|raw| layout.parse_sample(raw)) else {
                 break;
             };
             origin.time = origin.time.wrapping_add(self.time_offset);
-            listener.sample(usual.tag.0, usual.tag.1, origin, &sample);
+            listener.sample(checked_source.tag.0, checked_source.tag.1, origin, &sample);
             (rest, samples) = (after, samples + 1);
         }
         *batch = rest;
@@ -85,13 +86,13 @@ pub struct Delivery {
 }
 
 /// A source whose samples need no checks. The one that wrote the last sample usually writes the next.
-struct Usual {
+struct CheckedSource {
     source: (u64, u64),
     tag: Tag,
     is_countable: bool,
 }
 
-impl Usual {
+impl CheckedSource {
     /// Takes its samples off the front of `batch`, and returns how many.
     #[inline(never)]
     fn hold_back(&self, order: &mut Order, batch: &mut Records<'_>) -> u64 {
@@ -143,23 +144,26 @@ impl Delivery {
     /// Delivers a ring up to `head`.
     pub fn drain(
         &mut self,
-        lane: &mut Lane,
+        cpu_ring: &mut CpuRing,
         head: u64,
         plan: &Plan,
         own_times: &[OwnTime],
         listener: &mut impl Listener,
     ) {
-        let Lane { ring, writers, losses, cpu, .. } = lane;
+        let CpuRing { ring, writers, losses, cpu, .. } = cpu_ring;
         let mut checks = Checks { cpu: *cpu, writers, losses, plan, own_times };
         let is_intact = ring.drain_to(head, |batch| {
             while let Some(raw) = batch.next() {
-                if let Some(usual) = self.check_and_send(&mut checks, raw, listener) {
+                if let Some(checked_source) = self.check_and_send(&mut checks, raw, listener) {
                     let samples = match (&mut self.order, self.outlet.layout) {
-                        (Some(order), _) => usual.hold_back(order, batch),
-                        (_, Layout::BASIC) => self.outlet.send_run::<true>(listener, &usual, batch),
-                        _ => self.outlet.send_run::<false>(listener, &usual, batch),
+                        (Some(order), _) => checked_source.hold_back(order, batch),
+                        (_, Layout::BASIC) => {
+                            self.outlet.send_run::<true>(listener, &checked_source, batch)
+                        }
+                        _ => self.outlet.send_run::<false>(listener, &checked_source, batch),
                     };
-                    checks.losses.countable_samples += if usual.is_countable { samples } else { 0 };
+                    checks.losses.countable_samples +=
+                        if checked_source.is_countable { samples } else { 0 };
                 }
             }
         });
@@ -171,7 +175,7 @@ impl Delivery {
         checks: &mut Checks<'_>,
         raw: Raw<'_>,
         listener: &mut impl Listener,
-    ) -> Option<Usual> {
+    ) -> Option<CheckedSource> {
         let Checks { cpu, writers, losses, plan, own_times } = checks;
         let parsed = self.outlet.layout.parse(raw);
         if let Some((_, Body::Lost(records))) = parsed {
@@ -238,11 +242,11 @@ impl Delivery {
             Some(order) => order.push(origin.time, (planned.spec, *cpu), raw),
             None => self.outlet.send(listener, (planned.spec, *cpu), origin, body),
         }
-        let is_usual = is_wanted
+        let is_checked_source = is_wanted
             && !writers.may_duplicate
             && !planned.has_sibling
             && own_times.next().is_none();
-        raw.sample_source().filter(|_| is_usual).map(|source| Usual {
+        raw.sample_source().filter(|_| is_checked_source).map(|source| CheckedSource {
             source,
             tag: (planned.spec, *cpu),
             is_countable,

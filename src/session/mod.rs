@@ -2,10 +2,10 @@
 
 mod attachment;
 mod config;
+mod cpu_ring;
 mod dedup;
 mod delivery;
 mod foreign;
-mod lane;
 mod order;
 mod own_time;
 mod plan;

@@ -13,7 +13,7 @@ use crate::sys::lock::{Condvar, Mutex};
 use crate::sys::poll::{Epoll, Signal};
 use crate::sys::record::Raw;
 
-// Other epoll tokens are the indices of lanes.
+// Other epoll tokens are the indices of CPU rings.
 const TIMER: u64 = u64::MAX;
 const DOORBELL: u64 = u64::MAX - 1;
 /// The epoll descriptor, the timer and the doorbell.
@@ -57,22 +57,22 @@ impl Reader {
         let epoll = Epoll::new().context("create an epoll descriptor")?;
         let doorbell = Signal::doorbell().context("create an eventfd")?;
         let timer = Signal::every(config.tick()).context("create a timer")?;
-        let lanes = attachment
-            .lanes
+        let cpu_rings = attachment
+            .cpu_rings
             .iter()
             .zip(0..)
-            .map(|(lane, token)| (Ok(lane.owner.event().raw()), token));
-        for (fd, token) in lanes.chain([(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)]) {
+            .map(|(cpu_ring, token)| (Ok(cpu_ring.owner.event().raw()), token));
+        for (fd, token) in cpu_rings.chain([(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)]) {
             fd.and_then(|fd| epoll.add(fd, token)).context("add a descriptor to epoll")?;
         }
         let events: usize = attachment
-            .lanes
+            .cpu_rings
             .iter()
-            .map(|lane| 1 + lane.writers.all.iter().flat_map(|writer| &writer.held).count())
+            .map(|cpu_ring| 1 + cpu_ring.writers.all.iter().flat_map(|writer| &writer.held).count())
             .sum();
         let stats = Stats {
             ring_bytes: attachment.ring_bytes,
-            rings: attachment.lanes.len(),
+            rings: attachment.cpu_rings.len(),
             descriptors: events + OWN_DESCRIPTORS,
             rings_shrunk: attachment.ring_bytes < attachment::wanted_ring_bytes(config),
             user_only: attachment.plan.user_only,
@@ -109,11 +109,11 @@ impl Reader {
         let epoll = &self.link.epoll;
         let ready = epoll.wait(timeout_ms).context("wait for records")?;
         for (token, has_hung_up) in ready {
-            match (token, self.attachment.lanes.get_mut(token as usize)) {
+            match (token, self.attachment.cpu_rings.get_mut(token as usize)) {
                 (TIMER, _) => self.link.timer.clear().context("read the timer")?,
                 (DOORBELL, _) => self.link.doorbell.clear().context("read the eventfd")?,
-                (_, Some(lane)) if has_hung_up => {
-                    lane.poll_next(epoll, token).context("poll an event")?
+                (_, Some(cpu_ring)) if has_hung_up => {
+                    cpu_ring.poll_next(epoll, token).context("poll an event")?
                 }
                 _ => {}
             }
@@ -128,17 +128,17 @@ impl Reader {
         for (origin, region, name) in self.mappings.drain(..) {
             listener.mapping(origin, region, &name);
         }
-        let Attachment { lanes, plan, .. } = &mut self.attachment;
+        let Attachment { cpu_rings, plan, .. } = &mut self.attachment;
         let mut outcome = Ok(());
-        for lane in lanes {
-            let total = (last && lane.ring.was_crowded()).then(|| lane.read_total(plan));
-            let head = lane.ring.head();
+        for cpu_ring in cpu_rings {
+            let total = (last && cpu_ring.ring.was_crowded()).then(|| cpu_ring.read_total(plan));
+            let head = cpu_ring.ring.head();
             let own_times = self.link.own_times.lock().clone();
-            self.delivery.drain(lane, head, plan, &own_times, listener);
+            self.delivery.drain(cpu_ring, head, plan, &own_times, listener);
             let outlet = &mut self.delivery.outlet;
             match total {
                 Some(Ok(total)) => {
-                    outlet.report_lost(listener, lane.settle_losses(plan, total));
+                    outlet.report_lost(listener, cpu_ring.settle_losses(plan, total));
                     outlet.stats.lost_is_inexact |= !plan.counts_losses
                         && plan.events.iter().any(|event| !event.samples_every_occurrence());
                 }
@@ -146,7 +146,7 @@ impl Reader {
                 None => {}
             }
             let counts_extra = || {
-                lane.writers.may_duplicate
+                cpu_ring.writers.may_duplicate
                     || (plan.records_children && self.delivery.saw_child)
                     || plan.events.iter().any(|event| event.switch_period.is_some())
             };
@@ -165,7 +165,8 @@ impl Reader {
         }
         if last && !outlet.stats.lost_descriptors {
             // An event ends with its descriptor, and the kernel reports no loss for it.
-            let mut writers = self.attachment.lanes.iter().flat_map(|lane| &lane.writers.all);
+            let mut writers =
+                self.attachment.cpu_rings.iter().flat_map(|cpu_ring| &cpu_ring.writers.all);
             outlet.stats.lost_descriptors =
                 writers.any(|writer| writer.check().is_err()) || self.link.check().is_err();
         }
@@ -178,7 +179,7 @@ impl Reader {
 
     /// A forked child may hold the descriptors too, and closing ours would then not stop the events.
     pub fn disable(&self) {
-        for writer in self.attachment.lanes.iter().flat_map(|lane| &lane.writers.all) {
+        for writer in self.attachment.cpu_rings.iter().flat_map(|cpu_ring| &cpu_ring.writers.all) {
             writer.disable();
         }
     }

@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod cpus;
 pub mod descriptor_limit;
+pub mod detached_process;
 pub mod directory;
 pub mod event;
 pub mod heap;
@@ -26,7 +27,6 @@ pub mod sanitizer;
 mod signals;
 pub mod spawn;
 pub mod stack;
-pub mod stranger;
 pub mod sysfs;
 pub mod text;
 pub mod thread;

@@ -16,7 +16,7 @@ use super::{Errno, Fd, SysResult};
 const BATCH_WORDS: usize = 1 << 12;
 /// Our events write no record this large, so with more room than this none was lost.
 const CROWDED_MARGIN: u64 = 1 << 14;
-/// In a ring that has an onlooker.
+/// In a ring that has an observer.
 const LARGEST_SAMPLE: u64 = 1 << 10;
 
 #[derive(Clone)]
@@ -62,9 +62,9 @@ impl Memory {
 }
 
 /// Lets another thread see what is in a ring, and takes nothing out.
-pub struct Onlooker(Memory);
+pub struct RingObserver(Memory);
 
-pub struct Glimpse {
+pub struct RingSnapshot {
     /// That of the first word.
     pub position: u64,
     pub words: Vec<u64>,
@@ -77,7 +77,7 @@ pub struct RecordCounts {
     pub others: u64,
 }
 
-impl Onlooker {
+impl RingObserver {
     #[inline(always)]
     pub fn head(&self) -> u64 {
         self.0.head().load(Acquire)
@@ -107,7 +107,7 @@ impl Onlooker {
     }
 
     /// It has no words if the ring was drained meanwhile, as they may have been overwritten.
-    pub fn glimpse(&self) -> Glimpse {
+    pub fn snapshot(&self) -> RingSnapshot {
         let Self(memory) = self;
         let tail = self.position();
         let head = memory.head().load(Acquire).min(tail + memory.bytes);
@@ -119,7 +119,7 @@ impl Onlooker {
             words.clear();
         }
         let is_full = size_of_val(&words[..]) as u64 + LARGEST_SAMPLE > memory.bytes;
-        Glimpse { position, words, is_full }
+        RingSnapshot { position, words, is_full }
     }
 }
 
@@ -138,7 +138,7 @@ impl Default for Heads {
 }
 
 impl Heads {
-    pub fn of(first: &Onlooker, others: [Option<&OverwriteRing>; 2]) -> Self {
+    pub fn of(first: &RingObserver, others: [Option<&OverwriteRing>; 2]) -> Self {
         let others = others.into_iter().flatten().map(|ring| ring.0.clone());
         let memories: Vec<Memory> = others.chain([first.0.clone()]).collect();
         let mut words = Self::default().words;
@@ -229,8 +229,8 @@ impl Ring {
         self.memory.bytes as usize
     }
 
-    pub fn onlooker(&self) -> Onlooker {
-        Onlooker(self.memory.clone())
+    pub fn observer(&self) -> RingObserver {
+        RingObserver(self.memory.clone())
     }
 
     /// That of the next record, in bytes since the first.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytemuck::Zeroable;
 
 use super::descriptors::{self, Allowance};
-use super::totals::{Share, Shelf};
+use super::totals::{Share, ShareAllocator};
 use super::{Call, Regions};
 use crate::counter::sources::Sources;
 use crate::counter::value;
@@ -49,7 +49,7 @@ pub struct Counting {
     pub member: u64,
     sources: Sources,
     _allowance: Allowance,
-    shelf: Shelf,
+    allocator: ShareAllocator,
     shares: Vec<NamedShare>,
     by_name: HashMap<Box<[u8]>, usize>,
     position: Wiped<Position>,
@@ -70,7 +70,7 @@ impl Counting {
             member,
             sources,
             _allowance: allowance,
-            shelf: Shelf::default(),
+            allocator: ShareAllocator::default(),
             shares: Vec::new(),
             by_name: HashMap::new(),
             position,
@@ -108,7 +108,7 @@ impl Counting {
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);
         }
-        let (row, share) = regions.new_share(table, self.member, name, &mut self.shelf)?;
+        let (row, share) = regions.new_share(table, self.member, name, &mut self.allocator)?;
         self.shares.push(NamedShare { name: name.into(), row, share });
         Ok(*self.by_name.entry(name.into()).or_insert(self.shares.len() - 1))
     }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::counting::Counting;
 pub use self::totals::{Row, Summary};
-use self::totals::{Share, Shelf};
+use self::totals::{Share, ShareAllocator};
 use super::value::Column;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
@@ -121,7 +121,7 @@ impl Regions {
         table: &mut Table,
         member: u64,
         name: &[u8],
-        shelf: &mut Shelf,
+        allocator: &mut ShareAllocator,
     ) -> Result<(usize, Share)> {
         let Table { rows, row_by_name, members } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
@@ -129,7 +129,7 @@ impl Regions {
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
             rows.len() - 1
         });
-        let share = shelf.new_share(self.columns.len()).context("map memory")?;
+        let share = allocator.new_share(self.columns.len()).context("map memory")?;
         members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, share.clone());
         Ok((row, share))
     }

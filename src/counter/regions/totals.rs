@@ -94,12 +94,12 @@ pub struct Share {
 
 /// Memory for one thread's shares.
 #[derive(Default)]
-pub struct Shelf {
+pub struct ShareAllocator {
     memory: Option<Arc<Wiped<AtomicU64>>>,
     used: usize,
 }
 
-impl Shelf {
+impl ShareAllocator {
     pub fn new_share(&mut self, columns: usize) -> SysResult<Share> {
         let count = 1 + columns * SUMMARY_WORDS;
         let memory = match self.memory.clone() {
@@ -196,7 +196,7 @@ mod tests {
     fn a_reader_sees_only_whole_calls() {
         const COLUMNS: usize = 8;
         const CALLS: u64 = 100_000;
-        let share = Shelf::default().new_share(COLUMNS).unwrap();
+        let share = ShareAllocator::default().new_share(COLUMNS).unwrap();
         let one = Value { value: 1.0, ..Value::default() };
         std::thread::scope(|scope| {
             scope.spawn(|| (0..CALLS).for_each(|_| share.add_call([one; COLUMNS].into_iter())));

@@ -14,10 +14,10 @@ use crate::profile::{self, Options, Profile};
 use crate::report::profile::{Render, format_of, write_failed};
 use crate::report::text::printable;
 use crate::session::{self, Rate};
+use crate::sys::detached_process::EXTRA_DESCRIPTOR;
 use crate::sys::mailbox::Mailbox;
 use crate::sys::output::{self, Destination, Durability};
 use crate::sys::procfs::PROC;
-use crate::sys::stranger::EXTRA_DESCRIPTOR;
 use crate::sys::{loader, process, spawn};
 
 /// The wait between two writes doubles from the first to the second of these.
@@ -46,7 +46,7 @@ impl Output {
     }
 }
 
-struct Errand {
+struct ProfileWriter {
     pid: i32,
     profile: Profile,
     path: PathBuf,
@@ -59,7 +59,7 @@ fn is_same_file(written: Option<&File>, path: &Path) -> bool {
     then.zip(path.metadata().ok()).is_some_and(|(then, now)| then.ino() == now.ino())
 }
 
-impl Errand {
+impl ProfileWriter {
     fn open(pid: i32) -> Result<Self> {
         let path =
             pattern::path_for(std::env::var_os(PATTERN).ok_or_else(Error::bug)?.as_ref(), pid);
@@ -115,14 +115,14 @@ impl Errand {
 
 fn work(mailbox: &Mailbox) -> Result<()> {
     // The program would have to wait while the events are closed, so that is left to the exit.
-    let errand = Box::leak(Box::new(Errand::open(mailbox.program())?));
+    let writer = Box::leak(Box::new(ProfileWriter::open(mailbox.program())?));
     // A path that cannot be written is reported while the program still has its stderr.
-    errand.write(true)?;
+    writer.write(true)?;
     mailbox.set_reply("the helper process was killed, so the file ends early");
     mailbox.announce_ready();
     process::release_standard_streams().context("open /")?;
     loader::load_cxx_runtime();
-    errand.keep_writing(mailbox)
+    writer.keep_writing(mailbox)
 }
 
 fn serve() -> Result<()> {

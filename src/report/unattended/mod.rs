@@ -17,10 +17,10 @@ use once_cell::sync::OnceCell;
 use super::profile::{format_of, write_failed};
 use crate::error::{Error, Result};
 use crate::session;
+use crate::sys::detached_process::Program;
 use crate::sys::mailbox::{Mailbox, REPLY_BYTES};
 use crate::sys::output::Destination;
 use crate::sys::procfs::PROC;
-use crate::sys::stranger::Program;
 use crate::sys::wiped::ProcessLocal;
 use crate::sys::{Brief, Errno, SysResult, loader, process};
 

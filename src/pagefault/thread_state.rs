@@ -12,7 +12,7 @@ use crate::sys::thread;
 const READS_WORTH_A_WATCH: u32 = 64;
 
 #[derive(Default)]
-pub struct Home {
+pub struct ThreadState {
     /// The thread's pointer, or zero once it has exited.
     owner: AtomicUsize,
     pub watches: [Watch; 2],
@@ -32,7 +32,7 @@ pub struct Home {
     pub accounts: Accounts,
 }
 
-impl Home {
+impl ThreadState {
     pub fn move_in(&self, index: u32) {
         self.index.store(index, Relaxed);
         self.holders.store(1, Relaxed);

@@ -43,7 +43,7 @@ impl From<Vec<CString>> for Strings {
     }
 }
 
-struct Order<'a> {
+struct Launch<'a> {
     program: &'a Program,
     input: Fd,
     output: i32,
@@ -60,33 +60,33 @@ fn adopts_orphans() -> bool {
 }
 
 /// Allocates nothing, as it may be a copy of a process whose other threads held locks.
-extern "C" fn go_between(order: *mut c_void) -> c_int {
-    // SAFETY: the order is a copy, or the host is suspended. The descriptor table is a copy,
+extern "C" fn go_between(launch: *mut c_void) -> c_int {
+    // SAFETY: the launch is a copy, or the host is suspended. The descriptor table is a copy,
     // and both arrays are terminated.
     unsafe {
-        let order = &*order.cast::<Order<'_>>();
+        let launch = &*launch.cast::<Launch<'_>>();
         let _ = syscall!(SYS_setsid);
         let _ = syscall!(SYS_chdir, c"/".as_ptr());
-        let spawned = [(order.input.raw(), 0), (order.output, 1), (order.output, 2)]
+        let spawned = [(launch.input.raw(), 0), (launch.output, 1), (launch.output, 2)]
             .into_iter()
-            .chain(order.extra.as_ref().map(|extra| (extra.raw(), EXTRA_DESCRIPTOR)))
+            .chain(launch.extra.as_ref().map(|extra| (extra.raw(), EXTRA_DESCRIPTOR)))
             .try_for_each(|(from, to)| syscall!(SYS_dup3, from, to, 0).map(drop))
             .and_then(|()| {
                 pthread_result(libc::posix_spawn(
                     null_mut(),
-                    order.program.path.as_ptr(),
+                    launch.program.path.as_ptr(),
                     null(),
                     null(),
-                    order.program.arguments.pointers.as_ptr().cast(),
-                    order.program.environment.pointers.as_ptr().cast(),
+                    launch.program.arguments.pointers.as_ptr().cast(),
+                    launch.program.environment.pointers.as_ptr().cast(),
                 ))
             });
         if let Err(errno) = spawned {
             let mut line = [0; 128];
             let _ = writeln!(&mut line[..], "cannot run the helper process: {}", Brief(errno));
-            let _ = syscall!(SYS_write, order.output, line.as_ptr(), line.len());
+            let _ = syscall!(SYS_write, launch.output, line.as_ptr(), line.len());
         }
-        if let Some(host) = order.adopter {
+        if let Some(host) = launch.adopter {
             close_descriptors_from(0);
             let _ = syscall!(SYS_wait4, -1isize, 0, 0, 0);
             // Once the host has called `exec`, an exit would send it a SIGCHLD after all.
@@ -136,19 +136,19 @@ impl Program {
         let extra = extra.map(copy).transpose()?;
         let [from_it, output] = pipe()?;
         let outputs = [output.duplicate_from(ABOVE_STANDARD)?, output];
-        let order = Order {
+        let launch = Launch {
             program: self,
             input: input.duplicate_from(ABOVE_STANDARD)?,
             output: outputs[0].raw(),
             extra,
             adopter: adopts_orphans().then(process::id),
         };
-        let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, order.adopter.is_some());
+        let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, launch.adopter.is_some());
         // One that stays is a copy. Sharing would keep the host's memory alive after an `exec`, and
         // would let the host regain privileges that it drops.
         let flags = if stays { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
         with_signals_blocked(|| {
-            let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const order);
+            let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const launch);
             // SAFETY: the go-between has a copy of the stack, or exits before this returns.
             // Without an exit signal, only a wait with __WALL or __WCLONE sees it.
             let pid =

@@ -55,7 +55,7 @@ impl Writer {
 
 /// What is known about the records of one planned event on this CPU.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct EventTotals {
     dedup: Dedup,
     pub switches: u64,
 }
@@ -64,7 +64,7 @@ pub struct Tally {
 pub struct Writers {
     /// In order of id.
     pub all: Vec<Writer>,
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<EventTotals>,
     pub may_duplicate: bool,
     pub twins: Twins,
 }
@@ -123,7 +123,7 @@ impl Losses {
     }
 }
 
-pub struct Lane {
+pub struct CpuRing {
     pub cpu: u32,
     pub ring: Ring,
     /// An idle event that has the ring mapped.
@@ -136,7 +136,7 @@ pub struct Lane {
     closed_total: u64,
 }
 
-impl Lane {
+impl CpuRing {
     pub fn open_owner(config: &Config, cpu: u32, ring_bytes: usize) -> Result<Fd> {
         let mut attr = event::dummy_attr();
         event::set_clock(&mut attr, config.clock);
@@ -147,8 +147,10 @@ impl Lane {
     }
 
     pub fn new(cpu: u32, owner: Held, ring: Ring, plan: &Plan) -> Self {
-        let writers =
-            Writers { tallies: vec![Tally::default(); plan.events.len()], ..Writers::default() };
+        let writers = Writers {
+            tallies: vec![EventTotals::default(); plan.events.len()],
+            ..Writers::default()
+        };
         Self { cpu, ring, owner, writers, losses: Losses::default(), polled: 0, closed_total: 0 }
     }
 

@@ -14,17 +14,17 @@ mod attach;
 #[allow(unsafe_code)]
 mod capi;
 mod clock;
-mod counter;
+mod count;
 mod diagnosis;
 mod error;
 mod event;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod guard;
-mod pagefault;
+#[allow(unsafe_code)]
+mod preload;
 mod profile;
 mod report;
-mod series;
 mod session;
 #[allow(unsafe_code)]
 mod sys;

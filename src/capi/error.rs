@@ -65,7 +65,7 @@ pub(super) fn status(body: impl FnOnce() -> Result<()>) -> c_int {
 }
 
 /// Keeps a panic from printing. Calls that create something do this; it is not signal-safe.
-pub(super) fn silence_panics() {
+pub fn silence_panics() {
     static SILENT: AtomicBool = AtomicBool::new(cfg!(test));
     if !SILENT.load(Ordering::Relaxed) && !SILENT.swap(true, Ordering::Relaxed) {
         panic::set_hook(Box::new(|_| ()));

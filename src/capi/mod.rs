@@ -7,11 +7,10 @@
 mod arguments;
 mod clock;
 mod counters;
-mod error;
+pub mod error;
 mod guard;
 mod machine;
 mod pagefault;
-mod preload;
 mod profile;
 mod regions;
 mod rehearsal;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
 use super::error::{count, quick_status, silence_panics, status};
 use super::rehearsal::{self, Piece};
-use crate::counter::regions::{Call, Regions};
+use crate::count::regions::{Call, Regions};
 use crate::error::{Error, Result};
 use crate::{event, report};
 

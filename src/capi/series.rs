@@ -3,8 +3,8 @@ use std::ffi::{c_char, c_int};
 use super::arguments::{array_mut, close_box, handle, output, text};
 use super::counters::types::{self, perfcore_counters_opts, perfcore_value};
 use super::error::{quick_count, silence_panics, status};
+use crate::count::series::Series;
 use crate::event;
-use crate::series::Series;
 
 /// Counters that a kernel timer reads. Any thread may use it, one call at a time.
 pub struct perfcore_series(Series);

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use crate::counter::plan::Scope;
-use crate::counter::value::{FROM_ELSEWHERE, USER_ONLY, Value};
-use crate::counter::{Counters, LatencyOptions};
+use crate::count::counters::plan::Scope;
+use crate::count::counters::value::{FROM_ELSEWHERE, USER_ONLY, Value};
+use crate::count::counters::{Counters, LatencyOptions};
 use crate::error::{Context, Error, Result};
 use crate::sys::cpus::CpuSet;
 use crate::sys::event::{self as sys_event, Link, Target};

@@ -8,6 +8,5 @@ mod pprof;
 pub mod profile;
 pub mod regions;
 mod summary;
-mod text;
+pub mod text;
 mod trace;
-pub mod unattended;

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::text;
-use crate::counter::regions::{Row, Summary};
-use crate::counter::value::{self, Column};
+use crate::count::counters::value::{self, Column};
+use crate::count::regions::{Row, Summary};
 
 /// The name of each ratio, its numerator and its denominator, under any of their spellings.
 const RATIOS: [(&str, &[&str], &[&str]); 8] = [

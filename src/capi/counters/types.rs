@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 
 use crate::attach;
 use crate::capi::arguments::{self, known_flags, optional_text, task_id};
-use crate::counter::plan::Scope;
-use crate::counter::value::{self, Value};
-use crate::counter::{LatencyOptions, Mode};
+use crate::count::counters::plan::Scope;
+use crate::count::counters::value::{self, Value};
+use crate::count::counters::{LatencyOptions, Mode};
 use crate::error::{Error, Result};
 use crate::sys::{process, thread};
 

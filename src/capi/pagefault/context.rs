@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use perf_event_open_sys::bindings::PERF_ATTR_SIZE_VER0;
 
 use super::page_fault_ctx;
-use crate::pagefault::{Counts, Kind, Kinds, Measurement, Source, Started};
+use crate::count::faults::{Counts, Kind, Kinds, Measurement, Source, Started};
 use crate::sys::Errno;
 use crate::sys::kept::Kept;
 use crate::sys::process::EPOCH_BITS;

@@ -10,8 +10,8 @@ use perf_event_open_sys::bindings::perf_event_attr;
 
 use self::context::Context;
 use super::error::{guard, keeping_last_error, report, silence_panics};
+use crate::count::faults::{self, Call, Counts, Kinds, Reading, Source};
 use crate::error::Error;
-use crate::pagefault::{self, Call, Counts, Kinds, Reading, Source};
 
 /// The context has failed, or was never started.
 pub const PERFCORE_SOURCE_NONE: c_int = 0;
@@ -96,7 +96,7 @@ unsafe extern "C" fn start_into(
     flags: u32,
     attr_size: usize,
 ) -> *mut page_fault_ctx {
-    if !pagefault::is_rehearsed() && flags & (SOFT | HARD) != 0 {
+    if !faults::is_rehearsed() && flags & (SOFT | HARD) != 0 {
         silence_panics();
         keeping_last_error(|| rehearsal::run(flags));
     }
@@ -117,7 +117,7 @@ unsafe extern "C" fn start_rehearsed(
         "the flags name no kind of fault. Pass MEASURE_SOFT_FAULTS, MEASURE_HARD_FAULTS or both";
     let start = || match flags & (SOFT | HARD) {
         0 => Err(Error::new(libc::EINVAL, no_kind)),
-        _ => pagefault::start(kinds),
+        _ => faults::start(kinds),
     };
     match guard(start) {
         Ok(started) => context.set_running(&started),

@@ -10,7 +10,7 @@ use super::{
     SOFT, end_pagefault_counter, get_pagefault_counter, page_fault_ctx, perfcore_pagefault_source,
     start_rehearsed,
 };
-use crate::pagefault;
+use crate::count::faults;
 use crate::sys::event::Attr;
 use crate::sys::mapping::ScratchPage;
 
@@ -44,7 +44,7 @@ pub fn run(flags: u32) {
         end(outer);
         get(outer);
         if source(outer.cast_const()) != super::PERFCORE_SOURCE_NONE {
-            pagefault::set_rehearsed();
+            faults::set_rehearsed();
         }
     }
 }

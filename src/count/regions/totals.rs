@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
-use crate::counter::value::{self, Value};
+use crate::count::counters::value::{self, Value};
 use crate::sys::SysResult;
 use crate::sys::wiped::Wiped;
 

@@ -4,8 +4,9 @@
 //! library, run by the dynamic linker. Nothing here allocates after `begin`: in a forked child, the
 //! program's allocator may still be locked.
 
-pub mod helper;
-pub mod pattern;
+mod entry;
+mod helper;
+mod pattern;
 
 use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, Write};
@@ -14,8 +15,8 @@ use std::path::Path;
 
 use once_cell::sync::OnceCell;
 
-use super::profile::{format_of, write_failed};
 use crate::error::{Error, Result};
+use crate::report::profile::{format_of, write_failed};
 use crate::session;
 use crate::sys::detached_process::Program;
 use crate::sys::mailbox::{Mailbox, REPLY_BYTES};

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::attach::Budget;
-use crate::counter::plan::Scope;
-use crate::counter::sources::{Descriptors, Sources};
+use crate::count::counters::plan::Scope;
+use crate::count::counters::sources::{Descriptors, Sources};
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Event};
 use crate::sys::{process, thread};

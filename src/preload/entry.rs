@@ -6,8 +6,7 @@ use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::error::silence_panics;
-use crate::report::unattended;
+use crate::capi::error::silence_panics;
 use crate::sys::process;
 
 const VARIABLE: &CStr = c"PERFCORE_PROFILE";
@@ -33,7 +32,7 @@ define_entry!("perfcore_on_run", "mov x29, xzr; bl {}", on_run);
 
 extern "C" fn on_run() -> ! {
     silence_panics();
-    unattended::helper::run()
+    super::helper::run()
 }
 
 /// Edits the array itself, since shells define a `setenv` and an `unsetenv` of their own.
@@ -68,12 +67,12 @@ extern "C" fn on_load() {
         return;
     };
     // The program may change its directory, before it writes or before it starts another.
-    let pattern = unattended::pattern::absolute(Path::new(OsStr::from_bytes(pattern)));
+    let pattern = super::pattern::absolute(Path::new(OsStr::from_bytes(pattern)));
     // Without a name of their own, children and programs that this one becomes would overwrite the file.
-    let inherited = unattended::pattern::is_per_process(&pattern)
-        .then(|| unattended::assignment(OsStr::from_bytes(VARIABLE.to_bytes()), &pattern));
+    let inherited = super::pattern::is_per_process(&pattern)
+        .then(|| super::assignment(OsStr::from_bytes(VARIABLE.to_bytes()), &pattern));
     // SAFETY: before `main`, no other thread reads the environment.
     unsafe { replace_variable(inherited) };
     silence_panics();
-    let _ = std::panic::catch_unwind(|| unattended::begin(&pattern));
+    let _ = std::panic::catch_unwind(|| super::begin(&pattern));
 }

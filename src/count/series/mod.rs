@@ -5,15 +5,16 @@ mod powercap;
 mod timers;
 
 use self::merge::{Progress, Queue};
-use crate::counter::plan::{NO_COLUMN, Scope};
-use crate::counter::value::{self, Column, Value};
+use crate::count::counters;
+use crate::count::counters::plan::{NO_COLUMN, Scope};
+use crate::count::counters::value::{self, Column, Value};
+use crate::diagnosis;
 use crate::error::{Context, Error, Result};
 use crate::event::{Event, Time};
 use crate::sys::clock::EventClock;
 use crate::sys::process::Epoch;
 use crate::sys::rdpmc::Reading;
 use crate::sys::sysfs::SYS;
-use crate::{counter, diagnosis};
 
 /// The kernel's floor, and a day.
 const INTERVALS_NS: std::ops::RangeInclusive<u64> = 10_000..=86_400_000_000_000;
@@ -107,7 +108,7 @@ impl Series {
     /// Fills `out` and returns the tick's time, or `None` if `timeout_ms` passed. Negative is no limit.
     pub fn next<T: From<Value>>(&mut self, timeout_ms: i32, out: &mut [T]) -> Result<Option<u64>> {
         Error::unless_inherited(self.epoch)?;
-        let out = counter::room_for(out, self.columns.len())?;
+        let out = counters::room_for(out, self.columns.len())?;
         let clock = self.clock;
         let now = || clock.now_ns();
         let mut give_up_at = None;

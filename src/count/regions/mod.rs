@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use self::counting::Counting;
 pub use self::totals::{Row, Summary};
 use self::totals::{Share, ShareAllocator};
-use super::value::Column;
+use crate::count::counters::value::Column;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::sys::lock::Mutex;

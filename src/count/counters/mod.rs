@@ -5,8 +5,7 @@ mod groups;
 mod latency;
 pub mod plan;
 mod process;
-pub mod regions;
-mod sources;
+pub mod sources;
 pub mod value;
 
 use bytemuck::Zeroable;

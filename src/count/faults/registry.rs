@@ -18,7 +18,7 @@ const DESCRIPTORS_PER_THREAD: usize = 4;
 const KEEPERS: usize = IDLE_DESCRIPTORS / DESCRIPTORS_PER_THREAD;
 
 static REGISTRY: ProcessLocal<Registry> = ProcessLocal::new();
-/// Holds the epoch above the index of the thread's thread state.
+/// Holds the epoch above the index of the thread's state.
 static THREAD: ExitHook = ExitHook::new(on_thread_exit);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
 /// The idle descriptors as of the last fork. Unlike the registry, a child can read it.
@@ -31,7 +31,7 @@ pub struct Registry {
     pub epoch: u32,
     pub slots: Pool<Slot>,
     thread_states: Pool<ThreadState>,
-    /// The thread states that keep their events, each index plus one.
+    /// The states of the threads that keep their events, each index plus one.
     keepers: [AtomicU32; KEEPERS],
     pub rehearsed: AtomicBool,
 }

@@ -125,12 +125,18 @@ fn work(mailbox: &Mailbox) -> Result<()> {
     writer.keep_writing(mailbox)
 }
 
-fn serve() -> Result<()> {
+/// # Safety
+///
+/// As for `run`.
+unsafe fn serve() -> Result<()> {
     let has_output = std::env::var_os(HAS_OUTPUT).is_some();
-    process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output));
+    // SAFETY: nothing has run yet that could own a descriptor.
+    unsafe { process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output)) };
     process::set_name(super::HELPER_NAME);
-    let mailbox = Mailbox::open(0).context("map shared memory")?;
-    mailbox.serve().context("lock a robust mutex")?;
+    // SAFETY: the program passes its mailbox as the standard input.
+    let mailbox = unsafe { Mailbox::open(0) }.context("map shared memory")?;
+    // SAFETY: this is its one helper.
+    unsafe { mailbox.serve() }.context("lock a robust mutex")?;
     session::share_samplers(&mailbox.words);
     // This thread has the program's priority and pinning.
     let reply = || {
@@ -141,8 +147,13 @@ fn serve() -> Result<()> {
 }
 
 /// The exit is what lets the program go on.
-pub fn run() -> ! {
-    if let Err(error) = serve() {
+///
+/// # Safety
+///
+/// This must be the first thing that a helper does, which `begin` has started.
+pub unsafe fn run() -> ! {
+    // SAFETY: by the caller's promise.
+    if let Err(error) = unsafe { serve() } {
         eprint!("{}", error.message);
     }
     process::exit_at_once()

@@ -76,7 +76,8 @@ fn start(setup: &Setup) -> SysResult<()> {
     }
     let ((mailbox, file), mut buffer) = (Mailbox::create()?, [0; REPLY_BYTES]);
     // Whatever would fault comes before the recording.
-    loader::touch_own_code();
+    // SAFETY: only the shared library has the constructor that leads here.
+    unsafe { loader::touch_own_code() };
     session::share_samplers(&mailbox.words);
     MAILBOX.get_or_init(|| mailbox)?;
     let printed = setup.helper.start(&file, setup.output.map(|(number, _)| number), &mut buffer)?;

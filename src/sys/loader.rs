@@ -72,7 +72,12 @@ fn object_name(address: *const c_void) -> Option<&'static CStr> {
 }
 
 /// Takes now every fault that running the shared library's code could cause.
-pub fn touch_own_code() {
+///
+/// # Safety
+///
+/// This code must be running from the shared library. An executable's segments need not lie
+/// relative to its base.
+pub unsafe fn touch_own_code() {
     let Some(object) = object_at(touch_own_code as *const c_void) else { return };
     // SAFETY: a shared library's headers are mapped at its base, and its segments relative to that.
     unsafe {

@@ -42,7 +42,8 @@ impl Mailbox {
             syscall!(SYS_ftruncate, file.raw(), size_of::<Self>())?;
             file
         };
-        let mailbox = Self::open(file.raw())?;
+        // SAFETY: it has just been made.
+        let mailbox = unsafe { Self::open(file.raw()) }?;
         mailbox.program.store(process::id(), Relaxed);
         // Zeros are a free mutex. This maps libc's code, which would otherwise fault in `leave`.
         mailbox.wait_for_server();
@@ -50,14 +51,22 @@ impl Mailbox {
     }
 
     /// A forked child does not get it.
-    pub fn open(descriptor: i32) -> SysResult<&'static Self> {
+    ///
+    /// # Safety
+    ///
+    /// The descriptor must be one that `create` made, in this process or another.
+    pub unsafe fn open(descriptor: i32) -> SysResult<&'static Self> {
         let mapping = Mapping::shared(descriptor, size_of::<Self>())?;
         // SAFETY: it is never unmapped, and any bytes make a valid value.
         Ok(unsafe { &*mapping.leak().cast() })
     }
 
     /// On the server's main thread.
-    pub fn serve(&self) -> SysResult<()> {
+    ///
+    /// # Safety
+    ///
+    /// This may be called once for each mailbox, before `announce_ready`.
+    pub unsafe fn serve(&self) -> SysResult<()> {
         // SAFETY: the attributes are initialised before use, and the program does not touch the
         // mutex before `is_served`.
         unsafe {

@@ -97,8 +97,12 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// For a process of the library's own, which uses none of them. Calls nothing in libc.
-pub fn close_descriptors_from(first: u64) {
+/// Calls nothing in libc.
+///
+/// # Safety
+///
+/// Nothing in this process may use any of those descriptors again.
+pub unsafe fn close_descriptors_from(first: u64) {
     // SAFETY: takes no pointer.
     unsafe {
         // The seccomp filters of older containers refuse that call.

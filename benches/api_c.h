@@ -58,7 +58,9 @@ static inline void regions_get(regions_t regions, const char *name) {
   DEFAULT_OPTIONS(perfcore_region_stats, stats);
   REQUIRE(perfcore_regions_get(regions, name, 0, &stats) == 0);
 }
-static inline void regions_report(regions_t regions, uint32_t format) { GET_TEXT(perfcore_regions_report, regions, format); }
+static inline void regions_report(regions_t regions, uint32_t format) {
+  GET_TEXT(perfcore_regions_report, regions, format);
+}
 static inline void regions_close(regions_t regions) { perfcore_regions_close(regions); }
 
 static inline series_t series_open(const char *events, int64_t interval_ns, uint32_t scope) {
@@ -95,12 +97,17 @@ static inline void guard_report(guard_t guard) { GET_TEXT(perfcore_guard_report,
 static inline void guard_capabilities(guard_t guard) { REQUIRE(perfcore_guard_capabilities(guard) >= 0); }
 static inline void guard_close(guard_t guard) { perfcore_guard_close(guard); }
 
-static inline profile_t profile_open(const char *events) { return OPENED(profile_t, perfcore_profile_open, events, NULL); }
+static inline profile_t profile_open(const char *events) {
+  return OPENED(profile_t, perfcore_profile_open, events, NULL);
+}
 static inline void profile_stop(profile_t profile) { REQUIRE(perfcore_profile_stop(profile) == 0); }
-static inline void profile_write(profile_t profile, const char *path) { REQUIRE(perfcore_profile_write(profile, path) == 0); }
+static inline void profile_write(profile_t profile, const char *path) {
+  REQUIRE(perfcore_profile_write(profile, path) == 0);
+}
 static inline void profile_close(profile_t profile) { perfcore_profile_close(profile); }
 
-static inline session_t session_open(long events, uint32_t flags, void (*on_sample)(void *, const struct perfcore_sample *)) {
+static inline session_t session_open(long events, uint32_t flags,
+                                     void (*on_sample)(void *, const struct perfcore_sample *)) {
   struct perfcore_session_opts opts = session_options(flags);
   struct perfcore_listener listener = {.size = sizeof listener, .on_sample = on_sample};
   return OPENED(session_t, perfcore_session_open, fault_specs(events), (size_t)events, &opts, &listener);

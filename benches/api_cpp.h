@@ -14,7 +14,9 @@ static inline void diagnose() { perfcore::diagnose(); }
 static inline void list_events() { perfcore::list_events(); }
 static inline int64_t clock_offset(int clock) { return perfcore::clock_offset(clock).count(); }
 
-static inline counters_t counters_open(const char *events, uint32_t scope) { return new perfcore::counters(events, scope_options(scope)); }
+static inline counters_t counters_open(const char *events, uint32_t scope) {
+  return new perfcore::counters(events, scope_options(scope));
+}
 static inline void counters_start(counters_t counters) { counters->start(); }
 static inline void counters_stop(counters_t counters) { counters->stop(); }
 static inline double counters_read(counters_t counters) { return counters->read()[0].value; }
@@ -30,7 +32,9 @@ static inline void regions_close(regions_t regions) { delete regions; }
 static inline series_t series_open(const char *events, int64_t interval_ns, uint32_t scope) {
   return new perfcore::series(events, std::chrono::nanoseconds(interval_ns), scope_options(scope));
 }
-static inline int64_t series_next(series_t series) { return series->next(0).value_or(std::chrono::nanoseconds(0)).count(); }
+static inline int64_t series_next(series_t series) {
+  return series->next(0).value_or(std::chrono::nanoseconds(0)).count();
+}
 static inline void series_describe(series_t series) { series->name(0); }
 static inline void series_close(series_t series) { delete series; }
 

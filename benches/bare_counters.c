@@ -12,14 +12,16 @@ void bare_open_group(int *fds, long events, struct perf_event_attr leader, pid_t
   /* A plain read is cheaper, and is enough to add up one event over threads. */
   if (leader.inherit && events == 1) leader.read_format = 0;
   leader.disabled = 1;
-  for (long index = 0; index < events; index++) REQUIRE((fds[index] = open_event(index ? &member : &leader, tid, -1, index ? fds[0] : -1)) >= 0);
+  for (long index = 0; index < events; index++)
+    REQUIRE((fds[index] = open_event(index ? &member : &leader, tid, -1, index ? fds[0] : -1)) >= 0);
 }
 
 void bare_open_groups(long events, int inherit) {
   struct perf_event_attr leader = software_attr(PERF_COUNT_SW_TASK_CLOCK);
   leader.inherit = inherit;
   REQUIRE(events * crowd_size <= MOST_THREADS);
-  for (long thread = 0; thread < crowd_size; thread++) bare_open_group(&bare_fds[thread * events], events, leader, crowd_tids[thread]);
+  for (long thread = 0; thread < crowd_size; thread++)
+    bare_open_group(&bare_fds[thread * events], events, leader, crowd_tids[thread]);
 }
 
 void bare_close_all(const int *fds, long count) {
@@ -27,7 +29,8 @@ void bare_close_all(const int *fds, long count) {
 }
 
 void keep_hooks_on(void) {
-  static const uint64_t configs[] = {PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MIN, PERF_COUNT_SW_PAGE_FAULTS_MAJ, PERF_COUNT_SW_ALIGNMENT_FAULTS};
+  static const uint64_t configs[] = {PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MIN,
+                                     PERF_COUNT_SW_PAGE_FAULTS_MAJ, PERF_COUNT_SW_ALIGNMENT_FAULTS};
   for (size_t index = 0; index < LENGTH(configs); index++) {
     struct perf_event_attr attr = software_attr(configs[index]);
     attr.disabled = 1;

@@ -22,7 +22,8 @@ struct perf_event_attr like_a_session(void) {
 
 struct bare_ring bare_map(int fd, size_t bytes) {
   void *page;
-  while ((page = mmap(NULL, page_size + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0)) == MAP_FAILED) REQUIRE((bytes /= 2) >= page_size);
+  while ((page = mmap(NULL, page_size + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0)) == MAP_FAILED)
+    REQUIRE((bytes /= 2) >= page_size);
   struct bare_ring ring = {fd, bytes, (struct perf_event_mmap_page *)page};
   return ring;
 }

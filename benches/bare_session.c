@@ -20,8 +20,10 @@ void bare_attach(long events, uint64_t fields, size_t ring_bytes) {
     for (int cpu = 0; cpu < cpus; cpu++) {
       attr.config = index % events ? PERF_COUNT_SW_ALIGNMENT_FAULTS : PERF_COUNT_SW_PAGE_FAULTS_MIN;
       int fd = open_event(&attr, crowd_tids[index / events], nth_cpu(cpu), -1);
-      if (index == 0) rings[cpu] = bare_map(fd, ring_bytes);
-      else REQUIRE(ioctl(redirected[redirected_count++] = fd, PERF_EVENT_IOC_SET_OUTPUT, rings[cpu].fd) == 0);
+      if (index == 0)
+        rings[cpu] = bare_map(fd, ring_bytes);
+      else
+        REQUIRE(ioctl(redirected[redirected_count++] = fd, PERF_EVENT_IOC_SET_OUTPUT, rings[cpu].fd) == 0);
       bare_ioctl(fd, PERF_EVENT_IOC_ENABLE);
     }
   }
@@ -34,7 +36,8 @@ static void drain_rings(int cpus) {
 static void *read_rings(void *unused) {
   int cpus = cpu_count();
   struct pollfd waits[CPU_SETSIZE + 1];
-  for (int cpu = 0; cpu <= cpus; cpu++) waits[cpu].fd = cpu < cpus ? rings[cpu].fd : doorbell, waits[cpu].events = POLLIN;
+  for (int cpu = 0; cpu <= cpus; cpu++)
+    waits[cpu].fd = cpu < cpus ? rings[cpu].fd : doorbell, waits[cpu].events = POLLIN;
   do {
     REQUIRE(poll(waits, (nfds_t)cpus + 1, -1) > 0);
     drain_rings(cpus);

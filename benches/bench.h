@@ -13,11 +13,11 @@ enum { MOST_EVENTS = 32, MOST_THREADS = 4000, MOST_STEPS = 12 };
 static inline int64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
 
 /* The mean nanoseconds of a statement. */
-#define TIME_OF(repeats, ...)                                             \
-  ({                                                                      \
-    int64_t began_ = now_ns();                                            \
-    for (long repeat_ = 0; repeat_ < (repeats); repeat_++) __VA_ARGS__;   \
-    (double)(now_ns() - began_) / (double)(repeats);                      \
+#define TIME_OF(repeats, ...)                                           \
+  ({                                                                    \
+    int64_t began_ = now_ns();                                          \
+    for (long repeat_ = 0; repeat_ < (repeats); repeat_++) __VA_ARGS__; \
+    (double)(now_ns() - began_) / (double)(repeats);                    \
   })
 
 /* compare.c */
@@ -26,13 +26,15 @@ static inline int64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
 enum goal { NO_GOAL, TIMES_FASTER, COST_AT_MOST, AT_MOST };
 
 /* Prints a row for table.awk. `baseline` is NULL if there is none. */
-void report(const char *name, const char *unit, double ours, const char *baseline, double theirs, enum goal goal, double bound);
+void report(const char *name, const char *unit, double ours, const char *baseline, double theirs, enum goal goal,
+            double bound);
 
 /* One timed round. Returns nanoseconds for each operation. */
 typedef double (*round_fn)(long size);
 
 /* Alternates the two, and reports their medians and the median ratio. */
-void compare(const char *name, round_fn ours, const char *baseline, round_fn theirs, long size, int rounds, enum goal goal, double bound);
+void compare(const char *name, round_fn ours, const char *baseline, round_fn theirs, long size, int rounds,
+             enum goal goal, double bound);
 void time_alone(const char *name, round_fn ours, long size, int rounds);
 
 /* One life of a handle, from the open to the close. Puts each step's time in `ns`. */

@@ -20,26 +20,33 @@ double median(double *values, int count) {
   return values[count / 2];
 }
 
-static void print_row(const char *name, const char *unit, double ours, const char *baseline, double theirs, double cost, enum goal goal, double bound) {
+static void print_row(const char *name, const char *unit, double ours, const char *baseline, double theirs, double cost,
+                      enum goal goal, double bound) {
   printf("%s\t%s\t%g\t", name, unit, ours);
-  if (baseline) printf("%s\t%g\t", baseline, theirs);
-  else printf("\t\t");
+  if (baseline)
+    printf("%s\t%g\t", baseline, theirs);
+  else
+    printf("\t\t");
   if (goal != NO_GOAL) printf("%g%s", goal == TIMES_FASTER ? 1 / bound : bound, goal == AT_MOST ? "" : "x");
   if (baseline) printf("\t%g", cost);
   puts("");
 }
 
-void report(const char *name, const char *unit, double ours, const char *baseline, double theirs, enum goal goal, double bound) {
+void report(const char *name, const char *unit, double ours, const char *baseline, double theirs, enum goal goal,
+            double bound) {
   print_row(name, unit, ours, baseline, theirs, baseline ? ours / theirs : 0, goal, bound);
 }
 
-static void report_rounds(const char *name, const char *baseline, struct rounds *ns, int rounds, enum goal goal, double bound) {
+static void report_rounds(const char *name, const char *baseline, struct rounds *ns, int rounds, enum goal goal,
+                          double bound) {
   double ratios[MOST_ROUNDS];
   for (int round = 0; round < rounds; round++) ratios[round] = baseline ? ns->ours[round] / ns->theirs[round] : 0;
-  print_row(name, "ns", median(ns->ours, rounds), baseline, median(ns->theirs, rounds), median(ratios, rounds), goal, bound);
+  print_row(name, "ns", median(ns->ours, rounds), baseline, median(ns->theirs, rounds), median(ratios, rounds), goal,
+            bound);
 }
 
-void compare(const char *name, round_fn ours, const char *baseline, round_fn theirs, long size, int rounds, enum goal goal, double bound) {
+void compare(const char *name, round_fn ours, const char *baseline, round_fn theirs, long size, int rounds,
+             enum goal goal, double bound) {
   struct rounds ns;
   REQUIRE(rounds <= MOST_ROUNDS);
   /* Round -1 warms up. */
@@ -50,7 +57,9 @@ void compare(const char *name, round_fn ours, const char *baseline, round_fn the
   report_rounds(name, baseline, &ns, rounds, goal, bound);
 }
 
-void time_alone(const char *name, round_fn ours, long size, int rounds) { compare(name, ours, NULL, NULL, size, rounds, NO_GOAL, 0); }
+void time_alone(const char *name, round_fn ours, long size, int rounds) {
+  compare(name, ours, NULL, NULL, size, rounds, NO_GOAL, 0);
+}
 
 static void run_lives(life_fn ours, life_fn theirs, long events, int rounds, struct rounds *steps) {
   REQUIRE(rounds <= MOST_ROUNDS);
@@ -58,7 +67,8 @@ static void run_lives(life_fn ours, life_fn theirs, long events, int rounds, str
     double our_ns[MOST_STEPS] = {0}, their_ns[MOST_STEPS] = {0};
     ours(events, our_ns);
     if (theirs) theirs(events, their_ns);
-    for (int step = 0; round >= 0 && step < MOST_STEPS; step++) steps[step].ours[round] = our_ns[step], steps[step].theirs[round] = their_ns[step];
+    for (int step = 0; round >= 0 && step < MOST_STEPS; step++)
+      steps[step].ours[round] = our_ns[step], steps[step].theirs[round] = their_ns[step];
   }
 }
 

@@ -6,7 +6,9 @@ enum { REPEATS = 1000 };
 enum { OPEN, START, READ, STOP, CLOSE, OPEN_AND_CLOSE };
 
 static double time_reads(counters_t counters) { return TIME_OF(REPEATS, counters_read(counters)); }
-static double time_cycles(counters_t counters) { return TIME_OF(REPEATS, counters_start(counters), counters_stop(counters), counters_read(counters)); }
+static double time_cycles(counters_t counters) {
+  return TIME_OF(REPEATS, counters_start(counters), counters_stop(counters), counters_read(counters));
+}
 static double time_describe(counters_t counters) { return TIME_OF(REPEATS, counters_describe(counters)); }
 
 static double with_counters(const char *events, double (*time)(counters_t)) {
@@ -17,8 +19,12 @@ static double with_counters(const char *events, double (*time)(counters_t)) {
   return ns;
 }
 
-static double our_fault_cycle(long unused) { return (void)unused, with_counters("minor-faults,major-faults", time_cycles); }
-static double our_quiet_read(long unused) { return (void)unused, with_counters("minor-faults,major-faults", time_reads); }
+static double our_fault_cycle(long unused) {
+  return (void)unused, with_counters("minor-faults,major-faults", time_cycles);
+}
+static double our_quiet_read(long unused) {
+  return (void)unused, with_counters("minor-faults,major-faults", time_reads);
+}
 static double our_read(long events) { return with_counters(event_list("task-clock", events), time_reads); }
 static double our_describe(long events) { return with_counters(event_list("task-clock", events), time_describe); }
 
@@ -36,7 +42,8 @@ static double bare_fault_cycle(long unused) {
   (void)unused;
   bare_open_group(fds, 1, software_attr(PERF_COUNT_SW_PAGE_FAULTS_MIN), 0);
   REQUIRE((fds[1] = open_event(&major, 0, -1, fds[0])) >= 0);
-  double ns = TIME_OF(REPEATS, bare_ioctl(fds[0], PERF_EVENT_IOC_ENABLE), bare_read(fds[0]), bare_read(fds[0]), bare_ioctl(fds[0], PERF_EVENT_IOC_DISABLE));
+  double ns = TIME_OF(REPEATS, bare_ioctl(fds[0], PERF_EVENT_IOC_ENABLE), bare_read(fds[0]), bare_read(fds[0]),
+                      bare_ioctl(fds[0], PERF_EVENT_IOC_DISABLE));
   bare_close_all(fds, 2);
   return ns;
 }
@@ -74,13 +81,16 @@ static void bare_life(long events, double *ns) {
 }
 
 void bench_counters(void) {
-  static const struct step of_a_thread[] = {{OPEN_AND_CLOSE, "open+close", "open, close"}, {START, "start", "enable"}, {STOP, "stop", "disable"}};
+  static const struct step of_a_thread[] = {
+      {OPEN_AND_CLOSE, "open+close", "open, close"}, {START, "start", "enable"}, {STOP, "stop", "disable"}};
   static const struct step of_a_process[] = {
-      {OPEN, "process: open", "open each"},    {START, "process: start", "enable each"}, {READ, "process: read", "read each"},
-      {STOP, "process: stop", "disable each"}, {CLOSE, "process: close", "close each"},
+      {OPEN, "process: open", "open each"},    {START, "process: start", "enable each"},
+      {READ, "process: read", "read each"},    {STOP, "process: stop", "disable each"},
+      {CLOSE, "process: close", "close each"},
   };
   keep_hooks_on();
-  compare("start+stop+read, two fault events", our_fault_cycle, "2 ioctls, 2 reads", bare_fault_cycle, 0, 21, TIMES_FASTER, 10);
+  compare("start+stop+read, two fault events", our_fault_cycle, "2 ioctls, 2 reads", bare_fault_cycle, 0, 21,
+          TIMES_FASTER, 10);
   compare("quiet read, two fault events", our_quiet_read, "getrusage", time_getrusage, 0, 21, TIMES_FASTER, 20);
   compare("read, 1 event", our_read, "group read", bare_group_read, 1, 41, COST_AT_MOST, 1.15);
   compare("read, 4 events", our_read, "group read", bare_group_read, 4, 41, COST_AT_MOST, 1.15);

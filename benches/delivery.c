@@ -35,7 +35,8 @@ static int stop_reading;
 static void *read_bare_ring(void *ring) {
   pin_to_cpu(nth_cpu(1));
   struct pollfd waits[] = {{((struct bare_ring *)ring)->fd, POLLIN, 0}, {stop_reading, POLLIN, 0}};
-  while (poll(waits, 2, -1) > 0 && !waits[1].revents) bare_drain((struct bare_ring *)ring, ADDRESS_FIELD, 1, visit_word);
+  while (poll(waits, 2, -1) > 0 && !waits[1].revents)
+    bare_drain((struct bare_ring *)ring, ADDRESS_FIELD, 1, visit_word);
   return NULL;
 }
 
@@ -89,7 +90,9 @@ static void drain(session_t session) { session_drain(session); }
 static void drain_and_stop(session_t session) { session_drain(session), session_stop(session); }
 
 static double our_drain(long pages) { return time_reading(session_open(1, 0, on_sample), pages, drain); }
-static double our_ordered_drain(long pages) { return time_reading(session_open(1, PERFCORE_SESSION_TIME_ORDERED, on_sample), pages, drain_and_stop); }
+static double our_ordered_drain(long pages) {
+  return time_reading(session_open(1, PERFCORE_SESSION_TIME_ORDERED, on_sample), pages, drain_and_stop);
+}
 static double our_run(long pages) { return time_reading(session_open(1, 0, stop_at_first_sample), pages, session_run); }
 
 static double bare_reading(long pages) {
@@ -106,7 +109,8 @@ void bench_delivery(void) {
   memory = fresh_pages(PAGES);
   keep_hooks_on();
   pin_to_cpu(nth_cpu(0));
-  compare("CPU added to a sampled fault", our_sampled_fault, "bare ring", bare_sampled_fault, PAGES, 51, COST_AT_MOST, 1.15);
+  compare("CPU added to a sampled fault", our_sampled_fault, "bare ring", bare_sampled_fault, PAGES, 51, COST_AT_MOST,
+          1.15);
   compare("  the same", our_sampled_fault, "Profilo's settings", profilo_sampled_fault, PAGES, 7, TIMES_FASTER, 10);
   compare("drain, for each of 10,000 records", our_drain, "bare ring", bare_reading, PAGES, 21, COST_AT_MOST, 2);
   compare("  in time order", our_ordered_drain, "bare ring", bare_reading, PAGES, 7, NO_GOAL, 0);

@@ -17,10 +17,12 @@ static void our_pagefault(double *ns) {
 }
 
 static void bare_pagefault(double *ns) {
-  struct perf_event_attr soft = software_attr(PERF_COUNT_SW_PAGE_FAULTS_MIN), hard = software_attr(PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+  struct perf_event_attr soft = software_attr(PERF_COUNT_SW_PAGE_FAULTS_MIN),
+                         hard = software_attr(PERF_COUNT_SW_PAGE_FAULTS_MAJ);
   int fds[2];
   ns[OPEN] = TIME_OF(1, fds[0] = open_event(&soft, 0, -1, -1), fds[1] = open_event(&hard, 0, -1, -1));
-  ns[USE] = TIME_OF(1, bare_read(fds[0]), bare_read(fds[1]), bare_read(fds[0]), bare_read(fds[1]), bare_close_all(fds, 2));
+  ns[USE] =
+      TIME_OF(1, bare_read(fds[0]), bare_read(fds[1]), bare_read(fds[0]), bare_read(fds[1]), bare_close_all(fds, 2));
 }
 
 static void our_counters(double *ns) {
@@ -31,13 +33,15 @@ static void our_counters(double *ns) {
 
 static void bare_counters(double *ns) {
   ns[OPEN] = TIME_OF(1, bare_open_groups(1, 0));
-  ns[USE] = TIME_OF(1, bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_DISABLE), bare_read(bare_fds[0]));
+  ns[USE] = TIME_OF(1, bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_DISABLE),
+                    bare_read(bare_fds[0]));
 }
 
 static void our_regions(double *ns) { ns[OPEN] = TIME_OF(1, empty_region(regions_open("task-clock"), "first")); }
 
 static void bare_regions(double *ns) {
-  ns[OPEN] = TIME_OF(1, bare_open_groups(1, 0), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_read(bare_fds[0]), bare_read(bare_fds[0]));
+  ns[OPEN] = TIME_OF(1, bare_open_groups(1, 0), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_read(bare_fds[0]),
+                     bare_read(bare_fds[0]));
 }
 
 static void our_guard(double *ns) {
@@ -97,12 +101,14 @@ static const struct {
   void (*sides[2])(double *ns);
   struct step steps[STEPS];
 } cases[] = {
-    {{our_pagefault, bare_pagefault}, {{OPEN, "start_pagefault_counter", "two opens"}, {USE, "  get+end", "4 reads, 2 closes"}}},
+    {{our_pagefault, bare_pagefault},
+     {{OPEN, "start_pagefault_counter", "two opens"}, {USE, "  get+end", "4 reads, 2 closes"}}},
     {{our_counters, bare_counters}, {{OPEN, "counters_open", "open"}, {USE, "  start+stop+read", "2 ioctls, a read"}}},
     {{our_regions, bare_regions}, {{OPEN, "regions_open+first region", "open, two reads"}}},
     {{our_guard, bare_guard}, {{OPEN, "guard_open", "open, map"}, {USE, "  enter+leave", "bare ring"}}},
     {{our_series, bare_series}, {{OPEN, "series_open", "open, map, enable"}, {USE, "  next", "poll"}}},
-    {{our_session, bare_session}, {{OPEN, "session_open+attach", "open, map, enable"}, {USE, "  start+stop", "a thread, join"}}},
+    {{our_session, bare_session},
+     {{OPEN, "session_open+attach", "open, map, enable"}, {USE, "  start+stop", "a thread, join"}}},
     {{our_profile, bare_profile}, {{OPEN, "profile_open", "attach, a thread"}, {USE, "  stop", "join, close each"}}},
     {{our_clock, bare_clock}, {{OPEN, "clock_offset", "Profilo's method"}}},
     {{our_diagnosis, NULL}, {{OPEN, "diagnose", NULL}}},
@@ -123,7 +129,9 @@ static void run_new_process(size_t number, double *ns) {
   int ends[2], status;
   snprintf(argument, sizeof argument, "%zu", number);
   REQUIRE(pipe(ends) == 0);
-  if (fork() == 0) dup2(ends[1], STDOUT_FILENO), execl("/proc/self/exe", "bench", FIRST_CALLS_OPTION, argument, (char *)NULL), _exit(1);
+  if (fork() == 0)
+    dup2(ends[1], STDOUT_FILENO), execl("/proc/self/exe", "bench", FIRST_CALLS_OPTION, argument, (char *)NULL),
+        _exit(1);
   close(ends[1]);
   REQUIRE(wait(&status) > 0 && status == 0 && read(ends[0], ns, STEPS * sizeof *ns) == STEPS * sizeof *ns);
   close(ends[0]);
@@ -138,6 +146,7 @@ void bench_first(void) {
   keep_hooks_on();
   for (current = 0; current < LENGTH(cases); current++) {
     const struct step *steps = cases[current].steps;
-    compare_steps(steps, steps[USE].name ? 2 : 1, our_process, cases[current].sides[1] ? bare_process : NULL, SMALLEST, 15);
+    compare_steps(steps, steps[USE].name ? 2 : 1, our_process, cases[current].sides[1] ? bare_process : NULL, SMALLEST,
+                  15);
   }
 }

@@ -25,7 +25,8 @@ static double our_take_with_callchains(long pages) {
   static uint64_t callchains[PAGES * DEPTH];
   guard_t chained = guard_open(PERFCORE_GUARD_CALLCHAINS);
   discard_pages(memory, pages), guarded_write(chained, memory, pages);
-  double ns = TIME_OF(1, REQUIRE(perfcore_guard_faults_with_callchains(C_HANDLE(chained), faults, PAGES, callchains, DEPTH) == pages));
+  double ns = TIME_OF(
+      1, REQUIRE(perfcore_guard_faults_with_callchains(C_HANDLE(chained), faults, PAGES, callchains, DEPTH) == pages));
   guard_close(chained);
   return ns;
 }
@@ -63,8 +64,10 @@ static void our_reports(long unused, double *ns) {
 
 void bench_guard(void) {
   static const struct step faulting[] = {{FAULTING_BLOCK, "enter+leave around one fault", "fault, bare ring"}};
-  static const struct step by_threads[] = {{OPEN_AND_CLOSE, "open+close", "open, map, close"}, {TAKE, "faults: take 100", NULL}};
-  static const struct step reports[] = {{FIRST_REPORT, "first report", NULL}, {REPORT, "next report", NULL}, {UNCLEAN, "leave_clean, a fault", NULL}};
+  static const struct step by_threads[] = {{OPEN_AND_CLOSE, "open+close", "open, map, close"},
+                                           {TAKE, "faults: take 100", NULL}};
+  static const struct step reports[] = {
+      {FIRST_REPORT, "first report", NULL}, {REPORT, "next report", NULL}, {UNCLEAN, "leave_clean, a fault", NULL}};
   keep_hooks_on();
   memory = fresh_pages(PAGES + 1);
   guard = guard_open(0);

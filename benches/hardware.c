@@ -9,7 +9,8 @@ enum { REPEATS = 3000 };
 struct perfcore_value register_value;
 
 /* The loop from the kernel's header, for one event that is known to be on the CPU. */
-__attribute__((noinline)) static void read_register(volatile struct perf_event_mmap_page *page, struct perfcore_value *value) {
+__attribute__((noinline)) static void read_register(volatile struct perf_event_mmap_page *page,
+                                                    struct perfcore_value *value) {
   uint32_t sequence;
   uint64_t enabled, running;
   int64_t count;
@@ -21,8 +22,10 @@ __attribute__((noinline)) static void read_register(volatile struct perf_event_m
 #ifdef __x86_64__
     count = (int64_t)__builtin_ia32_rdpmc((int)index - 1);
 #else
-    if (index == 32) __asm__ volatile("mrs %0, pmccntr_el0" : "=r"(count));
-    else __asm__ volatile("msr pmselr_el0, %1; isb; mrs %0, pmxevcntr_el0" : "=r"(count) : "r"((uint64_t)index - 1));
+    if (index == 32)
+      __asm__ volatile("mrs %0, pmccntr_el0" : "=r"(count));
+    else
+      __asm__ volatile("msr pmselr_el0, %1; isb; mrs %0, pmxevcntr_el0" : "=r"(count) : "r"((uint64_t)index - 1));
 #endif
     count = ((int64_t)((uint64_t)count << unused) >> unused) + page->offset;
   } while (page->lock != sequence);
@@ -38,18 +41,24 @@ void bench_hardware(void) {
 #ifdef __aarch64__
   attr.config1 = 2;
 #endif
-  if (perfcore_counters_open("instructions:u", NULL, &probe) < 0) return (void)puts("a hardware read: no PMU here. Try scripts/test-guests --bench");
+  if (perfcore_counters_open("instructions:u", NULL, &probe) < 0)
+    return (void)puts("a hardware read: no PMU here. Try scripts/test-guests --bench");
   perfcore_counters_close(probe);
-  counters_t meter = counters_open("instructions:u", PERFCORE_SCOPE_THREAD), counters = counters_open("instructions:u", PERFCORE_SCOPE_THREAD);
+  counters_t meter = counters_open("instructions:u", PERFCORE_SCOPE_THREAD),
+             counters = counters_open("instructions:u", PERFCORE_SCOPE_THREAD);
   counters_start(counters);
-  struct perf_event_mmap_page *page = (struct perf_event_mmap_page *)mmap(NULL, page_size, PROT_READ, MAP_SHARED, open_event(&attr, 0, -1, -1), 0);
+  struct perf_event_mmap_page *page =
+      (struct perf_event_mmap_page *)mmap(NULL, page_size, PROT_READ, MAP_SHARED, open_event(&attr, 0, -1, -1), 0);
   REQUIRE(page != MAP_FAILED);
   double instructions[2];
   for (int ours = 0; ours < 2; ours++) {
     counters_start(meter);
-    if (ours) for (int turn = 0; turn < REPEATS; turn++) counters_read(counters);
-    else for (int turn = 0; turn < REPEATS; turn++) read_register(page, &register_value);
+    if (ours)
+      for (int turn = 0; turn < REPEATS; turn++) counters_read(counters);
+    else
+      for (int turn = 0; turn < REPEATS; turn++) read_register(page, &register_value);
     instructions[ours] = counters_read(meter) / REPEATS;
   }
-  report("a hardware read, in instructions", "", instructions[1], "hand-written loop", instructions[0], COST_AT_MOST, 2);
+  report("a hardware read, in instructions", "", instructions[1], "hand-written loop", instructions[0], COST_AT_MOST,
+         2);
 }

@@ -10,9 +10,10 @@ static const struct {
   const char *name;
   void (*run)(void);
 } suites[] = {
-    {"pagefault", bench_pagefault}, {"counters", bench_counters}, {"hardware", bench_hardware}, {"regions", bench_regions},
-    {"guard", bench_guard},         {"series", bench_series},     {"session", bench_session},   {"delivery", bench_delivery},
-    {"losses", bench_losses},       {"clock", bench_clock},       {"calls", bench_calls},       {"first", bench_first},
+    {"pagefault", bench_pagefault}, {"counters", bench_counters}, {"hardware", bench_hardware},
+    {"regions", bench_regions},     {"guard", bench_guard},       {"series", bench_series},
+    {"session", bench_session},     {"delivery", bench_delivery}, {"losses", bench_losses},
+    {"clock", bench_clock},         {"calls", bench_calls},       {"first", bench_first},
     {"profile", bench_profile},
 };
 

@@ -17,7 +17,8 @@ static struct plain plain_start(void) {
     struct perf_event_attr attr = software_attr(kind ? PERF_COUNT_SW_PAGE_FAULTS_MAJ : PERF_COUNT_SW_PAGE_FAULTS_MIN);
     attr.disabled = 1;
     plain.fds[kind] = open_event(&attr, 0, -1, -1);
-    REQUIRE(ioctl(plain.fds[kind], PERF_EVENT_IOC_RESET, 0) == 0 && ioctl(plain.fds[kind], PERF_EVENT_IOC_ENABLE, 0) == 0);
+    REQUIRE(ioctl(plain.fds[kind], PERF_EVENT_IOC_RESET, 0) == 0 &&
+            ioctl(plain.fds[kind], PERF_EVENT_IOC_ENABLE, 0) == 0);
   }
   return plain;
 }
@@ -35,64 +36,68 @@ static void plain_end(struct plain *plain) {
   for (int kind = 0; kind < 2; kind++) close(plain->fds[kind]);
 }
 
-static struct page_fault_ctx our_start(void) { return start_pagefault_counter(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS); }
+static struct page_fault_ctx our_start(void) {
+  return start_pagefault_counter(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS);
+}
 #define our_get get_pagefault_counter
 #define our_end end_pagefault_counter
 
 static double clock_cost(void) { return TIME_OF(1000, now_ns()); }
 
 /* Every scenario, once for each counter. */
-#define SCENARIOS(who, type)                                                  \
-  static double who##_quiet(long reads) {                                     \
-    type ctx = who##_start();                                                 \
-    int64_t began = now_ns();                                                 \
-    for (long done = 0; done < reads; done++) who##_get(&ctx);                \
-    double ns = (double)(now_ns() - began) / (double)reads;                   \
-    who##_end(&ctx);                                                          \
-    return ns;                                                                \
-  }                                                                           \
-  static double who##_after_faults(long pages) {                              \
-    double ns[21];                                                            \
-    discard_pages(memory, STORM + 21 * pages);                                \
-    type ctx = who##_start();                                                 \
-    char *next = write_pages(memory, STORM);                                  \
-    for (int repeat = 0; repeat < 21; repeat++) {                             \
-      next = write_pages(next, pages);                                        \
-      int64_t began = now_ns();                                               \
-      who##_get(&ctx);                                                        \
-      ns[repeat] = (double)(now_ns() - began);                                \
-    }                                                                         \
-    who##_end(&ctx);                                                          \
-    return median(ns, 21) - clock_cost();                                     \
-  }                                                                           \
-  static void who##_nest(long depth, long pages) {                            \
-    type ctx = who##_start();                                                 \
-    if (depth > 1) who##_nest(depth - 1, pages);                              \
-    else if (pages) write_pages(memory, pages), discard_pages(memory, pages); \
-    who##_end(&ctx);                                                          \
-  }                                                                           \
-  static double who##_cycle(long depth) { return TIME_OF(200, who##_nest(depth, 0)); } \
+#define SCENARIOS(who, type)                                                                \
+  static double who##_quiet(long reads) {                                                   \
+    type ctx = who##_start();                                                               \
+    int64_t began = now_ns();                                                               \
+    for (long done = 0; done < reads; done++) who##_get(&ctx);                              \
+    double ns = (double)(now_ns() - began) / (double)reads;                                 \
+    who##_end(&ctx);                                                                        \
+    return ns;                                                                              \
+  }                                                                                         \
+  static double who##_after_faults(long pages) {                                            \
+    double ns[21];                                                                          \
+    discard_pages(memory, STORM + 21 * pages);                                              \
+    type ctx = who##_start();                                                               \
+    char *next = write_pages(memory, STORM);                                                \
+    for (int repeat = 0; repeat < 21; repeat++) {                                           \
+      next = write_pages(next, pages);                                                      \
+      int64_t began = now_ns();                                                             \
+      who##_get(&ctx);                                                                      \
+      ns[repeat] = (double)(now_ns() - began);                                              \
+    }                                                                                       \
+    who##_end(&ctx);                                                                        \
+    return median(ns, 21) - clock_cost();                                                   \
+  }                                                                                         \
+  static void who##_nest(long depth, long pages) {                                          \
+    type ctx = who##_start();                                                               \
+    if (depth > 1)                                                                          \
+      who##_nest(depth - 1, pages);                                                         \
+    else if (pages)                                                                         \
+      write_pages(memory, pages), discard_pages(memory, pages);                             \
+    who##_end(&ctx);                                                                        \
+  }                                                                                         \
+  static double who##_cycle(long depth) { return TIME_OF(200, who##_nest(depth, 0)); }      \
   static double who##_busy_cycle(long pages) { return TIME_OF(200, who##_nest(1, pages)); } \
-  static double who##_per_fault(long pages, int get_each) {                   \
-    discard_pages(memory, pages);                                             \
-    type ctx = who##_start();                                                 \
-    /* A quiet spell, after which the sampler is armed: the worst case. */    \
-    for (int done = 0; done < 10; done++) who##_get(&ctx);                    \
-    int64_t began = now_ns();                                                 \
-    for (long page = 0; page < pages; page++) {                               \
-      write_pages(memory + page * page_size, 1);                              \
-      if (get_each) who##_get(&ctx);                                          \
-    }                                                                         \
-    double ns = (double)(now_ns() - began) / (double)pages;                   \
-    who##_end(&ctx);                                                          \
-    return ns;                                                                \
-  }                                                                           \
-  static double who##_storm(long pages) { return who##_per_fault(pages, 0); } \
-  static double who##_alternating(long pages) { return who##_per_fault(pages, 1); } \
-  static void who##_measure(void) { who##_nest(1, 0); }                       \
-  static void who##_in_a_crowd(long unused, double *ns) {                     \
-    (void)unused, who##_measure(), run_on_crowd(who##_measure);               \
-    ns[GET] = who##_quiet(1000), ns[CYCLE] = who##_cycle(1);                  \
+  static double who##_per_fault(long pages, int get_each) {                                 \
+    discard_pages(memory, pages);                                                           \
+    type ctx = who##_start();                                                               \
+    /* A quiet spell, after which the sampler is armed: the worst case. */                  \
+    for (int done = 0; done < 10; done++) who##_get(&ctx);                                  \
+    int64_t began = now_ns();                                                               \
+    for (long page = 0; page < pages; page++) {                                             \
+      write_pages(memory + page * page_size, 1);                                            \
+      if (get_each) who##_get(&ctx);                                                        \
+    }                                                                                       \
+    double ns = (double)(now_ns() - began) / (double)pages;                                 \
+    who##_end(&ctx);                                                                        \
+    return ns;                                                                              \
+  }                                                                                         \
+  static double who##_storm(long pages) { return who##_per_fault(pages, 0); }               \
+  static double who##_alternating(long pages) { return who##_per_fault(pages, 1); }         \
+  static void who##_measure(void) { who##_nest(1, 0); }                                     \
+  static void who##_in_a_crowd(long unused, double *ns) {                                   \
+    (void)unused, who##_measure(), run_on_crowd(who##_measure);                             \
+    ns[GET] = who##_quiet(1000), ns[CYCLE] = who##_cycle(1);                                \
   }
 
 SCENARIOS(our, struct page_fault_ctx)
@@ -122,7 +127,9 @@ static double our_cycle_on_new_thread(long unused) {
 static double our_cycle_by_function(long unused) {
   struct page_fault_ctx ctx;
   (void)unused;
-  return TIME_OF(200, ctx = (start_pagefault_counter)((enum page_fault_measure_flags)(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS)), our_end(&ctx));
+  return TIME_OF(
+      200, ctx = (start_pagefault_counter)((enum page_fault_measure_flags)(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS)),
+      our_end(&ctx));
 }
 
 static double our_source(long repeats) {
@@ -141,7 +148,8 @@ void bench_pagefault(void) {
   compare("get in a storm, after 1 fault", our_after_faults, reads, plain_after_faults, 1, 51, TIMES_FASTER, 1.8);
   compare("get in a storm, after 100 faults", our_after_faults, reads, plain_after_faults, 100, 51, TIMES_FASTER, 1.8);
   compare("  the same", our_after_faults, "one read", one_read_after_faults, 100, 51, COST_AT_MOST, 1.15);
-  compare("get in a storm, after 1,000 faults", our_after_faults, reads, plain_after_faults, 1000, 11, TIMES_FASTER, 1.8);
+  compare("get in a storm, after 1,000 faults", our_after_faults, reads, plain_after_faults, 1000, 11, TIMES_FASTER,
+          1.8);
   compare("  the same", our_after_faults, "one read", one_read_after_faults, 1000, 11, COST_AT_MOST, 1.15);
   compare("start+end, repeated", our_cycle, plain, plain_cycle, 1, 51, TIMES_FASTER, 10);
   compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);

@@ -39,7 +39,8 @@ static void our_writes(long events, double *ns) {
   profile_stop(profile);
   ns[FIRST_WRITE] = TIME_OF(1, profile_write(profile, paths[0]));
   unlink(paths[0]);
-  for (size_t format = 0; format < LENGTH(paths); format++) ns[TEXT + format] = TIME_OF(1, profile_write(profile, paths[format])), unlink(paths[format]);
+  for (size_t format = 0; format < LENGTH(paths); format++)
+    ns[TEXT + format] = TIME_OF(1, profile_write(profile, paths[format])), unlink(paths[format]);
   profile_close(profile);
 }
 

@@ -17,7 +17,8 @@ static double our_scope(long unused) {
   perfcore_regions *handle = C_HANDLE(regions);
   struct perfcore_region_scope scope;
   (void)unused;
-  return TIME_OF(3000, perfcore_region_enter_scope(handle, names[0], &scope), perfcore_region_leave_scope(handle, &scope));
+  return TIME_OF(3000, perfcore_region_enter_scope(handle, names[0], &scope),
+                 perfcore_region_leave_scope(handle, &scope));
 }
 
 static double our_report(long format) { return TIME_OF(1, regions_report(regions, (uint32_t)format)); }
@@ -37,7 +38,8 @@ static void our_life(long events, double *ns) {
 static void bare_region(void) { bare_read(bare_fds[0]), bare_read(bare_fds[0]); }
 
 static void bare_life(long events, double *ns) {
-  ns[FIRST_REGION] = TIME_OF(1, bare_open_groups(events, 0), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_region());
+  ns[FIRST_REGION] =
+      TIME_OF(1, bare_open_groups(events, 0), bare_ioctl(bare_fds[0], PERF_EVENT_IOC_ENABLE), bare_region());
   for (long thread = 1; thread < crowd_size; thread++) bare_ioctl(bare_fds[thread * events], PERF_EVENT_IOC_ENABLE);
   ns[REGION] = TIME_OF(100, bare_region());
   ns[CLOSE] = TIME_OF(1, bare_close_all(bare_fds, events * crowd_size));
@@ -45,14 +47,21 @@ static void bare_life(long events, double *ns) {
 
 void bench_regions(void) {
   static const struct step by_events[] = {
-      {FIRST_REGION, "open+first region", "open, two reads"}, {REGION, "enter+leave", "two group reads"},
-      {GET, "get", NULL}, {REPORT, "report", NULL}, {CLOSE, "close", "close each"},
+      {FIRST_REGION, "open+first region", "open, two reads"},
+      {REGION, "enter+leave", "two group reads"},
+      {GET, "get", NULL},
+      {REPORT, "report", NULL},
+      {CLOSE, "close", "close each"},
   };
   static const struct step by_threads[] = {
-      {REGION, "enter+leave", "two group reads"}, {GET, "get", NULL}, {REPORT, "report", NULL}, {CLOSE, "close", "close each"},
+      {REGION, "enter+leave", "two group reads"},
+      {GET, "get", NULL},
+      {REPORT, "report", NULL},
+      {CLOSE, "close", "close each"},
   };
   keep_hooks_on();
-  for (size_t index = 0; index < LENGTH(names); index++) snprintf(names[index], sizeof *names, "region number %zu", index);
+  for (size_t index = 0; index < LENGTH(names); index++)
+    snprintf(names[index], sizeof *names, "region number %zu", index);
   regions = regions_open("minor-faults,major-faults");
   compare("quiet enter+leave, two fault events", our_region, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
   compare("  as a scope", our_scope, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);

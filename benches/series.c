@@ -5,7 +5,14 @@
 #include "api.h"
 #include "bare.h"
 
-enum { TICKS = 2000, INTERVAL_NS = 1000000, BATCH_MS = 100, SHORT_INTERVAL_NS = 50000, SPIN_MS = 5, NEVER_NS = 1000000000 };
+enum {
+  TICKS = 2000,
+  INTERVAL_NS = 1000000,
+  BATCH_MS = 100,
+  SHORT_INTERVAL_NS = 50000,
+  SPIN_MS = 5,
+  NEVER_NS = 1000000000
+};
 enum { OPEN_AND_CLOSE, NO_TICK, DESCRIBE, TICK };
 
 static void our_life(long events, double *ns) {
@@ -58,8 +65,10 @@ static double jitter_p99(void) {
 static void collect_series(const char *event) {
   series_t series = series_open(event, INTERVAL_NS, PERFCORE_SCOPE_CPUS);
   for (int tick = 0; tick < TICKS;) {
-    if ((times[tick] = (double)series_next(series))) tick++;
-    else sleep_ms(BATCH_MS);
+    if ((times[tick] = (double)series_next(series)))
+      tick++;
+    else
+      sleep_ms(BATCH_MS);
   }
   series_close(series);
 }
@@ -81,7 +90,8 @@ static void collect_by_polling(const char *event) {
 static void compare_on_busy_cpus(void) {
   struct perfcore_counters_opts opts = scope_options(PERFCORE_SCOPE_CPUS);
   perfcore_counters *probe;
-  if (perfcore_counters_open("msr/tsc/", &opts, &probe) < 0) return (void)printf("a series on busy CPUs: %s\n", perfcore_last_error());
+  if (perfcore_counters_open("msr/tsc/", &opts, &probe) < 0)
+    return (void)printf("a series on busy CPUs: %s\n", perfcore_last_error());
   for (intptr_t cpu = 0; cpu < cpu_count(); cpu++) spawn(keep_busy, (void *)cpu);
   double cpu_ns[2], jitter_ns[2];
   for (int polling = 0; polling < 2; polling++) {
@@ -95,7 +105,8 @@ static void compare_on_busy_cpus(void) {
 }
 
 void bench_series(void) {
-  static const struct step by_events[] = {{OPEN_AND_CLOSE, "open+close", "open, map, close"}, {TICK, "next, of 100 waiting", "bare ring"}};
+  static const struct step by_events[] = {{OPEN_AND_CLOSE, "open+close", "open, map, close"},
+                                          {TICK, "next, of 100 waiting", "bare ring"}};
   static const struct step constant[] = {{NO_TICK, "next, none waiting", "poll"}, {DESCRIBE, "describe", NULL}};
   keep_hooks_on();
   COMPARE_STEPS(by_events, our_life, bare_life, BY_EVENTS, 15);

@@ -51,10 +51,12 @@ static void compare_attach(long threads, const char *name, int rounds, enum goal
 }
 
 void bench_session(void) {
-  static const struct step by_events[] = {{OPEN_AND_CLOSE, "open+close", NULL}, {ATTACH, "attach", attaching}, {DETACH, "detach", "unmap, close each"}};
+  static const struct step by_events[] = {
+      {OPEN_AND_CLOSE, "open+close", NULL}, {ATTACH, "attach", attaching}, {DETACH, "detach", "unmap, close each"}};
   static const struct step by_threads[] = {
-      {START, "start", "pthread_create"}, {STOP, "stop", "wake, join"}, {DRAIN, "drain, none waiting", "poll"},
-      {STATS, "get_stats", NULL},         {DETACH, "detach", "unmap, close each"},
+      {START, "start", "pthread_create"},      {STOP, "stop", "wake, join"},
+      {DRAIN, "drain, none waiting", "poll"},  {STATS, "get_stats", NULL},
+      {DETACH, "detach", "unmap, close each"},
   };
   static const struct step constant[] = {{FD, "fd", NULL}};
   keep_hooks_on();

@@ -65,7 +65,8 @@ TEST(counters_never_give_a_false_zero_for_kernel_events) {
   read_values(counters);
   CHECK(values[0].raw >= 8 && values[1].raw >= 8);
   CHECK_EQ(values[0].flags, kernel_events_allowed() ? 0 : PERFCORE_VALUE_FROM_RUSAGE);
-  if (perf_events_allowed() && !kernel_events_allowed()) check_open_fails("cpu-migrations", NULL, EACCES, "only in the kernel");
+  if (perf_events_allowed() && !kernel_events_allowed())
+    check_open_fails("cpu-migrations", NULL, EACCES, "only in the kernel");
   if (perf_events_allowed()) check_open_fails("cpu-migrations:u", NULL, EINVAL, "zero");
 }
 
@@ -78,7 +79,8 @@ TEST(counters_measure_cpu_time_in_nanoseconds) {
   read_values(counters);
   CHECK_RANGE(values[0].value, 15e6, elapsed + clock_ns(CLOCK_MONOTONIC) - 150e6);
   const char *name, *unit;
-  CHECK(perfcore_counters_describe(counters, 0, &name, &unit) == 2 && !strcmp(name, "task-clock") && !strcmp(unit, "ns"));
+  CHECK(perfcore_counters_describe(counters, 0, &name, &unit) == 2 && !strcmp(name, "task-clock") &&
+        !strcmp(unit, "ns"));
   CHECK(perfcore_counters_describe(counters, 1, &name, NULL) == 2 && !strcmp(name, "my switches"));
   CHECK_EQ(perfcore_counters_describe(counters, 2, &name, &unit), -ERANGE);
 }
@@ -95,14 +97,17 @@ TEST(counters_give_the_times_of_perf_stat) {
     read_values(counters);
     CHECK_RANGE(values[0].value, 130e6, clock_ns(CLOCK_MONOTONIC) - began);
     CHECK(values[1].value > values[2].value || scope == PERFCORE_SCOPE_CPUS);
-    if (scope == PERFCORE_SCOPE_CPUS) CHECK(values[1].value + values[2].value >= 50e6);
-    else CHECK_RANGE(values[1].value + values[2].value, 99e6, clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began + 10000);
+    if (scope == PERFCORE_SCOPE_CPUS)
+      CHECK(values[1].value + values[2].value >= 50e6);
+    else
+      CHECK_RANGE(values[1].value + values[2].value, 99e6, clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_began + 10000);
     CHECK_EQ(values[0].flags | values[1].flags | values[2].flags, 0);
   }
 }
 
 TEST(counters_flag_a_modifier_that_the_kernel_ignores) {
-  read_values(start_counters("task-clock:u,cpu-clock:k,cs:u,duration_time:u,faults:uG,task-clock,task-clock:uk,user_time:u", NULL));
+  read_values(start_counters(
+      "task-clock:u,cpu-clock:k,cs:u,duration_time:u,faults:uG,task-clock,task-clock:uk,user_time:u", NULL));
   for (int index = 0; index < 8; index++) {
     name_case("event %d", index);
     CHECK_EQ(values[index].flags & PERFCORE_VALUE_MODIFIER_IGNORED, index < 5 ? PERFCORE_VALUE_MODIFIER_IGNORED : 0);
@@ -255,7 +260,9 @@ static void check_a_server_is_counted_exactly(uintptr_t idle_period_us) {
   CHECK_RANGE(values[0].raw, 1000 * workers, 1000 * workers + 500);
 }
 
-TEST(counters_open_in_a_server_with_2000_idle_threads_and_a_new_one_every_20_ms) { check_a_server_is_counted_exactly(0); }
+TEST(counters_open_in_a_server_with_2000_idle_threads_and_a_new_one_every_20_ms) {
+  check_a_server_is_counted_exactly(0);
+}
 
 TEST(counters_open_in_a_server_whose_idle_threads_wake_twice_a_second) { check_a_server_is_counted_exactly(500000); }
 
@@ -277,10 +284,12 @@ TEST(counters_follow_another_process) {
 
 TEST(counters_cover_whole_cpus_or_name_the_permission) {
   need_perf_events();
-  if (geteuid() != 0 && paranoid_level() > 0) return check_open_fails("cpu-clock", SCOPE(CPUS), EACCES, "perf_event_paranoid=0");
+  if (geteuid() != 0 && paranoid_level() > 0)
+    return check_open_fails("cpu-clock", SCOPE(CPUS), EACCES, "perf_event_paranoid=0");
   char list[16];
   snprintf(list, sizeof list, "%d", nth_cpu(0));
-  perfcore_counters *all = open_counters("cpu-clock", SCOPE(CPUS)), *one = open_counters("cpu-clock", SCOPE(CPUS, .cpus = list));
+  perfcore_counters *all = open_counters("cpu-clock", SCOPE(CPUS)),
+                    *one = open_counters("cpu-clock", SCOPE(CPUS, .cpus = list));
   int64_t began = clock_ns(CLOCK_MONOTONIC);
   perfcore_counters_start(all), perfcore_counters_start(one);
   sleep_ms(100);
@@ -319,7 +328,8 @@ TEST(counters_count_a_breakpoint) {
 
 TEST(counters_count_a_tracepoint) {
   hide_directory("/sys/kernel/tracing");
-  check_open_fails("sched:sched_process_fork", NULL, ENOENT, access("/sys/kernel/debug/tracing", F_OK) ? "mount -t tracefs" : "");
+  check_open_fails("sched:sched_process_fork", NULL, ENOENT,
+                   access("/sys/kernel/debug/tracing", F_OK) ? "mount -t tracefs" : "");
   if (mount("none", "/sys/kernel/tracing", "tracefs", 0, NULL) != 0) skip("no tracefs");
   need_events("sched:sched_process_fork", NULL);
   perfcore_counters *counters = start_counters("sched:sched_process_for*", NULL);
@@ -380,9 +390,12 @@ TEST(diagnosis_tells_the_causes_apart) {
   CHECK(length == (int)strlen(text) && perfcore_diagnose(NULL, 0) == length);
   CHECK_CONTAINS(text, "Page faults:        yes");
   CHECK_CONTAINS(text, "RLIMIT_NOFILE");
-  if (kernel_events_allowed()) CHECK_CONTAINS(text, "Kernel mode:        yes");
-  else if (perf_events_allowed()) CHECK_CONTAINS(text, "is 2 and the process lacks CAP_PERFMON. Run `sysctl kernel.perf_event_paranoid=1`");
-  else CHECK_CONTAINS(text, errno == EACCES ? "is 3 and the process lacks CAP_SYS_ADMIN" : "seccomp");
+  if (kernel_events_allowed())
+    CHECK_CONTAINS(text, "Kernel mode:        yes");
+  else if (perf_events_allowed())
+    CHECK_CONTAINS(text, "is 2 and the process lacks CAP_PERFMON. Run `sysctl kernel.perf_event_paranoid=1`");
+  else
+    CHECK_CONTAINS(text, errno == EACCES ? "is 3 and the process lacks CAP_SYS_ADMIN" : "seccomp");
   if (perf_events_allowed() && !strstr(text, "Hardware counters:  yes")) CHECK_CONTAINS(text, "PMU");
   CHECK(perfcore_diagnose(text, 5) == length && strcmp(text, "perf") == 0);
 
@@ -416,7 +429,8 @@ TEST(vendor_names_resolve_through_libpfm4) {
 #ifndef __x86_64__
   skip("the test names Intel events");
 #endif
-  for (const char *const *name = (const char *const[]){"skl::INST_RETIRED:ANY_P", "br_inst_retired.near_call:u", NULL}; *name; name++) {
+  for (const char *const *name = (const char *const[]){"skl::INST_RETIRED:ANY_P", "br_inst_retired.near_call:u", NULL};
+       *name; name++) {
     perfcore_session *session;
     CHECK_EQ(perfcore_session_open(&(struct perfcore_event_spec){.event = *name}, 1, NULL, NULL, &session), 0);
   }

@@ -53,7 +53,8 @@ TEST(hardware_user_space_reads_agree_with_the_kernel) {
   need_pmu("instructions:u");
   static char text[8192];
   perfcore_diagnose(text, sizeof text);
-  if (!strstr(text, "Hardware counters:  yes, read without") && !strstr(text, "Hardware counters:  yes, in user mode only, read without"))
+  if (!strstr(text, "Hardware counters:  yes, read without") &&
+      !strstr(text, "Hardware counters:  yes, in user mode only, read without"))
     skip("user space may not read the counters");
   perfcore_counters *counters = start_counters("instructions:u", NULL);
   for (int round = 0; round < 20; round++) {
@@ -84,7 +85,8 @@ TEST(hardware_multiplexed_counts_are_scaled_and_flagged) {
   perfcore_counters *counters = start_counters(many(EVENTS, "", ""), NULL);
   read_values(counters);
   int never_ran = 0;
-  for (int index = 0; index < EVENTS; index++) never_ran += isnan(values[index].value) && values[index].flags == PERFCORE_VALUE_NOT_COUNTED;
+  for (int index = 0; index < EVENTS; index++)
+    never_ran += isnan(values[index].value) && values[index].flags == PERFCORE_VALUE_NOT_COUNTED;
   CHECK(never_ran > 0);
   known_loop(LONG);
   read_values(counters);
@@ -146,7 +148,8 @@ static int largest_group(void) {
 
 /* As the NMI watchdog does with one counter. */
 static void pin_a_counter_on_this_cpu(void) {
-  struct perf_event_attr attr = {.type = PERF_TYPE_HARDWARE, .size = sizeof attr, .config = PERF_COUNT_HW_INSTRUCTIONS, .pinned = 1};
+  struct perf_event_attr attr = {
+      .type = PERF_TYPE_HARDWARE, .size = sizeof attr, .config = PERF_COUNT_HW_INSTRUCTIONS, .pinned = 1};
   pin_to_cpu(nth_cpu(0));
   if (open_event(&attr, -1, nth_cpu(0), -1) < 0) skip("events on a whole CPU are denied");
 }

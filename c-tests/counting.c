@@ -36,7 +36,8 @@ void need_events(const char *events, const struct perfcore_counters_opts *opts) 
 }
 
 void hide_directory(const char *path) {
-  if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 || mount("none", path, "tmpfs", 0, NULL) != 0)
+  if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+      mount("none", path, "tmpfs", 0, NULL) != 0)
     skip("cannot mount a made-up sysfs");
 }
 

@@ -7,8 +7,9 @@
 
 #include "harness.h"
 
-#define SCOPE(kind, ...) \
-  (&(struct perfcore_counters_opts){.size = sizeof(struct perfcore_counters_opts), .scope = PERFCORE_SCOPE_##kind, __VA_ARGS__})
+#define SCOPE(kind, ...)             \
+  (&(struct perfcore_counters_opts){ \
+      .size = sizeof(struct perfcore_counters_opts), .scope = PERFCORE_SCOPE_##kind, __VA_ARGS__})
 
 /* What `read_values` last read. */
 extern struct perfcore_value values[32];

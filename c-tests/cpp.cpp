@@ -7,7 +7,8 @@ extern "C" {
 #include "harness.h"
 }
 
-static_assert(!std::is_copy_constructible_v<perfcore::counters> && std::is_nothrow_move_constructible_v<perfcore::counters>);
+static_assert(!std::is_copy_constructible_v<perfcore::counters> &&
+              std::is_nothrow_move_constructible_v<perfcore::counters>);
 static_assert(!std::is_copy_constructible_v<perfcore::session> && std::is_nothrow_move_assignable_v<perfcore::session>);
 
 TEST(cpp_counters_move_and_close) {
@@ -107,7 +108,8 @@ TEST(cpp_session_takes_lambdas_and_carries_their_exceptions) {
   int seen = 0, stops = 0, caught = 0;
   perfcore::listener listener;
   listener.on_sample = [&](const perfcore_sample &sample) {
-    if (sample.addr - reinterpret_cast<uintptr_t>(memory) < 4 * page_size && ++seen == 2) throw std::runtime_error("enough");
+    if (sample.addr - reinterpret_cast<uintptr_t>(memory) < 4 * page_size && ++seen == 2)
+      throw std::runtime_error("enough");
   };
   listener.on_stop = [&] { stops++; };
   perfcore::session first({{"minor-faults", 0, 0, 0, 0}}, listener), session = std::move(first);
@@ -125,9 +127,11 @@ TEST(cpp_session_takes_a_lone_lambda) {
   need_perf_events();
   char *memory = fresh_pages(4);
   int seen = 0, caught = 0;
-  perfcore::session session({{"minor-faults", 0, 0, 0, 0}}, [&, owned = std::make_unique<int>(4)](const perfcore_sample &sample) {
-    if (sample.addr - reinterpret_cast<uintptr_t>(memory) < 4 * page_size && ++seen == *owned) throw 7;
-  });
+  perfcore::session session({{"minor-faults", 0, 0, 0, 0}},
+                            [&, owned = std::make_unique<int>(4)](const perfcore_sample &sample) {
+                              if (sample.addr - reinterpret_cast<uintptr_t>(memory) < 4 * page_size && ++seen == *owned)
+                                throw 7;
+                            });
   session.attach();
   write_pages(memory, 4);
   try {

@@ -58,8 +58,9 @@ static int regions(char *memory) {
   struct perfcore_region_stats stats = {.size = sizeof stats};
   int failed = perfcore_regions_open("minor-faults", &all) < 0;
   long before = own_faults();
-  failed = failed || perfcore_region_enter(all, "a") < 0 || !write_pages(memory, PAGES) || perfcore_region_leave(all) < 0 ||
-           perfcore_regions_get(all, "a", 0, &stats) < 0 || perfcore_regions_report(all, PERFCORE_FORMAT_JSON, NULL, 0) < 0;
+  failed = failed || perfcore_region_enter(all, "a") < 0 || !write_pages(memory, PAGES) ||
+           perfcore_region_leave(all) < 0 || perfcore_regions_get(all, "a", 0, &stats) < 0 ||
+           perfcore_regions_report(all, PERFCORE_FORMAT_JSON, NULL, 0) < 0;
   if (!failed) check_count((uint64_t)stats.total, before);
   perfcore_regions_close(all);
   return failed;
@@ -71,7 +72,8 @@ static int series(char *memory) {
   uint64_t time_ns;
   int result = perfcore_series_open("minor-faults", 200000, NULL, &ticks);
   write_pages(memory, PAGES);
-  for (value.raw = 0; result >= 0 && (int64_t)value.raw < PAGES - kernel_slack; result = perfcore_series_next(ticks, 0, &time_ns, &value, 1))
+  for (value.raw = 0; result >= 0 && (int64_t)value.raw < PAGES - kernel_slack;
+       result = perfcore_series_next(ticks, 0, &time_ns, &value, 1))
     for (volatile int turn = 0; turn < 100000; turn++) continue;
   perfcore_series_close(ticks);
   return result < 0;
@@ -130,12 +132,13 @@ static int profile(char *memory) {
   return failed;
 }
 
-const char *const feature_names[FEATURES] = {"page faults", "thread counters", "process counters", "regions", "series",
-                                             "session",     "clock offset",    "guard",            "profile"};
+const char *const feature_names[FEATURES] = {"page faults",  "thread counters", "process counters",
+                                             "regions",      "series",          "session",
+                                             "clock offset", "guard",           "profile"};
 
 int exercise(int feature) {
-  int (*const features[FEATURES])(char *) = {page_faults, thread_counters, process_counters, regions, series,
-                                             session,     clock_offset,    guard,            profile};
+  int (*const features[FEATURES])(char *) = {page_faults,  thread_counters, process_counters, regions, series, session,
+                                             clock_offset, guard,           profile};
   char *memory = fresh_pages(PAGES);
   int failed = features[feature](memory);
   if (failed) CHECK(strlen(perfcore_last_error()) > 10 && !strstr(perfcore_last_error(), "internal error"));

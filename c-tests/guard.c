@@ -56,8 +56,8 @@ TEST(guard_makes_no_system_call) {
   need_perf_events();
   char *memory = fresh_pages(300);
   open_guard(OPTS(.flags = PERFCORE_GUARD_CALLCHAINS));
-  CHECK_EQ(perfcore_guard_capabilities(guard),
-           PERFCORE_GUARD_HAS_LOCATIONS | PERFCORE_GUARD_NO_SYSCALLS | (kernel_events_allowed() ? PERFCORE_GUARD_SEES_KERNEL : 0));
+  CHECK_EQ(perfcore_guard_capabilities(guard), PERFCORE_GUARD_HAS_LOCATIONS | PERFCORE_GUARD_NO_SYSCALLS |
+                                                   (kernel_events_allowed() ? PERFCORE_GUARD_SEES_KERNEL : 0));
   deny_syscall(SYS_read, EPERM), deny_syscall(SYS_ioctl, EPERM), deny_syscall(SYS_getrusage, EPERM);
   for (size_t pages = 0; pages < 20; pages++) memory = write_pages(guarded_write(memory, pages), 1);
   /* Only an overflow needs the kernel, and without it the count is unknown, not wrong. */
@@ -79,7 +79,8 @@ TEST(guard_keeps_each_fault_until_it_is_taken) {
   CHECK_CONTAINS(report(), "1 major fault in read_pages");
   CHECK(perfcore_guard_faults(guard, faults, 1) == 1 && perfcore_guard_faults(guard, faults + 1, 9) == 2);
   CHECK_EQ(perfcore_guard_faults(guard, faults + 3, 9), 0);
-  CHECK(faults[0].addr == (uintptr_t)memory && faults[1].addr == (uintptr_t)memory + page_size && faults[2].addr == (uintptr_t)file);
+  CHECK(faults[0].addr == (uintptr_t)memory && faults[1].addr == (uintptr_t)memory + page_size &&
+        faults[2].addr == (uintptr_t)file);
   CHECK(faults[1].block == 0 && !faults[1].major && faults[2].block == 2 && faults[2].major && !faults[2].in_kernel);
   CHECK_RANGE(faults[0].ip - (uintptr_t)write_pages, 0, 100);
   CHECK_RANGE(faults[0].time_ns, began, faults[1].time_ns);
@@ -99,7 +100,8 @@ TEST(guard_reports_the_line_and_the_callers) {
   open_guard(OPTS(.flags = PERFCORE_GUARD_CALLCHAINS));
   CHECK_CONTAINS(report(), "No faults");
   CHECK(!PERFCORE_NO_FAULTS(guard, render_audio(memory)));
-  snprintf(expected, sizeof expected, "3 minor faults in render_audio (guard.c:%d), touching anonymous memory\n", RENDER_LINE);
+  snprintf(expected, sizeof expected, "3 minor faults in render_audio (guard.c:%d), touching anonymous memory\n",
+           RENDER_LINE);
   CHECK_ERROR(expected);
   CHECK(PERFCORE_NO_FAULTS(guard, render_audio(memory)));
   CHECK_CONTAINS(report(), expected);
@@ -123,7 +125,8 @@ TEST(guard_blames_the_caller_for_a_fault_in_the_kernel) {
   CHECK(perfcore_guard_faults(guard, faults, 9) == 1 && faults[0].in_kernel && (int64_t)faults[0].ip > 0);
   CHECK_CONTAINS(report(), "1 minor fault in the kernel, for ");
   /* In a static program, libc cannot be told from its callers. */
-  if (getauxval(AT_BASE)) CHECK_CONTAINS(text, "called from test_guard_blames_the_caller_for_a_fault_in_the_kernel (guard.c:");
+  if (getauxval(AT_BASE))
+    CHECK_CONTAINS(text, "called from test_guard_blames_the_caller_for_a_fault_in_the_kernel (guard.c:");
 }
 
 TEST(guard_blocks_nest) {
@@ -281,8 +284,10 @@ TEST(guard_and_profile_share_the_same_faults) {
 }
 
 TEST(guard_refuses_misuse) {
-  CHECK(perfcore_guard_open(OPTS(.tid = getppid()), &guard) == -ESRCH && perfcore_guard_open(OPTS(.flags = 2), &guard) == -EINVAL);
-  CHECK(perfcore_guard_open(OPTS(.capacity = SIZE_MAX), &guard) == -EINVAL && perfcore_guard_open(NULL, NULL) == -EINVAL);
+  CHECK(perfcore_guard_open(OPTS(.tid = getppid()), &guard) == -ESRCH &&
+        perfcore_guard_open(OPTS(.flags = 2), &guard) == -EINVAL);
+  CHECK(perfcore_guard_open(OPTS(.capacity = SIZE_MAX), &guard) == -EINVAL &&
+        perfcore_guard_open(NULL, NULL) == -EINVAL);
   perfcore_guard_enter(NULL), perfcore_guard_close(NULL);
   CHECK(perfcore_guard_leave(NULL) == UINT64_MAX && perfcore_guard_report(NULL, NULL, 0) == -EINVAL);
   open_guard(NULL);

@@ -68,14 +68,14 @@ static void lock_future_memory(int flags) {
 static void *volatile block;
 
 /* Evaluates an expression in a block, which must take as many faults as rusage counts, and some. */
-#define CHECK_FILLS(...)                            \
-  do {                                              \
-    long before = faults_so_far();                  \
-    perfcore_guard_enter(guard);                    \
-    (void)(__VA_ARGS__);                            \
-    long expected = faults_so_far() - before;       \
+#define CHECK_FILLS(...)                             \
+  do {                                               \
+    long before = faults_so_far();                   \
+    perfcore_guard_enter(guard);                     \
+    (void)(__VA_ARGS__);                             \
+    long expected = faults_so_far() - before;        \
     CHECK_EQ(perfcore_guard_leave(guard), expected); \
-    CHECK(expected > 0);                            \
+    CHECK(expected > 0);                             \
   } while (0)
 
 static void *map_pages(size_t pages, int flags) {
@@ -87,7 +87,8 @@ static void map_and_unmap(int times, int protection) {
 }
 
 static void *map_pages_at(void *address, size_t pages, int flags) {
-  return mmap(address, pages * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | flags, -1, 0);
+  return mmap(address, pages * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | flags, -1,
+              0);
 }
 
 TEST(guard_counts_filled_pages_that_are_gone_or_among_others) {

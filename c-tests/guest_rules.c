@@ -63,7 +63,8 @@ TEST(guest_changes_no_handler_mask_limit_or_affinity_while_it_measures) {
   get_settings(&before);
   struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
   open_handles(&handles, ALL_HANDLES);
-  CHECK(!ctx.failed && perfcore_session_start(handles.session) == 0 && perfcore_clock_offset(CLOCK_MONOTONIC) != INT64_MIN);
+  CHECK(!ctx.failed && perfcore_session_start(handles.session) == 0 &&
+        perfcore_clock_offset(CLOCK_MONOTONIC) != INT64_MIN);
   get_settings(&during);
   CHECK(memcmp(&before, &during, sizeof before) == 0);
 }
@@ -75,7 +76,8 @@ TEST(guest_starts_no_thread_unless_asked) {
   CHECK(perfcore_diagnose(NULL, 0) > 0 && perfcore_list_events(NULL, 0) > 0);
   for (int feature = 0; feature < FEATURES; feature++) {
     name_case("%s", feature_names[feature]);
-    CHECK_EQ(exercise(feature), !strcmp(feature_names[feature], "session") || !strcmp(feature_names[feature], "profile"));
+    CHECK_EQ(exercise(feature),
+             !strcmp(feature_names[feature], "session") || !strcmp(feature_names[feature], "profile"));
   }
 }
 
@@ -93,7 +95,8 @@ static const char *status_of(pid_t tid, const char *key) {
 
 static void become_pinned_and_urgent(void) {
   pin_to_cpu(nth_cpu(0));
-  if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+  if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0)
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 
 static void check_other_threads_keep_out_of_the_way(int expected) {
@@ -105,7 +108,8 @@ static void check_other_threads_keep_out_of_the_way(int expected) {
     uint64_t blocked = strtoull(status_of(tid, "SigBlk:\t"), NULL, 16);
     /* libc keeps those between 31 and SIGRTMIN for itself. */
     for (int number = 1; number <= SIGRTMAX; number++)
-      CHECK(blocked >> (number - 1) & 1 || number == SIGKILL || number == SIGSTOP || (number > 31 && number < SIGRTMIN));
+      CHECK(blocked >> (number - 1) & 1 || number == SIGKILL || number == SIGSTOP ||
+            (number > 31 && number < SIGRTMIN));
     cpu_set_t cpus;
     CHECK(sched_getscheduler(tid) == SCHED_OTHER && sched_getaffinity(tid, sizeof cpus, &cpus) == 0);
     CHECK(CPU_COUNT(&cpus) >= cpu_count());
@@ -229,7 +233,8 @@ static void check_each_handle_counts(size_t pages) {
   /* These also see the test's own faults since the fork. */
   read_values(handles.process_counters);
   CHECK(values[0].raw >= pages && perfcore_session_drain(handles.session) >= (int)pages);
-  for (values[0].raw = 0; values[0].raw < pages; spin_ms(1)) CHECK(perfcore_series_next(handles.series, 0, &time_ns, values, 1) >= 0);
+  for (values[0].raw = 0; values[0].raw < pages; spin_ms(1))
+    CHECK(perfcore_series_next(handles.series, 0, &time_ns, values, 1) >= 0);
   CHECK_EQ(perfcore_profile_write(handles.profile, scratch_path("a.folded")), 0);
   snprintf(line, sizeof line, ";write_pages %zu\n", pages);
   CHECK_CONTAINS(take_file(scratch_path("a.folded")), line);
@@ -281,7 +286,8 @@ TEST(guest_handles_outlive_the_thread_that_opened_them) {
 
 static void *use_regions_and_unload(void *library) {
   perfcore_regions *regions;
-  CHECK(LOADED(perfcore_regions_open)("minor-faults", &regions) == 0 && LOADED(perfcore_region_enter)(regions, "a") == 0);
+  CHECK(LOADED(perfcore_regions_open)("minor-faults", &regions) == 0 &&
+        LOADED(perfcore_region_enter)(regions, "a") == 0);
   LOADED(perfcore_regions_close)(regions);
   CHECK_EQ(dlclose(library), 0);
   return NULL;

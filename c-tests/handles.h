@@ -13,7 +13,16 @@ struct handles {
   perfcore_profile *profile;
 };
 
-enum { COUNTERS = 1, PROCESS_COUNTERS = 2, REGIONS = 4, SERIES = 8, SESSION = 16, GUARD = 32, PROFILE = 64, ALL_HANDLES = 127 };
+enum {
+  COUNTERS = 1,
+  PROCESS_COUNTERS = 2,
+  REGIONS = 4,
+  SERIES = 8,
+  SESSION = 16,
+  GUARD = 32,
+  PROFILE = 64,
+  ALL_HANDLES = 127
+};
 
 /* The session is attached and not started. Skips the test where perf events are denied. */
 void open_handles(struct handles *handles, int kinds);

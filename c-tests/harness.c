@@ -93,7 +93,8 @@ void check_no_leak(void) {
 
 #ifdef __SANITIZE_ADDRESS__
 /* GCC has no header that declares it. */
-int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t), void (*on_free)(const volatile void *));
+int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t),
+                                              void (*on_free)(const volatile void *));
 
 static _Atomic long allocations;
 
@@ -179,9 +180,12 @@ int main(int argc, char **argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   for (int fd = 3; fd < 256; fd++) close(fd);
   for (argv++; *argv && **argv == '-'; argv++) {
-    if (strcmp(*argv, "--unprivileged") == 0) drop_privileges();
-    else if (strcmp(*argv, "--seccomp") == 0) deny_perf_events(EPERM);
-    else REQUIRE(!"a known option");
+    if (strcmp(*argv, "--unprivileged") == 0)
+      drop_privileges();
+    else if (strcmp(*argv, "--seccomp") == 0)
+      deny_perf_events(EPERM);
+    else
+      REQUIRE(!"a known option");
   }
   int passed = 0, failed = 0, skipped = 0;
   for (const struct test *test = tests; test < tests + test_count; test++) {

@@ -9,19 +9,17 @@
 
 #include "support/support.h"
 
-#define TEST(name)                                                \
-  static void test_##name(void);                                  \
-  __attribute__((constructor)) static void register_##name(void) { \
-    register_test(#name, test_##name);                            \
-  }                                                               \
+#define TEST(name)                                                                                      \
+  static void test_##name(void);                                                                        \
+  __attribute__((constructor)) static void register_##name(void) { register_test(#name, test_##name); } \
   static void test_##name(void)
 
 #define CHECK_RANGE(value, low, high) \
   check_range(__FILE__, __LINE__, #value, (long long)(value), (long long)(low), (long long)(high))
-#define CHECK_EQ(value, expected)                 \
-  do {                                            \
-    long long expected_ = (long long)(expected);  \
-    CHECK_RANGE(value, expected_, expected_);     \
+#define CHECK_EQ(value, expected)                \
+  do {                                           \
+    long long expected_ = (long long)(expected); \
+    CHECK_RANGE(value, expected_, expected_);    \
   } while (0)
 #define CHECK(condition) CHECK_RANGE(!!(condition), 1, 1)
 #define CHECK_CONTAINS(text, part) check_contains(__FILE__, __LINE__, text, part)

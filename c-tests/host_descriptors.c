@@ -104,7 +104,8 @@ static void profile(char *memory) {
   take_descriptor();
   write_pages(memory, PAGES);
   int is_refused = is_refusal(perfcore_profile_write(handle, scratch_path("a.txt")));
-  CHECK_CONTAINS(take_file(scratch_path("a.txt")), is_refused ? "samples since then are missing" : " 30             0  write_pages");
+  CHECK_CONTAINS(take_file(scratch_path("a.txt")),
+                 is_refused ? "samples since then are missing" : " 30             0  write_pages");
   perfcore_profile_close(handle);
 }
 
@@ -172,7 +173,8 @@ static void take_the_victim(void) {
 static void run_case(const struct subject *subject, int soft_limit) {
   set_limit(RLIMIT_NOFILE, soft_limit, HARD_LIMIT);
   prefault_program();
-  if (replacement == REGULAR_FILE) REQUIRE((host_fd = memfd_create("the host's", 0)) >= 0 && ftruncate(host_fd, 4096) == 0);
+  if (replacement == REGULAR_FILE)
+    REQUIRE((host_fd = memfd_create("the host's", 0)) >= 0 && ftruncate(host_fd, 4096) == 0);
   if (replacement == EVENTFD) REQUIRE((host_fd = eventfd(7, EFD_NONBLOCK)) >= 0);
   subject->run(fresh_pages(PAGES));
   eventfd_t count;

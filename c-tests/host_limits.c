@@ -41,7 +41,8 @@ static void *make_every_report(void *paths) {
   CHECK_EQ(perfcore_regions_open("faults", &regions), 0);
   CHECK_EQ(perfcore_region_enter(regions, "a"), 0);
   CHECK_EQ(perfcore_region_leave(regions), 0);
-  for (uint32_t format = 0; format < 3; format++) CHECK(perfcore_regions_report(regions, format, text, sizeof text) > 0);
+  for (uint32_t format = 0; format < 3; format++)
+    CHECK(perfcore_regions_report(regions, format, text, sizeof text) > 0);
 
   CHECK_EQ(perfcore_guard_open(NULL, &guard), 0);
   CHECK(!PERFCORE_NO_FAULTS(guard, write_pages(memory, 2)));
@@ -139,7 +140,8 @@ static _Atomic int has_forked_enough;
 
 static void *keep_allocating(void *unused) {
   perfcore_session *session;
-  while (!has_forked_enough) perfcore_session_open(&(struct perfcore_event_spec){.event = "{cs,cs,cs,cs"}, 1, NULL, NULL, &session);
+  while (!has_forked_enough)
+    perfcore_session_open(&(struct perfcore_event_spec){.event = "{cs,cs,cs,cs"}, 1, NULL, NULL, &session);
   return unused;
 }
 

@@ -41,7 +41,9 @@ TEST(made_up_big_little_counts_generic_events_by_their_native_numbers) {
 static struct recorder *recorder;
 static _Atomic int mappings_seen;
 
-static void note_mapping(const struct perfcore_mapping *mapping) { mappings_seen += mapping->path && strstr(mapping->path, "elsewhere"); }
+static void note_mapping(const struct perfcore_mapping *mapping) {
+  mappings_seen += mapping->path && strstr(mapping->path, "elsewhere");
+}
 
 static void *do_nothing(void *unused) { return unused; }
 

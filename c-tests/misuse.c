@@ -95,7 +95,7 @@ static void check_row(long long result) {
 #define OUTPUT(name) NEEDED(name, (void *)&outputs.name)
 #define OUT(name) NEEDED(out, &made.name)
 #define DEFAULTS(type) OPTIONAL(&(struct type){.size = sizeof(struct type)})
-#define ROW(call)                                                                                  \
+#define ROW(call)                                                                                 \
   for (victim = 0, pointers = !is_forked || strstr(#call, "HANDLE"); victim < pointers; victim++) \
   begin_case(#call, "pointer", (size_t)victim), pointers = 0, check_row(call)
 
@@ -122,7 +122,8 @@ static void call_each_row(void) {
   ROW(perfcore_series_next(HANDLE(series), 0, OUTPUT(time_ns), OUTPUT(values), 1));
   ROW(perfcore_series_describe(NEEDED(series, live.series), 0, OPTIONAL(&outputs.name), OPTIONAL(&outputs.unit)));
 
-  ROW(perfcore_session_open(NEEDED(specs, &spec), 1, DEFAULTS(perfcore_session_opts), DEFAULTS(perfcore_listener), OUT(session)));
+  ROW(perfcore_session_open(NEEDED(specs, &spec), 1, DEFAULTS(perfcore_session_opts), DEFAULTS(perfcore_listener),
+                            OUT(session)));
   ROW(perfcore_session_attach(HANDLE(session)));
   ROW(perfcore_session_run(HANDLE(session)));
   ROW(perfcore_session_start(HANDLE(session)));
@@ -165,8 +166,9 @@ TEST(misuse_each_handle_in_a_forked_child) {
 }
 
 /* For calls with no return code: `outcome` must hold after the call, and the last error name `cause`. */
-#define QUIET(call, outcome, cause) \
-  (begin_case(#call, "line", __LINE__), errno = 0, (void)(call), CHECK(outcome), CHECK_ERROR(cause), check_footprint(before))
+#define QUIET(call, outcome, cause)                                                                  \
+  (begin_case(#call, "line", __LINE__), errno = 0, (void)(call), CHECK(outcome), CHECK_ERROR(cause), \
+   check_footprint(before))
 
 static int is_zero(struct page_fault_result result) { return !result.soft_fault_count && !result.hard_fault_count; }
 
@@ -178,7 +180,8 @@ TEST(misuse_calls_without_a_return_code) {
   before = footprint();
   QUIET(text = perfcore_version(), strspn(text, "0123456789.") >= 5, EARLIER_ERROR);
   QUIET(text = perfcore_last_error(), strstr(text, EARLIER_ERROR), EARLIER_ERROR);
-  QUIET(number = perfcore_clock_offset(CLOCK_THREAD_CPUTIME_ID), number == INT64_MIN && errno == EINVAL, "CLOCK_MONOTONIC");
+  QUIET(number = perfcore_clock_offset(CLOCK_THREAD_CPUTIME_ID), number == INT64_MIN && errno == EINVAL,
+        "CLOCK_MONOTONIC");
   QUIET(ctx = (start_pagefault_counter)(0), ctx.failed && errno == EINVAL, "no kind of fault");
   QUIET(ctx = perfcore_pagefault_start(0, sizeof ctx.soft_attr), ctx.failed && errno == EINVAL, "no kind of fault");
   QUIET(result = get_pagefault_counter(NULL), is_zero(result) && errno == EINVAL, "context is NULL");
@@ -226,34 +229,42 @@ struct field {
   int is_text;
 };
 
-#define FIELD(name, cause) {offsetof(TYPE, name), sizeof((TYPE *)0)->name, cause, _Generic(((TYPE *)0)->name, const char *: 1, default: 0)}
+#define FIELD(name, cause) \
+  { offsetof(TYPE, name), sizeof((TYPE *)0)->name, cause, _Generic(((TYPE *)0)->name, const char * : 1, default : 0) }
 
 #define TYPE struct perfcore_counters_opts
-static const struct field counters_fields[] = {
-    FIELD(scope, "opts->scope"), FIELD(id, "opts->id"), FIELD(cpus, "opts->cpus"), FIELD(flags, "opts->flags"),
-    FIELD(latency_mode, "opts->latency_mode")};
+static const struct field counters_fields[] = {FIELD(scope, "opts->scope"), FIELD(id, "opts->id"),
+                                               FIELD(cpus, "opts->cpus"), FIELD(flags, "opts->flags"),
+                                               FIELD(latency_mode, "opts->latency_mode")};
 #undef TYPE
 #define TYPE struct perfcore_session_opts
-static const struct field session_fields[] = {
-    FIELD(flags, "opts->flags"), FIELD(fallbacks, "opts->fallbacks"), FIELD(max_attach_iterations, NULL),
-    FIELD(max_attached_fds_ratio, "opts->max_attached_fds_ratio"), FIELD(ring_bytes, "opts->ring_bytes"),
-    FIELD(pid, "opts->pid"), FIELD(clock, "CLOCK_MONOTONIC"), FIELD(cpus, "opts->cpus"), FIELD(latency_ms, NULL),
-    FIELD(reserved, "opts->reserved")};
+static const struct field session_fields[] = {FIELD(flags, "opts->flags"),
+                                              FIELD(fallbacks, "opts->fallbacks"),
+                                              FIELD(max_attach_iterations, NULL),
+                                              FIELD(max_attached_fds_ratio, "opts->max_attached_fds_ratio"),
+                                              FIELD(ring_bytes, "opts->ring_bytes"),
+                                              FIELD(pid, "opts->pid"),
+                                              FIELD(clock, "CLOCK_MONOTONIC"),
+                                              FIELD(cpus, "opts->cpus"),
+                                              FIELD(latency_ms, NULL),
+                                              FIELD(reserved, "opts->reserved")};
 #undef TYPE
 #define TYPE struct perfcore_listener
-static const struct field listener_fields[] = {
-    FIELD(user, NULL),    FIELD(on_sample, NULL), FIELD(on_mmap, NULL), FIELD(on_fork, NULL),
-    FIELD(on_exit, NULL), FIELD(on_lost, NULL),   FIELD(on_stop, NULL)};
+static const struct field listener_fields[] = {FIELD(user, NULL),    FIELD(on_sample, NULL), FIELD(on_mmap, NULL),
+                                               FIELD(on_fork, NULL), FIELD(on_exit, NULL),   FIELD(on_lost, NULL),
+                                               FIELD(on_stop, NULL)};
 #undef TYPE
 #define TYPE struct perfcore_guard_opts
-static const struct field guard_fields[] = {FIELD(tid, "opts->tid"), FIELD(flags, "opts->flags"), FIELD(capacity, "opts->capacity")};
+static const struct field guard_fields[] = {FIELD(tid, "opts->tid"), FIELD(flags, "opts->flags"),
+                                            FIELD(capacity, "opts->capacity")};
 #undef TYPE
 #define TYPE struct perfcore_profile_opts
-static const struct field profile_fields[] = {
-    FIELD(flags, "opts->flags"), FIELD(frequency, "perf_event_max_sample_rate"), FIELD(period, "period"),
-    FIELD(ring_bytes, "opts->ring_bytes")};
+static const struct field profile_fields[] = {FIELD(flags, "opts->flags"),
+                                              FIELD(frequency, "perf_event_max_sample_rate"), FIELD(period, "period"),
+                                              FIELD(ring_bytes, "opts->ring_bytes")};
 
-#define OPTIONS(call, argument, type, fields) {#call, call, argument "->size", sizeof(struct type), fields, fields + COUNT(fields)}
+#define OPTIONS(call, argument, type, fields) \
+  { #call, call, argument "->size", sizeof(struct type), fields, fields + COUNT(fields) }
 
 static const struct options {
   const char *name;
@@ -270,7 +281,8 @@ static const struct options {
     OPTIONS(profile_with, "opts", perfcore_profile_opts, profile_fields),
 };
 
-#define FOR_EACH_OPTIONS(one) for (const struct options *one = all_options; one < all_options + COUNT(all_options); one++)
+#define FOR_EACH_OPTIONS(one) \
+  for (const struct options *one = all_options; one < all_options + COUNT(all_options); one++)
 
 TEST(misuse_options_of_an_impossible_size) {
   prepare();
@@ -294,12 +306,16 @@ TEST(misuse_options_cut_at_each_field) {
 
       /* A bad field is ignored just beyond the size, and noticed just within it. */
       char *given = sized(size, size + field->bytes);
-      if (field->is_text) *(const char **)(given + size) = "\xff";
-      else memset(given + size, 0xff, field->bytes);
+      if (field->is_text)
+        *(const char **)(given + size) = "\xff";
+      else
+        memset(given + size, 0xff, field->bytes);
       check_accepted(options->call(given));
       *(size_t *)given = size += field->bytes;
-      if (field->cause) check_refused(options->call(given), EINVAL, field->cause);
-      else check_accepted(options->call(given));
+      if (field->cause)
+        check_refused(options->call(given), EINVAL, field->cause);
+      else
+        check_accepted(options->call(given));
     }
     /* A new field needs a place in the table. */
     CHECK_EQ(size, options->bytes);
@@ -383,8 +399,10 @@ TEST(misuse_each_session_call_in_each_state) {
       CHECK_EQ(session_with(NULL), 0);
       for (size_t step = ATTACHED; step <= state; step++) CHECK_EQ(steps[step](made.session), 0);
       int result = rows[row].call(made.session);
-      if (!error) check_accepted(result);
-      else close_handles(&made), check_refused(result, error, error == ENOTCONN ? "not attached" : "already");
+      if (!error)
+        check_accepted(result);
+      else
+        close_handles(&made), check_refused(result, error, error == ENOTCONN ? "not attached" : "already");
     }
   }
   finish();
@@ -429,7 +447,8 @@ TEST(misuse_guard_and_profile_out_of_order) {
   perfcore_guard_enter(live.guard);
   ACCEPTED(perfcore_guard_faults(live.guard, NULL, 0));
 
-  CHECK(profile_with(NULL) == 0 && perfcore_profile_stop(made.profile) == 0 && perfcore_profile_stop(made.profile) == 0);
+  CHECK(profile_with(NULL) == 0 && perfcore_profile_stop(made.profile) == 0 &&
+        perfcore_profile_stop(made.profile) == 0);
   ACCEPTED(perfcore_profile_write(made.profile, scratch_path("stopped.txt")));
   CHECK_EQ(unlink(scratch_path("stopped.txt")), 0);
   finish();

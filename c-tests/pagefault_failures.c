@@ -97,7 +97,8 @@ TEST(pagefault_end_does_not_read_a_replaced_descriptor) {
 
 TEST(pagefault_falls_back_only_on_denial) {
   struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
-  CHECK_EQ(perfcore_pagefault_source(&ctx), perf_events_allowed() ? PERFCORE_SOURCE_PERF_EVENTS : PERFCORE_SOURCE_RUSAGE);
+  CHECK_EQ(perfcore_pagefault_source(&ctx),
+           perf_events_allowed() ? PERFCORE_SOURCE_PERF_EVENTS : PERFCORE_SOURCE_RUSAGE);
   const int errors[] = {EPERM, EACCES, ENOSYS, ENOMEM, EINVAL};
   for (int index = 0; index < 5; index++) {
     deny_perf_events(errors[index]);
@@ -124,7 +125,8 @@ TEST(pagefault_environment_forbids_the_fallback) {
 
 TEST(pagefault_denial_names_the_paranoid_level) {
   drop_privileges();
-  if (perf_events_allowed() || errno != EACCES || paranoid_level() < 3) skip("the paranoid level does not deny perf events");
+  if (perf_events_allowed() || errno != EACCES || paranoid_level() < 3)
+    skip("the paranoid level does not deny perf events");
   setenv("PERFCORE_NO_FALLBACK", "1", 1);
   check_start_fails(BOTH, EACCES, "sysctl kernel.perf_event_paranoid=2");
   CHECK_ERROR("CAP_SYS_ADMIN");

@@ -15,7 +15,8 @@ static void check_row(void (*block)(char *memory), size_t by_events, size_t by_r
     /* Other flags than before, so that it has to open counters instead of reusing idle ones. */
     struct page_fault_ctx ctx = start_pagefault_counter(denied ? BOTH : SOFT);
     block(memory);
-    CHECK_FAULTS(end_pagefault_counter(&ctx), perfcore_pagefault_source(&ctx) == PERFCORE_SOURCE_RUSAGE ? by_rusage : by_events, 0);
+    CHECK_FAULTS(end_pagefault_counter(&ctx),
+                 perfcore_pagefault_source(&ctx) == PERFCORE_SOURCE_RUSAGE ? by_rusage : by_events, 0);
     CHECK(!denied || perfcore_pagefault_source(&ctx) == PERFCORE_SOURCE_RUSAGE);
   }
 }

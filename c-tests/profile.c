@@ -95,7 +95,8 @@ TEST(profile_uses_the_mappings_of_the_time) {
 }
 
 TEST(profile_labels_what_mremap_makes_uncertain) {
-  char *address = fresh_pages(64), *moved = fresh_pages(64), *grown = mmap((void *)(1l << 36), page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *address = fresh_pages(64), *moved = fresh_pages(64),
+       *grown = mmap((void *)(1l << 36), page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   open_profile(NULL);
   map_file_at(address, "gone", 64);
   REQUIRE(mremap(moved, 64 * page_size, 64 * page_size, MREMAP_MAYMOVE | MREMAP_FIXED, address) == address);
@@ -181,7 +182,8 @@ TEST(profile_of_a_program_that_has_the_variable_set) {
 }
 
 TEST(profile_refuses_misuse) {
-  CHECK(perfcore_profile_open("fautls", NULL, &profile) == -ENOENT && perfcore_profile_open(NULL, NULL, NULL) == -EINVAL);
+  CHECK(perfcore_profile_open("fautls", NULL, &profile) == -ENOENT &&
+        perfcore_profile_open(NULL, NULL, NULL) == -EINVAL);
   CHECK(perfcore_profile_stop(NULL) == -EINVAL && perfcore_profile_write(NULL, "a.txt") == -EINVAL);
   perfcore_profile_close(NULL);
   open_profile(NULL);
@@ -192,7 +194,8 @@ TEST(profile_refuses_misuse) {
     _exit(0);
   }
   check_child(child);
-  CHECK(perfcore_profile_write(profile, NULL) == -EINVAL && perfcore_profile_stop(profile) == 0 && perfcore_profile_stop(profile) == 0);
+  CHECK(perfcore_profile_write(profile, NULL) == -EINVAL && perfcore_profile_stop(profile) == 0 &&
+        perfcore_profile_stop(profile) == 0);
   deny_perf_events(EPERM);
   CHECK_EQ(perfcore_profile_open(NULL, NULL, &profile), -EPERM);
 }

@@ -39,8 +39,8 @@ struct recorder *new_recorder(size_t pages) {
 
 void open_recorder(struct recorder *recorder, const struct perfcore_event_spec *specs, size_t count,
                    const struct perfcore_session_opts *opts) {
-  struct perfcore_listener listener = {
-      sizeof listener, recorder, on_sample, recorder->on_mmap ? on_mmap : NULL, on_fork, on_task_exit, on_lost, on_stop};
+  struct perfcore_listener listener = {sizeof listener, recorder,     on_sample, recorder->on_mmap ? on_mmap : NULL,
+                                       on_fork,         on_task_exit, on_lost,   on_stop};
   CHECK_EQ(perfcore_session_open(specs, count, opts, &listener, &recorder->session), 0);
 }
 

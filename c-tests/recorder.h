@@ -36,10 +36,10 @@ struct recorder *attach_recorder(size_t pages, const struct perfcore_event_spec 
 void check_each_once(const struct recorder *recorder, size_t pages);
 struct perfcore_session_stats stats_of(const struct recorder *recorder);
 
-#define AWAIT(condition)                                                    \
-  do {                                                                      \
+#define AWAIT(condition)                                                           \
+  do {                                                                             \
     for (int waited_ = 0; !(condition) && waited_ < 30000; waited_++) sleep_ms(1); \
-    CHECK(condition);                                                       \
+    CHECK(condition);                                                              \
   } while (0)
 
 #endif

@@ -110,7 +110,8 @@ TEST(regions_refuse_misuse) {
   CHECK_EQ(perfcore_region_enter(regions, memset(text, 'a', 2000)), -E2BIG);
   CHECK_EQ(perfcore_regions_get(regions, "a", 0, &stats), -ENOENT);
   fault_in("a", NULL, 0);
-  CHECK(perfcore_regions_get(regions, "a", 1, &stats) == -ERANGE && perfcore_regions_report(regions, 9, NULL, 0) == -EINVAL);
+  CHECK(perfcore_regions_get(regions, "a", 1, &stats) == -ERANGE &&
+        perfcore_regions_report(regions, 9, NULL, 0) == -EINVAL);
   pid_t child = fork();
   if (child == 0) {
     CHECK_EQ(perfcore_region_enter(regions, "a"), -ESTALE);

@@ -8,14 +8,17 @@
 enum { MILLISECOND = 1000000 };
 static uint64_t tick_ns;
 
-static perfcore_series *open_series(const char *events, uint64_t interval_ns, const struct perfcore_counters_opts *opts) {
+static perfcore_series *open_series(const char *events, uint64_t interval_ns,
+                                    const struct perfcore_counters_opts *opts) {
   perfcore_series *series;
   need_perf_events();
   CHECK_EQ(perfcore_series_open(events, interval_ns, opts, &series), 0);
   return series;
 }
 
-static int next(perfcore_series *series, int timeout_ms) { return perfcore_series_next(series, timeout_ms, &tick_ns, values, 32); }
+static int next(perfcore_series *series, int timeout_ms) {
+  return perfcore_series_next(series, timeout_ms, &tick_ns, values, 32);
+}
 
 TEST(series_of_a_thread_ticks_with_its_cpu_time) {
   int before = open_descriptors();
@@ -45,7 +48,8 @@ TEST(series_reads_the_tsc_of_idle_cpus_against_the_clock) {
     CHECK_EQ(next(series, -1), 1);
     if (tick == 1) first_tsc = values[0].value, first_ns = (double)tick_ns;
   }
-  double true_rate = (double)((int64_t)__builtin_ia32_rdtsc() - began_tsc) / (double)(clock_ns(CLOCK_MONOTONIC) - began_ns);
+  double true_rate =
+      (double)((int64_t)__builtin_ia32_rdtsc() - began_tsc) / (double)(clock_ns(CLOCK_MONOTONIC) - began_ns);
   double rate = (values[0].value - first_tsc) / ((double)tick_ns - first_ns) / (double)sysconf(_SC_NPROCESSORS_ONLN);
   /* Wide enough for a CPU whose tick is late, and far from one that is left out or counted twice. */
   CHECK_RANGE(100 * rate / true_rate, 88, 112);
@@ -54,7 +58,8 @@ TEST(series_reads_the_tsc_of_idle_cpus_against_the_clock) {
 TEST(series_names_the_permission_for_the_tsc) {
   drop_privileges();
   need_perf_events();
-  if (kernel_events_allowed() || access("/sys/bus/event_source/devices/msr", F_OK) != 0) skip("the msr PMU is permitted or absent");
+  if (kernel_events_allowed() || access("/sys/bus/event_source/devices/msr", F_OK) != 0)
+    skip("the msr PMU is permitted or absent");
   perfcore_series *series;
   CHECK_EQ(perfcore_series_open("msr/tsc/", MILLISECOND, NULL, &series), -EACCES);
   CHECK_ERROR("perf_event_paranoid=1");
@@ -155,7 +160,8 @@ TEST(series_falls_back_to_powercap_and_unwraps_it) {
     put_file(ZONE "/energy_uj", energy);
     do CHECK_EQ(next(series, -1), 1);
     while (values[0].raw == (joules - 4) * 1000000u);
-    CHECK(values[0].raw == joules * 1000000u && fabs(values[0].value - joules) < 1e-9 && values[0].flags == PERFCORE_VALUE_FROM_RUSAGE);
+    CHECK(values[0].raw == joules * 1000000u && fabs(values[0].value - joules) < 1e-9 &&
+          values[0].flags == PERFCORE_VALUE_FROM_RUSAGE);
   }
   perfcore_series_close(series);
 }
@@ -183,13 +189,15 @@ TEST(series_keeps_energy_totals_beyond_32_bits) {
 
 TEST(series_refuses_bad_arguments) {
   perfcore_series *series;
-  CHECK(perfcore_series_open("faults", 0, NULL, &series) == -EINVAL && perfcore_series_open("faults", UINT64_MAX, NULL, &series) == -EINVAL);
+  CHECK(perfcore_series_open("faults", 0, NULL, &series) == -EINVAL &&
+        perfcore_series_open("faults", UINT64_MAX, NULL, &series) == -EINVAL);
   CHECK_ERROR("10 microseconds");
   CHECK_EQ(perfcore_series_open("faults", MILLISECOND, SCOPE(PROCESS), &series), -EINVAL);
   CHECK(next(NULL, 0) == -EINVAL && perfcore_series_open(NULL, MILLISECOND, NULL, &series) == -EINVAL);
   perfcore_series_close(NULL);
   series = open_series("faults,faults", MILLISECOND, NULL);
-  CHECK(perfcore_series_next(series, 0, &tick_ns, values, 1) == -ERANGE && perfcore_series_next(series, 0, NULL, values, 2) == -EINVAL);
+  CHECK(perfcore_series_next(series, 0, &tick_ns, values, 1) == -ERANGE &&
+        perfcore_series_next(series, 0, NULL, values, 2) == -EINVAL);
   pid_t child = fork();
   if (child == 0) {
     CHECK_EQ(next(series, 0), -ESTALE);

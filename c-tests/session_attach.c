@@ -61,8 +61,10 @@ static void *do_nothing(void *unused) { return unused; }
 
 static void *keep_spawning(void *unused) {
   for (int turn = 0; !attached; turn++) {
-    if (turn % 3 == 0 && worker_count < MOST_WORKERS - 4) add_worker(work);
-    else join(spawn(do_nothing, NULL));
+    if (turn % 3 == 0 && worker_count < MOST_WORKERS - 4)
+      add_worker(work);
+    else
+      join(spawn(do_nothing, NULL));
   }
   return unused;
 }
@@ -81,8 +83,10 @@ TEST(session_records_threads_born_during_the_attach_once) {
 static _Atomic int relay_ended;
 
 static void *relay(void *unused) {
-  if (attached || worker_count > MOST_WORKERS - 4) relay_ended = 1;
-  else add_worker(relay);
+  if (attached || worker_count > MOST_WORKERS - 4)
+    relay_ended = 1;
+  else
+    add_worker(relay);
   return work(unused);
 }
 
@@ -103,8 +107,10 @@ static _Atomic int batons;
 
 /* Starts its successor and exits, until the attach is over. The last takes one fault. */
 static void *pass_baton(void *memory) {
-  if (attached) batons -= write_pages(memory, 1) != NULL;
-  else pthread_detach(spawn(pass_baton, memory));
+  if (attached)
+    batons -= write_pages(memory, 1) != NULL;
+  else
+    pthread_detach(spawn(pass_baton, memory));
   return NULL;
 }
 
@@ -113,10 +119,12 @@ TEST(session_catches_threads_that_live_only_to_start_another) {
   for (int round = repeats(repeats(300)); round > 0; round--) {
     int chains = 1 + round % 3;
     recorder = new_recorder(chains);
-    open_recorder(recorder, (struct perfcore_event_spec[]){*ALL_FAULTS, {"major-faults", -1, 0, 0, 0}}, 1 + round % 2, NULL);
+    open_recorder(recorder, (struct perfcore_event_spec[]){*ALL_FAULTS, {"major-faults", -1, 0, 0, 0}}, 1 + round % 2,
+                  NULL);
     attached = 0;
     batons = chains;
-    for (int chain = 0; chain < chains; chain++) pthread_detach(spawn(pass_baton, recorder->memory + chain * page_size));
+    for (int chain = 0; chain < chains; chain++)
+      pthread_detach(spawn(pass_baton, recorder->memory + chain * page_size));
     int result = perfcore_session_attach(recorder->session);
     attached = 1;
     AWAIT(batons == 0);

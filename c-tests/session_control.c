@@ -18,8 +18,10 @@ TEST(session_runs_again_and_attaches_again) {
   struct recorder *recorder = attach_recorder(4, ALL_FAULTS, NULL);
   for (int round = 0; round < 4; round++) {
     pthread_t thread = 0;
-    if (round % 2) thread = spawn(run, recorder->session);
-    else CHECK_EQ(perfcore_session_start(recorder->session), 0);
+    if (round % 2)
+      thread = spawn(run, recorder->session);
+    else
+      CHECK_EQ(perfcore_session_start(recorder->session), 0);
     write_pages(recorder->memory + round * page_size, 1);
     /* A lone sample arrives without a stop. */
     AWAIT(recorder->in_range == round + 1);
@@ -28,7 +30,8 @@ TEST(session_runs_again_and_attaches_again) {
     CHECK(perfcore_session_stop(recorder->session) == 0 && perfcore_session_stop(recorder->session) == 0);
     CHECK_EQ(recorder->stops, round + 1);
     if (thread) join(thread);
-    if (round == 1) CHECK(perfcore_session_detach(recorder->session) == 0 && perfcore_session_attach(recorder->session) == 0);
+    if (round == 1)
+      CHECK(perfcore_session_detach(recorder->session) == 0 && perfcore_session_attach(recorder->session) == 0);
   }
   perfcore_session_close(recorder->session);
   check_each_once(recorder, 4);
@@ -169,7 +172,8 @@ TEST(session_reader_thread_keeps_out_of_the_way) {
   struct recorder *recorder = attach_recorder(10, ALL_FAULTS, NULL);
   recorder->on_sample = inspect_reader;
   pin_to_cpu(nth_cpu(0));
-  if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+  if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0)
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
   write_pages(recorder->memory, 1);
   for (int run_count = 0; run_count < 3; run_count++)
     CHECK(perfcore_session_start(recorder->session) == 0 && perfcore_session_stop(recorder->session) == 0);
@@ -192,7 +196,8 @@ TEST(session_belongs_to_the_parent_after_a_fork) {
     if (running) perfcore_session_start(recorder->session);
     pid_t child = fork();
     if (child == 0) {
-      CHECK(perfcore_session_stop(recorder->session) == -ESTALE && perfcore_session_drain(recorder->session) == -ESTALE);
+      CHECK(perfcore_session_stop(recorder->session) == -ESTALE &&
+            perfcore_session_drain(recorder->session) == -ESTALE);
       CHECK_ERROR("fork");
       struct recorder *own = attach_recorder(2, ALL_FAULTS, NULL);
       perfcore_session_close(recorder->session);
@@ -259,13 +264,15 @@ TEST(session_takes_shorter_and_longer_options) {
   CHECK_EQ(perfcore_session_open(ALL_FAULTS, 1, longer, NULL, &session), 0);
   longer[1].flags = 1;
   check_refused(ALL_FAULTS, longer, E2BIG, "lacks");
-  struct perfcore_session_stats stats = {.size = offsetof(struct perfcore_session_stats, lost), .samples = 1, .lost = 7};
+  struct perfcore_session_stats stats = {
+      .size = offsetof(struct perfcore_session_stats, lost), .samples = 1, .lost = 7};
   CHECK(perfcore_session_get_stats(session, &stats) == 0 && stats.samples == 0 && stats.lost == 7);
 }
 
 TEST(session_refuses_calls_out_of_order) {
-  int (*const calls[])(perfcore_session *) = {perfcore_session_run,  perfcore_session_start,  perfcore_session_drain, perfcore_session_fd,
-                                              perfcore_session_stop, perfcore_session_detach, perfcore_session_attach};
+  int (*const calls[])(perfcore_session *) = {perfcore_session_run,   perfcore_session_start, perfcore_session_drain,
+                                              perfcore_session_fd,    perfcore_session_stop,  perfcore_session_detach,
+                                              perfcore_session_attach};
   struct recorder *recorder = new_recorder(0);
   open_recorder(recorder, ALL_FAULTS, 1, NULL);
   for (int index = 0; index < 7; index++) {

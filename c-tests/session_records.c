@@ -57,7 +57,8 @@ TEST(session_mixes_events_and_scopes) {
 
 TEST(session_takes_groups_terms_and_weights) {
   pin_to_cpu(nth_cpu(0));
-  struct recorder *recorder = attach_recorder(100, SPEC("{minor-faults/period=4/up, major-faults}", .tid = 0), OPTS(.flags = PERFCORE_SESSION_CALLCHAINS));
+  struct recorder *recorder = attach_recorder(100, SPEC("{minor-faults/period=4/up, major-faults}", .tid = 0),
+                                              OPTS(.flags = PERFCORE_SESSION_CALLCHAINS));
   write_pages(recorder->memory, 100);
   perfcore_session_stop(recorder->session);
   struct perfcore_sample sample = recorder->last_in_range;
@@ -106,7 +107,8 @@ TEST(session_reports_migrations_or_refuses) {
 static uint64_t chain[2];
 
 static void keep_chain(struct recorder *recorder, const struct perfcore_sample *sample) {
-  if (sample->addr == (uintptr_t)recorder->memory && sample->callchain_len >= 2) memcpy(chain, sample->callchain, sizeof chain);
+  if (sample->addr == (uintptr_t)recorder->memory && sample->callchain_len >= 2)
+    memcpy(chain, sample->callchain, sizeof chain);
 }
 
 /* The address of its frame makes the compiler keep a frame pointer. */
@@ -258,7 +260,8 @@ static void check_order(struct recorder *recorder, const struct perfcore_sample 
 }
 
 TEST(session_delivers_in_time_order_on_request) {
-  struct recorder *recorder = attach_recorder(9000, ALL_FAULTS, OPTS(.flags = PERFCORE_SESSION_TIME_ORDERED, .latency_ms = 1000));
+  struct recorder *recorder =
+      attach_recorder(9000, ALL_FAULTS, OPTS(.flags = PERFCORE_SESSION_TIME_ORDERED, .latency_ms = 1000));
   recorder->on_sample = check_order;
   perfcore_session_start(recorder->session);
   pthread_t threads[3];
@@ -295,8 +298,10 @@ enum { DEEPEST = 7 };
 static size_t shortest_chain;
 
 __attribute__((noipa)) static void fault_at_depth(char *memory, size_t depth) {
-  if (depth) fault_at_depth(memory, depth - 1);
-  else fault_in_frame(memory);
+  if (depth)
+    fault_at_depth(memory, depth - 1);
+  else
+    fault_in_frame(memory);
   __asm__ volatile("" : : "r"(__builtin_frame_address(0)) : "memory");
 }
 
@@ -312,7 +317,8 @@ static void check_chain(struct recorder *recorder, const struct perfcore_sample 
 TEST(session_copies_records_of_mixed_sizes_across_the_end_of_a_ring) {
   enum { PAGES = 3000 };
   pin_to_cpu(nth_cpu(0));
-  struct recorder *recorder = attach_recorder(PAGES, ALL_FAULTS, OPTS(.ring_bytes = 1, .flags = PERFCORE_SESSION_CALLCHAINS));
+  struct recorder *recorder =
+      attach_recorder(PAGES, ALL_FAULTS, OPTS(.ring_bytes = 1, .flags = PERFCORE_SESSION_CALLCHAINS));
   recorder->on_sample = check_chain;
   for (size_t page = 0; page < PAGES; page++) {
     fault_at_depth(recorder->memory + page * page_size, page % DEEPEST);

@@ -43,7 +43,8 @@ TEST(trust_leaves_no_trace) {
   AWAIT(thread_count() == 1);
   getrlimit(RLIMIT_NOFILE, &limits[1]);
   CHECK_EQ(limits[1].rlim_cur, limits[0].rlim_cur);
-  for (int number = 1; number < NSIG; number++) CHECK(sigaction(number, NULL, &now) != 0 || now.sa_handler == actions[number].sa_handler);
+  for (int number = 1; number < NSIG; number++)
+    CHECK(sigaction(number, NULL, &now) != 0 || now.sa_handler == actions[number].sa_handler);
   check_no_leak();
 }
 
@@ -79,24 +80,54 @@ static struct seccomp_data failed_unmap;
 /* The calls that the library must be able to do without. libc's own allocator is not ours to test. */
 static int may_fail(const struct seccomp_data *call) {
   switch (call->nr) {
-    case SYS_mmap: return call->args[3] & (MAP_POPULATE | MAP_STACK) || (int)call->args[4] >= 0;
+    case SYS_mmap:
+      return call->args[3] & (MAP_POPULATE | MAP_STACK) || (int)call->args[4] >= 0;
     /* The sanitizer's allocator aborts. */
-    case SYS_munmap: return !IS_SANITIZED;
-    case SYS_madvise: return call->args[2] == MADV_WIPEONFORK || (call->args[2] == MADV_DONTNEED && call->args[1] == page_size);
+    case SYS_munmap:
+      return !IS_SANITIZED;
+    case SYS_madvise:
+      return call->args[2] == MADV_WIPEONFORK || (call->args[2] == MADV_DONTNEED && call->args[1] == page_size);
     /* Ringing an eventfd cannot fail. */
-    case SYS_write: return call->args[2] != 8;
-    case SYS_clock_gettime: return (int)call->args[0] < 0;
-    case SYS_perf_event_open: case SYS_read: case SYS_openat: case SYS_getdents64: case SYS_lseek: case SYS_fcntl:
-    case SYS_prlimit64: case SYS_getrusage: case SYS_prctl: case SYS_epoll_create1: case SYS_epoll_ctl:
-    case SYS_epoll_pwait: case SYS_eventfd2: case SYS_timerfd_create: case SYS_timerfd_settime: case SYS_clone:
-    case SYS_clone3: case SYS_sched_setaffinity: case SYS_sched_setscheduler: case SYS_statx: case SYS_fdatasync:
-    case SYS_renameat: case SYS_clock_getres: case SYS_ppoll: case SYS_ioctl: case SYS_close: case SYS_munlock:
-    case SYS_newfstatat: case SYS_readlinkat:
+    case SYS_write:
+      return call->args[2] != 8;
+    case SYS_clock_gettime:
+      return (int)call->args[0] < 0;
+    case SYS_perf_event_open:
+    case SYS_read:
+    case SYS_openat:
+    case SYS_getdents64:
+    case SYS_lseek:
+    case SYS_fcntl:
+    case SYS_prlimit64:
+    case SYS_getrusage:
+    case SYS_prctl:
+    case SYS_epoll_create1:
+    case SYS_epoll_ctl:
+    case SYS_epoll_pwait:
+    case SYS_eventfd2:
+    case SYS_timerfd_create:
+    case SYS_timerfd_settime:
+    case SYS_clone:
+    case SYS_clone3:
+    case SYS_sched_setaffinity:
+    case SYS_sched_setscheduler:
+    case SYS_statx:
+    case SYS_fdatasync:
+    case SYS_renameat:
+    case SYS_clock_getres:
+    case SYS_ppoll:
+    case SYS_ioctl:
+    case SYS_close:
+    case SYS_munlock:
+    case SYS_newfstatat:
+    case SYS_readlinkat:
 #ifdef SYS_rename
-    case SYS_rename: case SYS_readlink:
+    case SYS_rename:
+    case SYS_readlink:
 #endif
       return 1;
-    default: return 0;
+    default:
+      return 0;
   }
 }
 
@@ -127,8 +158,9 @@ static void *supervise(void *unused) {
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) != 0) continue;
     int fails = may_fail(&request.data) && --countdown == 0;
     was_failed |= fails;
-    struct seccomp_notif_resp reply = {
-        .id = request.id, .error = -follow(&request.data, fails), .flags = fails ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    struct seccomp_notif_resp reply = {.id = request.id,
+                                       .error = -follow(&request.data, fails),
+                                       .flags = fails ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
   }
   return unused;
@@ -146,7 +178,8 @@ static void *exercise_supervised(void *feature) {
   struct sock_filter code[] = {BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)};
   prefault_stack();
   REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-  int fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &(struct sock_fprog){1, code});
+  int fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
+                        &(struct sock_fprog){1, code});
   if (fd < 0) skip("no seccomp notifications");
   listener = fd;
   CHECK(exercise((int)(intptr_t)feature) == 0 || was_failed);
@@ -250,7 +283,8 @@ TEST(trust_soak) {
     for (int index = 0; index < 4; index++) join(threads[index]);
     AWAIT(thread_count() == 1);
     heap[half] = anonymous_bytes();
-    printf("%ld rounds, %ld refused with EAGAIN, %zu KiB of anonymous memory\n", (long)rounds, (long)refusals, heap[half] / 1024);
+    printf("%ld rounds, %ld refused with EAGAIN, %zu KiB of anonymous memory\n", (long)rounds, (long)refusals,
+           heap[half] / 1024);
     CHECK(open_descriptors() == descriptors && perf_mappings() == 0);
   }
   CHECK(heap[1] < heap[0] + (1 << 20));

@@ -23,7 +23,8 @@ int main(int argc, char **argv) {
   for (int index = 0; index < count; index++) {
     const char *name, *unit;
     perfcore_counters_describe(counters, (size_t)index, &name, &unit);
-    printf("%14.0f %-3s %s%s\n", values[index].value, unit, name, values[index].flags & PERFCORE_VALUE_ESTIMATED ? " (estimated)" : "");
+    printf("%14.0f %-3s %s%s\n", values[index].value, unit, name,
+           values[index].flags & PERFCORE_VALUE_ESTIMATED ? " (estimated)" : "");
   }
   free((void *)memory);
   perfcore_counters_close(counters);

@@ -14,7 +14,7 @@ namespace game {
 [[gnu::noinline]] std::vector<float> make_terrain(std::size_t side) { return std::vector<float>(side * side, 1.0f); }
 
 [[gnu::noinline]] std::size_t spawn_entities(int count) {
-  std::vector<std::array<int, 16>> entities; // It has no reserve(), so it moves as it grows.
+  std::vector<std::array<int, 16>> entities;  // It has no reserve(), so it moves as it grows.
   for (int id = 0; id < count; id++) entities.push_back({id});
   return entities.size();
 }
@@ -28,7 +28,8 @@ namespace game {
   unlink(path);
   close(file);
   long sum = 0;
-  for (std::size_t offset = 0; offset < bytes; offset += offset / (bytes / 8) % 3 ? 4096 : 1 << 20) sum += textures[offset];
+  for (std::size_t offset = 0; offset < bytes; offset += offset / (bytes / 8) % 3 ? 4096 : 1 << 20)
+    sum += textures[offset];
   return sum;
 }
 

@@ -6,7 +6,9 @@
 
 enum { CPUS = 8192, THREADS = 4, BYTES = 8 << 20 };
 
-static void on_sample(void *faults_by_cpu, const struct perfcore_sample *sample) { ((long *)faults_by_cpu)[sample->cpu]++; }
+static void on_sample(void *faults_by_cpu, const struct perfcore_sample *sample) {
+  ((long *)faults_by_cpu)[sample->cpu]++;
+}
 
 static void *work(void *unused) {
   volatile char *memory = malloc(BYTES);

@@ -146,7 +146,8 @@ class counters : public detail::columns<perfcore_counters, perfcore_counters_clo
 class series : public detail::columns<perfcore_series, perfcore_series_close, perfcore_series_describe> {
  public:
   series(const std::string &events, std::chrono::nanoseconds interval, const perfcore_counters_opts &opts = {})
-      : columns(perfcore_series_open, events.c_str(), static_cast<std::uint64_t>(interval.count()), detail::sized_copy(opts)) {}
+      : columns(perfcore_series_open, events.c_str(), static_cast<std::uint64_t>(interval.count()),
+                detail::sized_copy(opts)) {}
 
   // The next tick's CLOCK_MONOTONIC time, or nothing if the timeout passed. Negative is no limit.
   std::optional<std::chrono::nanoseconds> next(int timeout_ms = -1) {
@@ -169,7 +170,8 @@ class regions : public detail::handle<perfcore_regions, perfcore_regions_close> 
   }
 
   std::string report(std::uint32_t format = PERFCORE_FORMAT_TABLE) const {
-    return detail::text([&](char *text, std::size_t room) { return perfcore_regions_report(get(), format, text, room); });
+    return detail::text(
+        [&](char *text, std::size_t room) { return perfcore_regions_report(get(), format, text, room); });
   }
 };
 
@@ -202,7 +204,9 @@ class guard : public detail::handle<perfcore_guard, perfcore_guard_close> {
 
   void enter() const noexcept { perfcore_guard_enter(get()); }
   std::uint64_t leave() const noexcept { return perfcore_guard_leave(get()); }
-  std::uint32_t capabilities() const { return static_cast<std::uint32_t>(detail::check(perfcore_guard_capabilities(get()))); }
+  std::uint32_t capabilities() const {
+    return static_cast<std::uint32_t>(detail::check(perfcore_guard_capabilities(get())));
+  }
 
   std::vector<perfcore_fault> take_faults() const {
     constexpr std::size_t batch = 256;
@@ -265,7 +269,8 @@ class session {
     if (given.on_mmap) table.on_mmap = [](void *user, auto *mapping) { call(user, &listener::on_mmap, *mapping); };
     if (given.on_fork) table.on_fork = [](void *user, auto *task) { call(user, &listener::on_fork, *task); };
     if (given.on_exit) table.on_exit = [](void *user, auto *task) { call(user, &listener::on_exit, *task); };
-    if (given.on_lost) table.on_lost = [](void *user, std::uint64_t records) { call(user, &listener::on_lost, records); };
+    if (given.on_lost)
+      table.on_lost = [](void *user, std::uint64_t records) { call(user, &listener::on_lost, records); };
     if (given.on_stop) table.on_stop = [](void *user) { call(user, &listener::on_stop); };
     open(specs, table, opts);
   }

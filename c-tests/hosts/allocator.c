@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void *__libc_malloc(size_t bytes), *__libc_calloc(size_t count, size_t bytes), *__libc_realloc(void *block, size_t bytes);
+void *__libc_malloc(size_t bytes), *__libc_calloc(size_t count, size_t bytes),
+    *__libc_realloc(void *block, size_t bytes);
 void __libc_free(void *block);
 
 static perfcore_regions *_Atomic regions;

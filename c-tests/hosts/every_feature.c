@@ -94,7 +94,8 @@ int main(void) {
   pthread_join(threads[0], NULL);
 
   OK(perfcore_series_next(series, 0, &time_ns, &value, 1));
-  for (const char *const *name = (const char *const[]){"a.txt", "a.html", "a.folded", "a.json", "a.pb.gz", NULL}; *name; name++)
+  for (const char *const *name = (const char *const[]){"a.txt", "a.html", "a.folded", "a.json", "a.pb.gz", NULL}; *name;
+       name++)
     OK(perfcore_profile_write(profile, *name));
   perfcore_session_close(session);
   perfcore_profile_close(profile);

@@ -37,7 +37,9 @@ int main(int argc, char **argv) {
   mount("devtmpfs", "/dev", "devtmpfs", 0, NULL);
   mount("tracefs", "/sys/kernel/tracing", "tracefs", 0, NULL);
   /* A real disk, for hard faults. A kernel without the drivers skips those tests. */
-  for (int waited = 0; access("/sys/module/nvme", F_OK) == 0 && access("/dev/nvme0n1", F_OK) != 0 && waited < 500; waited++) usleep(10000);
+  for (int waited = 0; access("/sys/module/nvme", F_OK) == 0 && access("/dev/nvme0n1", F_OK) != 0 && waited < 500;
+       waited++)
+    usleep(10000);
   mount("/dev/nvme0n1", "/var/tmp", "ext4", 0, NULL);
   chmod("/var/tmp", 01777);
   write_file("/proc/sys/kernel/perf_user_access", "1");

@@ -74,7 +74,8 @@ __attribute__((noinline)) void prefault_stack(void) {
   __asm__ volatile("" : : "r"(area) : "memory");
 }
 
-__attribute__((no_sanitize("address"))) static int prefault_object(struct dl_phdr_info *object, size_t size, void *unused) {
+__attribute__((no_sanitize("address"))) static int prefault_object(struct dl_phdr_info *object, size_t size,
+                                                                   void *unused) {
   (void)size, (void)unused;
   const ElfW(Phdr) *end = object->dlpi_phdr + object->dlpi_phnum;
   uintptr_t read_only_end = 0;

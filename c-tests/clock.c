@@ -45,8 +45,10 @@ TEST(clock_offset_needs_no_thread_and_leaves_nothing) {
   deny_syscall(SYS_clone, EPERM);
   deny_syscall(SYS_clone3, EPERM);
   CHECK(perfcore_clock_offset(CLOCK_MONOTONIC) != INT64_MIN);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
-  CHECK(pthread_getname_np(pthread_self(), name, sizeof name) == 0 && strcmp(name, "fifteen-letters") == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
+  CHECK_EQ(pthread_getname_np(pthread_self(), name, sizeof name), 0);
+  CHECK(strcmp(name, "fifteen-letters") == 0);
 }
 
 TEST(clock_offset_and_sessions_follow_a_time_namespace) {
@@ -73,7 +75,8 @@ TEST(clock_offset_says_why_it_failed) {
   CHECK_EQ(perfcore_clock_offset_bounded(CLOCK_PROCESS_CPUTIME_ID, &offset, &bound), -EINVAL);
   CHECK_ERROR("CLOCK_BOOTTIME");
   CHECK_EQ(perfcore_clock_offset_bounded(CLOCK_MONOTONIC, &offset, NULL), -EINVAL);
-  CHECK(offset == 7 && bound == 7);
+  CHECK_EQ(offset, 7);
+  CHECK_EQ(bound, 7);
   deny_perf_events(EPERM);
   CHECK(perfcore_clock_offset(CLOCK_MONOTONIC) == INT64_MIN);
   CHECK_ERROR("seccomp");

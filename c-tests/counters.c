@@ -18,14 +18,19 @@ TEST(counters_count_from_zero_between_start_and_stop) {
   unsigned flags = fault_flags();
   perfcore_counters *counters = open_counters(" Minor-Faults , {major-faults, FAULTS}, task-clock", NULL);
   read_values(counters);
-  CHECK(isnan(values[0].value) && values[0].flags & PERFCORE_VALUE_NOT_COUNTED);
+  CHECK(isnan(values[0].value));
+  CHECK(values[0].flags & PERFCORE_VALUE_NOT_COUNTED);
   for (size_t pages = 0; pages < 400; pages = 3 * pages + 1) {
     CHECK_EQ(perfcore_counters_start(counters), 0);
     memory = write_pages(memory, pages);
     for (int stopped = 0; stopped < 2; stopped++) {
       CHECK_EQ(perfcore_counters_read(counters, values, 4), 4);
-      CHECK(values[0].raw == pages && values[0].value == (double)pages && values[0].running == 1);
-      CHECK(values[1].raw == 0 && values[2].raw == pages && values[3].value > 0);
+      CHECK_EQ(values[0].raw, pages);
+      CHECK(values[0].value == (double)pages);
+      CHECK(values[0].running == 1);
+      CHECK_EQ(values[1].raw, 0);
+      CHECK_EQ(values[2].raw, pages);
+      CHECK(values[3].value > 0);
       CHECK_EQ(values[0].flags, flags);
       CHECK_EQ(perfcore_counters_stop(counters), 0);
       memory = write_pages(memory, 1);
@@ -42,8 +47,10 @@ TEST(counters_read_quiet_faults_without_a_system_call) {
   deny_syscall(SYS_read, EPERM);
   deny_syscall(SYS_ioctl, EPERM);
   read_values(counters);
-  CHECK(values[0].raw == 3 && values[2].raw == 3);
-  CHECK(perfcore_counters_stop(counters) == 0 && perfcore_counters_start(counters) == 0);
+  CHECK_EQ(values[0].raw, 3);
+  CHECK_EQ(values[2].raw, 3);
+  CHECK_EQ(perfcore_counters_stop(counters), 0);
+  CHECK_EQ(perfcore_counters_start(counters), 0);
   write_pages(fresh_pages(1), 1);
   /* Now it needs the kernel, first to check the descriptor. */
   CHECK_EQ(perfcore_counters_read(counters, values, 3), -EBADF);
@@ -55,7 +62,9 @@ TEST(counters_include_kernel_mode_where_permitted) {
   perfcore_counters *counters = start_counters("minor-faults,minor-faults:u", NULL);
   REQUIRE(syscall(SYS_getrandom, memory, 8, 4) == 8);
   read_values(counters);
-  CHECK(values[0].raw == (uint64_t)kernel_events_allowed() && values[1].raw == 0 && values[1].flags == 0);
+  CHECK_EQ(values[0].raw, (uint64_t)kernel_events_allowed());
+  CHECK_EQ(values[1].raw, 0);
+  CHECK_EQ(values[1].flags, 0);
   if (!kernel_events_allowed()) check_open_fails("faults:k", NULL, EACCES, "perf_event_paranoid=1");
 }
 
@@ -63,7 +72,8 @@ TEST(counters_never_give_a_false_zero_for_kernel_events) {
   perfcore_counters *counters = start_counters("context-switches,cs:u", NULL);
   for (int nap = 0; nap < 10; nap++) sleep_ms(5);
   read_values(counters);
-  CHECK(values[0].raw >= 8 && values[1].raw >= 8);
+  CHECK(values[0].raw >= 8);
+  CHECK(values[1].raw >= 8);
   CHECK_EQ(values[0].flags, kernel_events_allowed() ? 0 : PERFCORE_VALUE_FROM_RUSAGE);
   if (perf_events_allowed() && !kernel_events_allowed())
     check_open_fails("cpu-migrations", NULL, EACCES, "only in the kernel");
@@ -79,9 +89,11 @@ TEST(counters_measure_cpu_time_in_nanoseconds) {
   read_values(counters);
   CHECK_RANGE(values[0].value, 15e6, elapsed + clock_ns(CLOCK_MONOTONIC) - 150e6);
   const char *name, *unit;
-  CHECK(perfcore_counters_describe(counters, 0, &name, &unit) == 2 && !strcmp(name, "task-clock") &&
-        !strcmp(unit, "ns"));
-  CHECK(perfcore_counters_describe(counters, 1, &name, NULL) == 2 && !strcmp(name, "my switches"));
+  CHECK(perfcore_counters_describe(counters, 0, &name, &unit) == 2);
+  CHECK(!strcmp(name, "task-clock"));
+  CHECK(!strcmp(unit, "ns"));
+  CHECK(perfcore_counters_describe(counters, 1, &name, NULL) == 2);
+  CHECK(!strcmp(name, "my switches"));
   CHECK_EQ(perfcore_counters_describe(counters, 2, &name, &unit), -ERANGE);
 }
 
@@ -137,7 +149,8 @@ TEST(counters_follow_another_thread) {
   perfcore_counters *counters = start_counters("minor-faults,task-clock", SCOPE(THREAD, .id = worker_tid));
   meet(), meet();
   read_values(counters);
-  CHECK(values[0].raw == 1000 && values[1].raw > 0);
+  CHECK_EQ(values[0].raw, 1000);
+  CHECK(values[1].raw > 0);
 }
 
 static void *read_elsewhere(void *counters) { return read_values(counters), NULL; }
@@ -157,7 +170,8 @@ TEST(counters_are_read_and_closed_from_another_thread) {
   join(spawn(read_elsewhere, counters));
   CHECK_RANGE(values[0].raw, 500, 520);
   join(spawn(close_elsewhere, counters));
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static void *fault_and_exit(void *unused) { return write_pages(fresh_pages(1000), 1000), unused; }
@@ -186,7 +200,8 @@ TEST(counters_of_a_process_all_count_from_the_start) {
     perfcore_counters *counters = start_counters(order ? "task-clock,faults" : "faults,task-clock", SCOPE(PROCESS));
     write_pages(memory, 256);
     read_values(counters);
-    CHECK(values[order].raw == 256 && values[!order].raw > 0);
+    CHECK_EQ(values[order].raw, 256);
+    CHECK(values[!order].raw > 0);
   }
 }
 
@@ -345,7 +360,8 @@ TEST(counters_stay_exact_across_a_fork_and_fail_in_the_child) {
   perfcore_counters *counters = open_counters("minor-faults:u,task-clock", NULL);
   pid_t child = fork();
   if (child == 0) {
-    CHECK(perfcore_counters_start(counters) == -ESTALE && perfcore_counters_read(counters, values, 2) == -ESTALE);
+    CHECK_EQ(perfcore_counters_start(counters), -ESTALE);
+    CHECK_EQ(perfcore_counters_read(counters, values, 2), -ESTALE);
     perfcore_counters_close(counters);
     _exit(open_descriptors() != before);
   }
@@ -370,9 +386,12 @@ TEST(counters_refuse_bad_arguments) {
   check_open_fails("faults", SCOPE(PROCESS, .id = 0x3ffffff), ESRCH, "process");
   check_open_fails("task-clock,faults:R", NULL, EOPNOTSUPP, "software event");
   perfcore_counters *counters = start_counters("faults,faults", NULL);
-  CHECK(perfcore_counters_read(counters, values, 1) == -ERANGE && perfcore_counters_read(counters, NULL, 2) == -EINVAL);
-  CHECK(perfcore_counters_start(NULL) == -EINVAL && perfcore_counters_stop(NULL) == -EINVAL);
-  CHECK(perfcore_counters_read(NULL, values, 2) == -EINVAL && perfcore_counters_open("cs", NULL, NULL) == -EINVAL);
+  CHECK_EQ(perfcore_counters_read(counters, values, 1), -ERANGE);
+  CHECK(perfcore_counters_read(counters, NULL, 2) == -EINVAL);
+  CHECK(perfcore_counters_start(NULL) == -EINVAL);
+  CHECK(perfcore_counters_stop(NULL) == -EINVAL);
+  CHECK(perfcore_counters_read(NULL, values, 2) == -EINVAL);
+  CHECK(perfcore_counters_open("cs", NULL, NULL) == -EINVAL);
   perfcore_counters_close(NULL);
 }
 
@@ -387,7 +406,8 @@ static char text[1 << 20];
 
 TEST(diagnosis_tells_the_causes_apart) {
   int length = perfcore_diagnose(text, sizeof text);
-  CHECK(length == (int)strlen(text) && perfcore_diagnose(NULL, 0) == length);
+  CHECK_EQ(length, (int)strlen(text));
+  CHECK(perfcore_diagnose(NULL, 0) == length);
   CHECK_CONTAINS(text, "Page faults:        yes");
   CHECK_CONTAINS(text, "RLIMIT_NOFILE");
   if (kernel_events_allowed())
@@ -397,7 +417,8 @@ TEST(diagnosis_tells_the_causes_apart) {
   else
     CHECK_CONTAINS(text, errno == EACCES ? "is 3 and the process lacks CAP_SYS_ADMIN" : "seccomp");
   if (perf_events_allowed() && !strstr(text, "Hardware counters:  yes")) CHECK_CONTAINS(text, "PMU");
-  CHECK(perfcore_diagnose(text, 5) == length && strcmp(text, "perf") == 0);
+  CHECK_EQ(perfcore_diagnose(text, 5), length);
+  CHECK(strcmp(text, "perf") == 0);
 
   drop_privileges();
   set_limit(RLIMIT_NOFILE, 3, 64);

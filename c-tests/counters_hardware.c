@@ -69,7 +69,8 @@ TEST(hardware_user_space_reads_agree_with_the_kernel) {
   }
   deny_syscall(SYS_read, EPERM);
   deny_syscall(SYS_ioctl, EPERM);
-  CHECK(perfcore_counters_start(counters) == 0 && perfcore_counters_read(counters, values, 1) == 1);
+  CHECK_EQ(perfcore_counters_start(counters), 0);
+  CHECK_EQ(perfcore_counters_read(counters, values, 1), 1);
 }
 
 static const char *many(int count, const char *before, const char *after) {
@@ -91,7 +92,8 @@ TEST(hardware_multiplexed_counts_are_scaled_and_flagged) {
   known_loop(LONG);
   read_values(counters);
   for (int index = 0; index < EVENTS; index++) {
-    CHECK(values[index].flags == PERFCORE_VALUE_ESTIMATED && values[index].running < 0.9);
+    CHECK_EQ(values[index].flags, PERFCORE_VALUE_ESTIMATED);
+    CHECK(values[index].running < 0.9);
     CHECK_RANGE(values[index].value, 2.0 * LONG * (slack() ? 0.6 : 0.98), 2.0 * LONG * (slack() ? 1.4 : 1.02));
   }
 }
@@ -191,5 +193,8 @@ TEST(hardware_measures_a_retirement_latency) {
   perfcore_counters_stop(counters);
   read_values(counters);
   if (values[1].samples == 0) skip("it ran on no core that samples this event");
-  CHECK(values[0].raw > 0 && values[1].flags == 0 && values[1].value > 0 && values[1].value < 65536);
+  CHECK(values[0].raw > 0);
+  CHECK_EQ(values[1].flags, 0);
+  CHECK(values[1].value > 0);
+  CHECK(values[1].value < 65536);
 }

@@ -25,7 +25,8 @@ void check_open_fails(const char *events, const struct perfcore_counters_opts *o
   int before = open_descriptors();
   CHECK_EQ(perfcore_counters_open(events, opts, &counters), -error);
   CHECK_ERROR(cause);
-  CHECK(!counters && open_descriptors() == before);
+  CHECK(!counters);
+  CHECK_EQ(open_descriptors(), before);
 }
 
 void need_events(const char *events, const struct perfcore_counters_opts *opts) {

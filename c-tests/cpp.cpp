@@ -20,7 +20,9 @@ TEST(cpp_counters_move_and_close) {
     write_pages(memory, 6);
     perfcore::counters second = std::move(first);
     CHECK_EQ(second.read()[0].raw, 6);
-    CHECK(second.size() == 2 && second.unit(1) == std::string("ns") && !first.get());
+    CHECK_EQ(second.size(), 2);
+    CHECK(second.unit(1) == std::string("ns"));
+    CHECK(!first.get());
   }
   CHECK_EQ(open_descriptors(), before);
   CHECK_CONTAINS(perfcore::diagnose().c_str(), "Locked memory");
@@ -99,7 +101,8 @@ TEST(cpp_series_yields_ticks) {
   need_perf_events();
   perfcore::series series("task-clock", std::chrono::milliseconds(5));
   spin_ms(50);
-  CHECK(series.next(0) && series.values()[0].value > 0);
+  CHECK(series.next(0));
+  CHECK(series.values()[0].value > 0);
 }
 
 TEST(cpp_session_takes_lambdas_and_carries_their_exceptions) {
@@ -120,7 +123,10 @@ TEST(cpp_session_takes_lambdas_and_carries_their_exceptions) {
   } catch (const std::runtime_error &error) {
     caught = error.what() == std::string("enough");
   }
-  CHECK(caught && seen == 4 && stops == 1 && session.stats().samples >= 4);
+  CHECK(caught);
+  CHECK_EQ(seen, 4);
+  CHECK_EQ(stops, 1);
+  CHECK(session.stats().samples >= 4);
 }
 
 TEST(cpp_session_takes_a_lone_lambda) {
@@ -139,7 +145,8 @@ TEST(cpp_session_takes_a_lone_lambda) {
   } catch (int thrown) {
     caught = thrown;
   }
-  CHECK(seen == 4 && caught == 7);
+  CHECK_EQ(seen, 4);
+  CHECK_EQ(caught, 7);
 }
 
 TEST(cpp_guard_is_scoped) {

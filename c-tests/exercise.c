@@ -141,7 +141,10 @@ int exercise(int feature) {
                                              clock_offset, guard,           profile};
   char *memory = fresh_pages(PAGES);
   int failed = features[feature](memory);
-  if (failed) CHECK(strlen(perfcore_last_error()) > 10 && !strstr(perfcore_last_error(), "internal error"));
+  if (failed) {
+    CHECK(strlen(perfcore_last_error()) > 10);
+    CHECK(!strstr(perfcore_last_error(), "internal error"));
+  }
   munmap(memory, PAGES * page_size);
   return failed;
 }

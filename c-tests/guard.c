@@ -77,11 +77,17 @@ TEST(guard_keeps_each_fault_until_it_is_taken) {
   CHECK_EQ(perfcore_guard_leave(guard), 1);
   guarded_write(memory, 0);
   CHECK_CONTAINS(report(), "1 major fault in read_pages");
-  CHECK(perfcore_guard_faults(guard, faults, 1) == 1 && perfcore_guard_faults(guard, faults + 1, 9) == 2);
+  CHECK_EQ(perfcore_guard_faults(guard, faults, 1), 1);
+  CHECK_EQ(perfcore_guard_faults(guard, faults + 1, 9), 2);
   CHECK_EQ(perfcore_guard_faults(guard, faults + 3, 9), 0);
-  CHECK(faults[0].addr == (uintptr_t)memory && faults[1].addr == (uintptr_t)memory + page_size &&
-        faults[2].addr == (uintptr_t)file);
-  CHECK(faults[1].block == 0 && !faults[1].major && faults[2].block == 2 && faults[2].major && !faults[2].in_kernel);
+  CHECK_EQ(faults[0].addr, (uintptr_t)memory);
+  CHECK_EQ(faults[1].addr, (uintptr_t)memory + page_size);
+  CHECK_EQ(faults[2].addr, (uintptr_t)file);
+  CHECK_EQ(faults[1].block, 0);
+  CHECK(!faults[1].major);
+  CHECK_EQ(faults[2].block, 2);
+  CHECK(faults[2].major);
+  CHECK(!faults[2].in_kernel);
   CHECK_RANGE(faults[0].ip - (uintptr_t)write_pages, 0, 100);
   CHECK_RANGE(faults[0].time_ns, began, faults[1].time_ns);
   CHECK_CONTAINS(report(), "2 minor faults in write_pages (memory.c:");
@@ -108,7 +114,9 @@ TEST(guard_reports_the_line_and_the_callers) {
   CHECK_CONTAINS(text, "\n    from test_guard_reports_the_line_and_the_callers (guard.c:");
   uint64_t chains[3][40];
   CHECK_EQ(perfcore_guard_faults_with_callchains(guard, faults, 3, chains[0], 40), 3);
-  CHECK(chains[2][0] == faults[2].ip && chains[2][1] != 0 && chains[2][39] == 0);
+  CHECK_EQ(chains[2][0], faults[2].ip);
+  CHECK(chains[2][1] != 0);
+  CHECK_EQ(chains[2][39], 0);
 }
 
 TEST(guard_blames_the_caller_for_a_fault_in_the_kernel) {
@@ -122,7 +130,9 @@ TEST(guard_blames_the_caller_for_a_fault_in_the_kernel) {
   CHECK_EQ(perfcore_guard_leave(guard), sees_kernel);
   if (!sees_kernel) return CHECK_CONTAINS(report(), "perf_event_paranoid=1");
   if (!perf_events_allowed()) return;
-  CHECK(perfcore_guard_faults(guard, faults, 9) == 1 && faults[0].in_kernel && (int64_t)faults[0].ip > 0);
+  CHECK_EQ(perfcore_guard_faults(guard, faults, 9), 1);
+  CHECK(faults[0].in_kernel);
+  CHECK((int64_t)faults[0].ip > 0);
   CHECK_CONTAINS(report(), "1 minor fault in the kernel, for ");
   /* In a static program, libc cannot be told from its callers. */
   if (getauxval(AT_BASE))
@@ -144,7 +154,8 @@ TEST(guard_explains_an_inner_block_at_no_cost_to_the_outer) {
   perfcore_guard_enter(guard);
   int was_clean = PERFCORE_NO_FAULTS(guard, write_pages(write_pages(memory, 2) - page_size, 1));
   write_pages(memory + 2 * page_size, 4);
-  CHECK(perfcore_guard_leave(guard) == 6 && !was_clean);
+  CHECK_EQ(perfcore_guard_leave(guard), 6);
+  CHECK(!was_clean);
   CHECK_ERROR(perf_events_allowed() ? "2 minor faults in write_pages" : "2 faults");
   CHECK_CONTAINS(report(), perf_events_allowed() ? "6 minor faults in write_pages" : "6 faults");
 }
@@ -183,7 +194,9 @@ TEST(guard_blames_no_file_for_the_mappings_that_it_has_no_room_for) {
     read_pages(memory, 1), munmap(memory, page_size);
   }
   CHECK_EQ(perfcore_guard_leave(guard), 70);
-  CHECK(atol(report()) == 6 && strstr(text, "unmapped (uncertain)\n1 minor fault ") && strstr(text, "memfd:63 "));
+  CHECK_EQ(atol(report()), 6);
+  CHECK(strstr(text, "unmapped (uncertain)\n1 minor fault "));
+  CHECK(strstr(text, "memfd:63 "));
 }
 
 static _Atomic pid_t audio_tid;
@@ -214,7 +227,8 @@ TEST(guard_is_opened_and_read_by_another_thread) {
   CHECK_EQ(taken, perf_events_allowed() ? 3000 : 0);
   CHECK_CONTAINS(report(), "3000 ");
   perfcore_guard_close(guard);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static _Atomic size_t pages_to_write;
@@ -247,14 +261,17 @@ TEST(guard_shows_the_faults_of_a_block_that_is_still_open) {
   CHECK_EQ(perfcore_guard_faults(guard, faults, 256), 5);
   have_it_write(7);
   CHECK_CONTAINS(report(), "12 minor faults in write_pages");
-  CHECK(!strstr(text, "without a record") && !strstr(text, "filled"));
-  CHECK(perfcore_guard_faults(guard, faults + 5, 251) == 7 && faults[11].addr == faults[0].addr + 11 * page_size);
+  CHECK(!strstr(text, "without a record"));
+  CHECK(!strstr(text, "filled"));
+  CHECK_EQ(perfcore_guard_faults(guard, faults + 5, 251), 7);
+  CHECK_EQ(faults[11].addr, faults[0].addr + 11 * page_size);
   have_it_write(5000);
   CHECK_CONTAINS(report(), "has filled the ring");
   long recorded = atol(text);
   is_done = 1;
   join(thread);
-  CHECK(atol(report()) == recorded && !strstr(text, "filled"));
+  CHECK_EQ(atol(report()), recorded);
+  CHECK(!strstr(text, "filled"));
   CHECK_EQ(atol(strchr(text, '\n')), 5012 - recorded);
 }
 
@@ -269,7 +286,8 @@ TEST(guard_has_its_whole_capacity_after_faults_were_taken_from_an_open_block) {
   perfcore_guard_leave(guard);
   guarded_write(memory, 100);
   int count = perfcore_guard_faults(guard, faults, 256);
-  CHECK(count >= 100 && faults[count - 100].addr == (uintptr_t)memory);
+  CHECK(count >= 100);
+  CHECK_EQ(faults[count - 100].addr, (uintptr_t)memory);
 }
 
 TEST(guard_and_profile_share_the_same_faults) {
@@ -278,24 +296,28 @@ TEST(guard_and_profile_share_the_same_faults) {
   open_guard(NULL);
   CHECK_EQ(perfcore_profile_open(NULL, NULL, &profile), 0);
   guarded_write(fresh_pages(123), 123);
-  CHECK(perfcore_profile_stop(profile) == 0 && perfcore_profile_write(profile, scratch_path("both.folded")) == 0);
+  CHECK_EQ(perfcore_profile_stop(profile), 0);
+  CHECK(perfcore_profile_write(profile, scratch_path("both.folded")) == 0);
   CHECK_CONTAINS(take_file(scratch_path("both.folded")), ";write_pages 123\n");
   CHECK_CONTAINS(report(), "123 minor faults in write_pages");
 }
 
 TEST(guard_refuses_misuse) {
-  CHECK(perfcore_guard_open(OPTS(.tid = getppid()), &guard) == -ESRCH &&
-        perfcore_guard_open(OPTS(.flags = 2), &guard) == -EINVAL);
-  CHECK(perfcore_guard_open(OPTS(.capacity = SIZE_MAX), &guard) == -EINVAL &&
-        perfcore_guard_open(NULL, NULL) == -EINVAL);
+  CHECK(perfcore_guard_open(OPTS(.tid = getppid()), &guard) == -ESRCH);
+  CHECK(perfcore_guard_open(OPTS(.flags = 2), &guard) == -EINVAL);
+  CHECK(perfcore_guard_open(OPTS(.capacity = SIZE_MAX), &guard) == -EINVAL);
+  CHECK(perfcore_guard_open(NULL, NULL) == -EINVAL);
   perfcore_guard_enter(NULL), perfcore_guard_close(NULL);
-  CHECK(perfcore_guard_leave(NULL) == UINT64_MAX && perfcore_guard_report(NULL, NULL, 0) == -EINVAL);
+  CHECK(perfcore_guard_leave(NULL) == UINT64_MAX);
+  CHECK(perfcore_guard_report(NULL, NULL, 0) == -EINVAL);
   open_guard(NULL);
-  CHECK(perfcore_guard_faults(guard, NULL, 1) == -EINVAL && perfcore_guard_leave_clean(guard) == -EINVAL);
+  CHECK(perfcore_guard_faults(guard, NULL, 1) == -EINVAL);
+  CHECK_EQ(perfcore_guard_leave_clean(guard), -EINVAL);
   pid_t child = fork();
   if (child == 0) {
     perfcore_guard_enter(guard);
-    CHECK(perfcore_guard_leave(guard) == UINT64_MAX && perfcore_guard_faults(guard, faults, 1) == -ESTALE);
+    CHECK_EQ(perfcore_guard_leave(guard), UINT64_MAX);
+    CHECK_EQ(perfcore_guard_faults(guard, faults, 1), -ESTALE);
     perfcore_guard_close(guard);
     _exit(0);
   }

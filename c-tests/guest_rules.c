@@ -63,8 +63,9 @@ TEST(guest_changes_no_handler_mask_limit_or_affinity_while_it_measures) {
   get_settings(&before);
   struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
   open_handles(&handles, ALL_HANDLES);
-  CHECK(!ctx.failed && perfcore_session_start(handles.session) == 0 &&
-        perfcore_clock_offset(CLOCK_MONOTONIC) != INT64_MIN);
+  CHECK(!ctx.failed);
+  CHECK_EQ(perfcore_session_start(handles.session), 0);
+  CHECK(perfcore_clock_offset(CLOCK_MONOTONIC) != INT64_MIN);
   get_settings(&during);
   CHECK(memcmp(&before, &during, sizeof before) == 0);
 }
@@ -72,8 +73,10 @@ TEST(guest_changes_no_handler_mask_limit_or_affinity_while_it_measures) {
 TEST(guest_starts_no_thread_unless_asked) {
   deny_syscall(SYS_clone, EPERM), deny_syscall(SYS_clone3, EPERM);
   open_handles(&handles, ALL_HANDLES & ~PROFILE);
-  CHECK(perfcore_session_drain(handles.session) >= 0 && perfcore_session_stop(handles.session) == 0);
-  CHECK(perfcore_diagnose(NULL, 0) > 0 && perfcore_list_events(NULL, 0) > 0);
+  CHECK(perfcore_session_drain(handles.session) >= 0);
+  CHECK_EQ(perfcore_session_stop(handles.session), 0);
+  CHECK(perfcore_diagnose(NULL, 0) > 0);
+  CHECK(perfcore_list_events(NULL, 0) > 0);
   for (int feature = 0; feature < FEATURES; feature++) {
     name_case("%s", feature_names[feature]);
     CHECK_EQ(exercise(feature),
@@ -111,7 +114,8 @@ static void check_other_threads_keep_out_of_the_way(int expected) {
       CHECK(blocked >> (number - 1) & 1 || number == SIGKILL || number == SIGSTOP ||
             (number > 31 && number < SIGRTMIN));
     cpu_set_t cpus;
-    CHECK(sched_getscheduler(tid) == SCHED_OTHER && sched_getaffinity(tid, sizeof cpus, &cpus) == 0);
+    CHECK_EQ(sched_getscheduler(tid), SCHED_OTHER);
+    CHECK(sched_getaffinity(tid, sizeof cpus, &cpus) == 0);
     CHECK(CPU_COUNT(&cpus) >= cpu_count());
     expected--;
   }
@@ -146,9 +150,12 @@ TEST(guest_thread_for_powercap_keeps_out_of_the_way) {
 TEST(guest_descriptors_are_all_close_on_exec) {
   int found = 0;
   open_handles(&handles, ALL_HANDLES);
-  CHECK(!start_pagefault_counter(BOTH).failed && perfcore_region_enter(handles.regions, "a") == 0);
-  CHECK(perfcore_session_start(handles.session) == 0 && perfcore_guard_report(handles.guard, NULL, 0) > 0);
-  CHECK(perfcore_profile_write(handles.profile, scratch_path("a.txt")) == 0 && unlink(scratch_path("a.txt")) == 0);
+  CHECK(!start_pagefault_counter(BOTH).failed);
+  CHECK(perfcore_region_enter(handles.regions, "a") == 0);
+  CHECK_EQ(perfcore_session_start(handles.session), 0);
+  CHECK(perfcore_guard_report(handles.guard, NULL, 0) > 0);
+  CHECK(perfcore_profile_write(handles.profile, scratch_path("a.txt")) == 0);
+  CHECK(unlink(scratch_path("a.txt")) == 0);
   for (int fd = 3; fd < MOST_DESCRIPTORS; fd++) {
     int flags = fcntl(fd, F_GETFD);
     CHECK(flags != 0);
@@ -220,7 +227,8 @@ static void check_each_handle_counts(size_t pages) {
 
   CHECK_EQ(perfcore_region_enter(handles.regions, "later"), 0);
   memory = write_pages(memory, pages);
-  CHECK(perfcore_region_leave(handles.regions) == 0 && perfcore_regions_get(handles.regions, "later", 0, &region) == 0);
+  CHECK_EQ(perfcore_region_leave(handles.regions), 0);
+  CHECK(perfcore_regions_get(handles.regions, "later", 0, &region) == 0);
   CHECK_EQ(region.total, pages);
 
   CHECK_EQ(perfcore_counters_start(handles.counters), 0);
@@ -232,7 +240,8 @@ static void check_each_handle_counts(size_t pages) {
   pages *= 3;
   /* These also see the test's own faults since the fork. */
   read_values(handles.process_counters);
-  CHECK(values[0].raw >= pages && perfcore_session_drain(handles.session) >= (int)pages);
+  CHECK(values[0].raw >= pages);
+  CHECK(perfcore_session_drain(handles.session) >= (int)pages);
   for (values[0].raw = 0; values[0].raw < pages; spin_ms(1))
     CHECK(perfcore_series_next(handles.series, 0, &time_ns, values, 1) >= 0);
   CHECK_EQ(perfcore_profile_write(handles.profile, scratch_path("a.folded")), 0);
@@ -243,8 +252,10 @@ static void check_each_handle_counts(size_t pages) {
 TEST(guest_child_cannot_stop_any_of_the_parents_handles) {
   int before = open_descriptors();
   open_handles(&handles, ALL_HANDLES);
-  CHECK(perfcore_counters_start(handles.counters) == 0 && perfcore_counters_start(handles.process_counters) == 0);
-  CHECK(perfcore_region_enter(handles.regions, "earlier") == 0 && perfcore_region_leave(handles.regions) == 0);
+  CHECK_EQ(perfcore_counters_start(handles.counters), 0);
+  CHECK_EQ(perfcore_counters_start(handles.process_counters), 0);
+  CHECK(perfcore_region_enter(handles.regions, "earlier") == 0);
+  CHECK_EQ(perfcore_region_leave(handles.regions), 0);
   pid_t child = fork();
   if (child == 0) {
     perfcore_counters_stop(handles.counters), perfcore_counters_stop(handles.process_counters);
@@ -256,12 +267,14 @@ TEST(guest_child_cannot_stop_any_of_the_parents_handles) {
   prefault_stack();
   check_each_handle_counts(20);
   close_handles(&handles);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static void *exit_in_the_middle(void *memory) {
   open_handles(&handles, ALL_HANDLES);
-  CHECK(perfcore_session_start(handles.session) == 0 && perfcore_region_enter(handles.regions, "unfinished") == 0);
+  CHECK_EQ(perfcore_session_start(handles.session), 0);
+  CHECK(perfcore_region_enter(handles.regions, "unfinished") == 0);
   perfcore_guard_enter(handles.guard);
   CHECK_EQ(perfcore_counters_start(handles.counters), 0);
   return write_pages(memory, 500);
@@ -275,9 +288,11 @@ TEST(guest_handles_outlive_the_thread_that_opened_them) {
   /* The exit takes a few faults of its own. */
   CHECK_RANGE(values[0].raw, 500, 550);
   CHECK_EQ(perfcore_regions_get(handles.regions, "unfinished", 0, &region), -ENOENT);
-  CHECK(perfcore_session_stop(handles.session) == 0 && perfcore_profile_stop(handles.profile) == 0);
+  CHECK_EQ(perfcore_session_stop(handles.session), 0);
+  CHECK_EQ(perfcore_profile_stop(handles.profile), 0);
   close_handles(&handles);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
   AWAIT(thread_count() == 1);
   check_no_leak();
 }
@@ -286,8 +301,8 @@ TEST(guest_handles_outlive_the_thread_that_opened_them) {
 
 static void *use_regions_and_unload(void *library) {
   perfcore_regions *regions;
-  CHECK(LOADED(perfcore_regions_open)("minor-faults", &regions) == 0 &&
-        LOADED(perfcore_region_enter)(regions, "a") == 0);
+  CHECK(LOADED(perfcore_regions_open)("minor-faults", &regions) == 0);
+  CHECK(LOADED(perfcore_region_enter)(regions, "a") == 0);
   LOADED(perfcore_regions_close)(regions);
   CHECK_EQ(dlclose(library), 0);
   return NULL;
@@ -311,7 +326,8 @@ TEST(guest_thread_exit_and_fork_survive_unloading_after_regions) {
   pid_t child = fork();
   if (child == 0) _exit(0);
   check_child(child);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static _Atomic int interruptions, has_returned;
@@ -322,7 +338,8 @@ static void count_interruption(int number) { (void)number, interruptions++; }
 static void interrupt_while_it_waits(pthread_t thread) {
   for (int sent = 1; sent <= 5; sent++) {
     AWAIT(has_returned || (waiter_tid && *status_of(waiter_tid, "State:\t") == 'S'));
-    CHECK(!has_returned && pthread_kill(thread, SIGUSR1) == 0);
+    CHECK(!has_returned);
+    CHECK_EQ(pthread_kill(thread, SIGUSR1), 0);
     AWAIT(interruptions == sent);
   }
   CHECK(!has_returned);

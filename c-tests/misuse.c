@@ -29,7 +29,8 @@ static struct {
 
 static void prepare(void) {
   open_handles(&live, ALL_HANDLES);
-  CHECK(perfcore_region_enter(live.regions, "a") == 0 && perfcore_region_leave(live.regions) == 0);
+  CHECK(perfcore_region_enter(live.regions, "a") == 0);
+  CHECK_EQ(perfcore_region_leave(live.regions), 0);
   /* Its thread opens files now and then, which would upset the count of descriptors. */
   CHECK_EQ(perfcore_profile_stop(live.profile), 0);
   /* The first diagnosis maps state that lasts as long as the process. */
@@ -65,7 +66,8 @@ static void check_accepted(long long result) {
 static void check_refused(long long result, int error, const char *cause) {
   CHECK_EQ(result, -error);
   CHECK_ERROR(cause);
-  CHECK(!memcmp(&outputs, &unwritten, sizeof outputs) && !memcmp(&made, &(struct handles){0}, sizeof made));
+  CHECK(!memcmp(&outputs, &unwritten, sizeof outputs));
+  CHECK(!memcmp(&made, &(struct handles){0}, sizeof made));
   check_footprint(before);
 }
 
@@ -447,8 +449,9 @@ TEST(misuse_guard_and_profile_out_of_order) {
   perfcore_guard_enter(live.guard);
   ACCEPTED(perfcore_guard_faults(live.guard, NULL, 0));
 
-  CHECK(profile_with(NULL) == 0 && perfcore_profile_stop(made.profile) == 0 &&
-        perfcore_profile_stop(made.profile) == 0);
+  CHECK(profile_with(NULL) == 0);
+  CHECK_EQ(perfcore_profile_stop(made.profile), 0);
+  CHECK_EQ(perfcore_profile_stop(made.profile), 0);
   ACCEPTED(perfcore_profile_write(made.profile, scratch_path("stopped.txt")));
   CHECK_EQ(unlink(scratch_path("stopped.txt")), 0);
   finish();
@@ -457,7 +460,8 @@ TEST(misuse_guard_and_profile_out_of_order) {
 TEST(misuse_page_fault_context_out_of_order) {
   char *memory = fresh_pages(5);
   struct page_fault_ctx ctx = {0};
-  CHECK(is_zero(get_pagefault_counter(&ctx)) && is_zero(end_pagefault_counter(&ctx)));
+  CHECK(is_zero(get_pagefault_counter(&ctx)));
+  CHECK(is_zero(end_pagefault_counter(&ctx)));
   CHECK_EQ(perfcore_pagefault_source(&ctx), PERFCORE_SOURCE_NONE);
   ctx = start_pagefault_counter(SOFT);
   memory = write_pages(memory, 2);
@@ -466,6 +470,7 @@ TEST(misuse_page_fault_context_out_of_order) {
   write_pages(memory, 3);
   CHECK_FAULTS(end_pagefault_counter(&ctx), 2, 0);
   CHECK_FAULTS(get_pagefault_counter(&ctx), 2, 0);
-  CHECK(!ctx.failed && !*perfcore_last_error());
+  CHECK(!ctx.failed);
+  CHECK(!*perfcore_last_error());
   check_footprint(before);
 }

@@ -42,7 +42,8 @@ TEST(pagefault_context_has_its_own_descriptors_while_it_runs) {
   CHECK_EQ(read_directly(inner.soft_fd), 3);
   CHECK_EQ(inner.hard_fd, -1);
   end_pagefault_counter(&outer);
-  CHECK(outer.soft_fd == -1 && outer.hard_fd == -1);
+  CHECK_EQ(outer.soft_fd, -1);
+  CHECK_EQ(outer.hard_fd, -1);
 }
 
 TEST(pagefault_context_holds_usable_attributes) {
@@ -52,8 +53,10 @@ TEST(pagefault_context_holds_usable_attributes) {
   CHECK_EQ(ctx.soft_attr.config, PERF_COUNT_SW_PAGE_FAULTS_MIN);
   CHECK_EQ(ctx.hard_attr.config, PERF_COUNT_SW_PAGE_FAULTS_MAJ);
   CHECK_EQ(ctx.hard_attr.size, sizeof ctx.hard_attr);
-  CHECK(ctx.soft_attr.type == PERF_TYPE_SOFTWARE && ctx.hard_attr.exclude_kernel);
-  CHECK(open_event(&ctx.soft_attr, 0, -1, -1) >= 0 && open_event(&ctx.hard_attr, 0, -1, -1) >= 0);
+  CHECK_EQ(ctx.soft_attr.type, PERF_TYPE_SOFTWARE);
+  CHECK(ctx.hard_attr.exclude_kernel);
+  CHECK(open_event(&ctx.soft_attr, 0, -1, -1) >= 0);
+  CHECK(open_event(&ctx.hard_attr, 0, -1, -1) >= 0);
 }
 
 TEST(pagefault_hard_only_leaves_descriptor_0_alone) {
@@ -92,7 +95,10 @@ TEST(pagefault_host_may_close_everything_between_measurements) {
     for (int fd = 3; fd < 64; fd++) close(fd);
     for (int fd = 3; fd < 3 + round * 2; fd++) ids[fd] = event_id(open_event(&attr, 0, -1, -1));
     check_measures(3);
-    for (int fd = 3; fd < 3 + round * 2; fd++) CHECK(event_id(fd) == ids[fd] && read_directly(fd) == 0);
+    for (int fd = 3; fd < 3 + round * 2; fd++) {
+      CHECK_EQ(event_id(fd), ids[fd]);
+      CHECK_EQ(read_directly(fd), 0);
+    }
     CHECK_EQ(perf_mappings(), 2);
   }
 }
@@ -108,7 +114,8 @@ TEST(pagefault_stale_copy_touches_no_descriptor) {
   write_pages(memory, 5);
   CHECK_FAULTS(end_pagefault_counter(&next), 5, 0);
   CHECK_FAULTS(get_pagefault_counter(&late_copy), 0, 0);
-  CHECK(late_copy.failed == 1 && errno == ESTALE);
+  CHECK_EQ(late_copy.failed, 1);
+  CHECK_EQ(errno, ESTALE);
   CHECK_ERROR("copy of one that has ended");
 }
 
@@ -117,7 +124,8 @@ TEST(pagefault_pausing_one_context_affects_no_other) {
   char *memory = fresh_pages(7);
   struct page_fault_ctx outer = start_pagefault_counter(BOTH), inner = start_pagefault_counter(BOTH);
   memory = write_pages(memory, 3);
-  CHECK(ioctl(inner.soft_fd, PERF_EVENT_IOC_DISABLE, 0) == 0 && ioctl(inner.hard_fd, PERF_EVENT_IOC_DISABLE, 0) == 0);
+  CHECK_EQ(ioctl(inner.soft_fd, PERF_EVENT_IOC_DISABLE, 0), 0);
+  CHECK_EQ(ioctl(inner.hard_fd, PERF_EVENT_IOC_DISABLE, 0), 0);
   write_pages(memory, 4);
   CHECK_FAULTS(end_pagefault_counter(&inner), 3, 0);
   CHECK_FAULTS(get_pagefault_counter(&outer), 7, 0);
@@ -148,7 +156,9 @@ TEST(pagefault_recovers_from_a_shortage_of_descriptors) {
   set_limit(RLIMIT_NOFILE, open_descriptors() + 2, 1024);
   errno = 0;
   struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
-  CHECK(!ctx.failed && errno == 0 && !*perfcore_last_error());
+  CHECK(!ctx.failed);
+  CHECK_EQ(errno, 0);
+  CHECK(!*perfcore_last_error());
   for (int read = 0; read < 100; read++) get_pagefault_counter(&ctx);
   end_pagefault_counter(&ctx);
   set_limit(RLIMIT_NOFILE, 1024, 1024);
@@ -165,7 +175,9 @@ static void check_child_is_separate(pid_t (*make_child)(void), int idle_are_clos
     prefault_program();
     struct page_fault_ctx copy = ctx;
     CHECK_FAULTS(end_pagefault_counter(&ctx), 0, 0);
-    CHECK(ctx.failed == 1 && errno == ESTALE && ctx.soft_fd == -1);
+    CHECK_EQ(ctx.failed, 1);
+    CHECK_EQ(errno, ESTALE);
+    CHECK_EQ(ctx.soft_fd, -1);
     CHECK_ERROR("fork");
     if (idle_are_closed) CHECK_EQ(open_descriptors(), before);
     struct page_fault_ctx own = start_pagefault_counter(BOTH);

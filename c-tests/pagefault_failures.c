@@ -8,7 +8,9 @@
 
 static void check_failed(struct page_fault_ctx *ctx, int error, const char *cause) {
   CHECK_EQ(errno, error);
-  CHECK(ctx->failed == 1 && ctx->soft_fd == -1 && ctx->hard_fd == -1);
+  CHECK_EQ(ctx->failed, 1);
+  CHECK_EQ(ctx->soft_fd, -1);
+  CHECK_EQ(ctx->hard_fd, -1);
   errno = 0;
   CHECK_FAULTS(end_pagefault_counter(ctx), 0, 0);
   CHECK_EQ(errno, error);
@@ -105,7 +107,8 @@ TEST(pagefault_falls_back_only_on_denial) {
     char *memory = fresh_pages(5);
     ctx = start_pagefault_counter(BOTH);
     write_pages(memory, 5);
-    CHECK(ctx.soft_fd == -1 && ctx.hard_fd == -1);
+    CHECK_EQ(ctx.soft_fd, -1);
+    CHECK_EQ(ctx.hard_fd, -1);
     CHECK_FAULTS(end_pagefault_counter(&ctx), index < 3 ? 5 : 0, 0);
     CHECK_EQ(perfcore_pagefault_source(&ctx), index < 3 ? PERFCORE_SOURCE_RUSAGE : PERFCORE_SOURCE_NONE);
   }

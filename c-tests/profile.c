@@ -91,7 +91,8 @@ TEST(profile_uses_the_mappings_of_the_time) {
   write_pages(map_file_at(address, "second", 64), 22);
   munmap(address, 64 * page_size);
   char *text = written("c.txt");
-  CHECK(count_of(text, "-first\n") == 11 && count_of(text, "-second\n") == 22);
+  CHECK(count_of(text, "-first\n") == 11);
+  CHECK(count_of(text, "-second\n") == 22);
 }
 
 TEST(profile_labels_what_mremap_makes_uncertain) {
@@ -116,14 +117,16 @@ TEST(profile_names_the_files_that_it_could_not_recheck) {
   read_pages(address, 1);
   munmap(address, 64 * page_size);
   char *caveat = strstr(written("after.txt"), "unmapped too soon to be rechecked");
-  CHECK(caveat && strstr(caveat, "-brief") < strchr(caveat, '\n'));
+  CHECK(caveat);
+  CHECK(strstr(caveat, "-brief") < strchr(caveat, '\n'));
 }
 
 TEST(profile_samples_any_event) {
   open_profile("cpu-clock");
   spin_ms(200);
   char *text = written("e.txt");
-  CHECK(count_of(text, "spin_ms") > 10 && !strstr(text, "mapping"));
+  CHECK(count_of(text, "spin_ms") > 10);
+  CHECK(!strstr(text, "mapping"));
 }
 
 TEST(profile_leaves_out_its_own_work_and_survives_a_failed_write) {
@@ -148,7 +151,8 @@ TEST(profile_leaves_out_its_own_work_and_survives_a_failed_write) {
   CHECK_EQ(count_of(text, "inlined_store"), 20);
   CHECK_RANGE(atol(text + strlen("Samples: ")), 20, 30);
   perfcore_profile_close(profile);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static int file_has(const char *path, const char *part) {
@@ -173,7 +177,8 @@ TEST(profile_of_a_program_that_has_the_variable_set) {
   }
   check_child(child);
   glob_t files;
-  CHECK(glob(pattern, 0, NULL, &files) == 0 && files.gl_pathc == 2);
+  CHECK(glob(pattern, 0, NULL, &files) == 0);
+  CHECK_EQ(files.gl_pathc, 2);
   /* The test's own process ends by _exit, so its file is completed a moment later. */
   int waited_ms = 0;
   while (!file_has(files.gl_pathv[0], ";render_audio 3\n") && !file_has(files.gl_pathv[1], ";render_audio 3\n"))
@@ -182,9 +187,10 @@ TEST(profile_of_a_program_that_has_the_variable_set) {
 }
 
 TEST(profile_refuses_misuse) {
-  CHECK(perfcore_profile_open("fautls", NULL, &profile) == -ENOENT &&
-        perfcore_profile_open(NULL, NULL, NULL) == -EINVAL);
-  CHECK(perfcore_profile_stop(NULL) == -EINVAL && perfcore_profile_write(NULL, "a.txt") == -EINVAL);
+  CHECK(perfcore_profile_open("fautls", NULL, &profile) == -ENOENT);
+  CHECK(perfcore_profile_open(NULL, NULL, NULL) == -EINVAL);
+  CHECK(perfcore_profile_stop(NULL) == -EINVAL);
+  CHECK(perfcore_profile_write(NULL, "a.txt") == -EINVAL);
   perfcore_profile_close(NULL);
   open_profile(NULL);
   pid_t child = fork();
@@ -194,8 +200,9 @@ TEST(profile_refuses_misuse) {
     _exit(0);
   }
   check_child(child);
-  CHECK(perfcore_profile_write(profile, NULL) == -EINVAL && perfcore_profile_stop(profile) == 0 &&
-        perfcore_profile_stop(profile) == 0);
+  CHECK(perfcore_profile_write(profile, NULL) == -EINVAL);
+  CHECK_EQ(perfcore_profile_stop(profile), 0);
+  CHECK_EQ(perfcore_profile_stop(profile), 0);
   deny_perf_events(EPERM);
   CHECK_EQ(perfcore_profile_open(NULL, NULL, &profile), -EPERM);
 }

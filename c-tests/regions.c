@@ -21,7 +21,9 @@ static void check_region(const char *name, int calls, int total, int min, int ma
   CHECK_EQ(perfcore_regions_get(regions, name, 0, &stats), 0);
   CHECK_EQ(stats.calls, calls);
   CHECK_EQ(stats.total, total);
-  CHECK(stats.min == min && stats.max == max && stats.mean == (double)total / calls);
+  CHECK(stats.min == min);
+  CHECK(stats.max == max);
+  CHECK(stats.mean == (double)total / calls);
 }
 
 TEST(regions_nest_and_leave_their_own_work_out) {
@@ -59,7 +61,8 @@ TEST(regions_add_up_threads_and_release_their_events) {
   pthread_barrier_wait(&barrier);
   check_region("shared", 20, 50, 2, 3);
   perfcore_regions_close(regions);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
   pthread_barrier_wait(&barrier);
   join(thread);
 }
@@ -106,12 +109,13 @@ TEST(regions_refuse_misuse) {
   open_regions("faults");
   CHECK_EQ(perfcore_region_leave(regions), -EINVAL);
   CHECK_ERROR("no open region");
-  CHECK(perfcore_region_enter(regions, NULL) == -EINVAL && perfcore_region_enter(NULL, "a") == -EINVAL);
+  CHECK(perfcore_region_enter(regions, NULL) == -EINVAL);
+  CHECK(perfcore_region_enter(NULL, "a") == -EINVAL);
   CHECK_EQ(perfcore_region_enter(regions, memset(text, 'a', 2000)), -E2BIG);
   CHECK_EQ(perfcore_regions_get(regions, "a", 0, &stats), -ENOENT);
   fault_in("a", NULL, 0);
-  CHECK(perfcore_regions_get(regions, "a", 1, &stats) == -ERANGE &&
-        perfcore_regions_report(regions, 9, NULL, 0) == -EINVAL);
+  CHECK(perfcore_regions_get(regions, "a", 1, &stats) == -ERANGE);
+  CHECK(perfcore_regions_report(regions, 9, NULL, 0) == -EINVAL);
   pid_t child = fork();
   if (child == 0) {
     CHECK_EQ(perfcore_region_enter(regions, "a"), -ESTALE);
@@ -147,7 +151,8 @@ static void *add_names(void *unused) {
   char name[32];
   for (int index = 0; !has_forked_enough && index < 200000; index++) {
     snprintf(name, sizeof name, "%d", index);
-    CHECK(perfcore_region_enter(regions, name) == 0 && perfcore_region_leave(regions) == 0);
+    CHECK_EQ(perfcore_region_enter(regions, name), 0);
+    CHECK_EQ(perfcore_region_leave(regions), 0);
   }
   return unused;
 }

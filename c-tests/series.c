@@ -27,15 +27,21 @@ TEST(series_of_a_thread_ticks_with_its_cpu_time) {
   perfcore_series *series = open_series("minor-faults,task-clock", 2 * MILLISECOND, NULL);
   for (int part = 0; part < 3; part++) memory = write_pages(memory, 100), spin_ms(20);
   for (; next(series, 0) == 2; previous_ns = tick_ns, faults = values[0].raw) {
-    CHECK(tick_ns > previous_ns && values[0].raw >= faults);
-    CHECK(values[0].samples == ++ticks && values[1].value >= (double)ticks * 1.9 * MILLISECOND);
+    CHECK(tick_ns > previous_ns);
+    CHECK(values[0].raw >= faults);
+    CHECK_EQ(values[0].samples, ++ticks);
+    CHECK(values[1].value >= (double)ticks * 1.9 * MILLISECOND);
   }
-  CHECK(ticks >= 5 && tick_ns < (uint64_t)clock_ns(CLOCK_MONOTONIC) && thread_count() == 1);
+  CHECK(ticks >= 5);
+  CHECK(tick_ns < (uint64_t)clock_ns(CLOCK_MONOTONIC));
+  CHECK_EQ(thread_count(), 1);
   CHECK_RANGE(faults, 300, 320);
   const char *unit;
-  CHECK(perfcore_series_describe(series, 1, NULL, &unit) == 2 && strcmp(unit, "ns") == 0);
+  CHECK(perfcore_series_describe(series, 1, NULL, &unit) == 2);
+  CHECK(strcmp(unit, "ns") == 0);
   perfcore_series_close(series);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 #ifdef __x86_64__
@@ -73,7 +79,8 @@ TEST(series_tells_a_slow_reader_and_keeps_the_totals_right) {
   write_pages(memory, 500);
   spin_ms(20);
   for (int tick = 0; tick < 5000 && next(series, 0) == 2; tick++) continue;
-  CHECK(values[0].lost > 0 && values[1].value > 600e6);
+  CHECK(values[0].lost > 0);
+  CHECK(values[1].value > 600e6);
   CHECK_RANGE((values[0].samples + values[0].lost) * 200000, 0.8 * values[1].value, 1.1 * values[1].value);
   /* The sanitizer gives each allocation fresh memory. */
   CHECK_RANGE(values[0].raw, 500, IS_SANITIZED ? 900 : 600);
@@ -95,11 +102,13 @@ TEST(series_times_out_and_ends_with_its_thread) {
   pthread_barrier_wait(&barrier);
   perfcore_series *series = open_series("faults", 50 * MILLISECOND, SCOPE(THREAD, .id = worker_tid));
   int64_t began = clock_ns(CLOCK_MONOTONIC);
-  CHECK(next(series, 30) == 0 && clock_ns(CLOCK_MONOTONIC) - began >= 30 * MILLISECOND);
+  CHECK_EQ(next(series, 30), 0);
+  CHECK(clock_ns(CLOCK_MONOTONIC) - began >= 30 * MILLISECOND);
   pthread_barrier_wait(&barrier);
   int ticks = 0, result;
   while ((result = next(series, -1)) == 1) ticks++;
-  CHECK(result == -ESRCH && ticks > 0);
+  CHECK_EQ(result, -ESRCH);
+  CHECK(ticks > 0);
 }
 
 TEST(series_ends_with_the_right_total_for_a_reader_that_comes_late) {
@@ -110,7 +119,8 @@ TEST(series_ends_with_the_right_total_for_a_reader_that_comes_late) {
   pthread_barrier_wait(&barrier);
   join(thread);
   while (next(series, -1) == 1) continue;
-  CHECK(values[0].lost > 0 && values[0].value > 290e6);
+  CHECK(values[0].lost > 0);
+  CHECK(values[0].value > 290e6);
 }
 
 #define DEVICES "/sys/bus/event_source/devices"
@@ -137,7 +147,8 @@ TEST(series_counts_energy_once_for_each_package) {
     for (int tick = 0; tick < 8; tick++) CHECK_EQ(next(series, -1), 1);
     CHECK_RANGE(100 * values[0].value / (3e-9 * (double)((int64_t)tick_ns - began) * packages), 70, 115);
     const char *unit;
-    CHECK(perfcore_series_describe(series, 0, NULL, &unit) == 1 && strcmp(unit, "Joules") == 0);
+    CHECK(perfcore_series_describe(series, 0, NULL, &unit) == 1);
+    CHECK(strcmp(unit, "Joules") == 0);
     perfcore_series_close(series);
   }
 }
@@ -160,8 +171,9 @@ TEST(series_falls_back_to_powercap_and_unwraps_it) {
     put_file(ZONE "/energy_uj", energy);
     do CHECK_EQ(next(series, -1), 1);
     while (values[0].raw == (joules - 4) * 1000000u);
-    CHECK(values[0].raw == joules * 1000000u && fabs(values[0].value - joules) < 1e-9 &&
-          values[0].flags == PERFCORE_VALUE_FROM_RUSAGE);
+    CHECK_EQ(values[0].raw, joules * 1000000u);
+    CHECK(fabs(values[0].value - joules) < 1e-9);
+    CHECK_EQ(values[0].flags, PERFCORE_VALUE_FROM_RUSAGE);
   }
   perfcore_series_close(series);
 }
@@ -189,15 +201,16 @@ TEST(series_keeps_energy_totals_beyond_32_bits) {
 
 TEST(series_refuses_bad_arguments) {
   perfcore_series *series;
-  CHECK(perfcore_series_open("faults", 0, NULL, &series) == -EINVAL &&
-        perfcore_series_open("faults", UINT64_MAX, NULL, &series) == -EINVAL);
+  CHECK(perfcore_series_open("faults", 0, NULL, &series) == -EINVAL);
+  CHECK(perfcore_series_open("faults", UINT64_MAX, NULL, &series) == -EINVAL);
   CHECK_ERROR("10 microseconds");
   CHECK_EQ(perfcore_series_open("faults", MILLISECOND, SCOPE(PROCESS), &series), -EINVAL);
-  CHECK(next(NULL, 0) == -EINVAL && perfcore_series_open(NULL, MILLISECOND, NULL, &series) == -EINVAL);
+  CHECK(next(NULL, 0) == -EINVAL);
+  CHECK(perfcore_series_open(NULL, MILLISECOND, NULL, &series) == -EINVAL);
   perfcore_series_close(NULL);
   series = open_series("faults,faults", MILLISECOND, NULL);
-  CHECK(perfcore_series_next(series, 0, &tick_ns, values, 1) == -ERANGE &&
-        perfcore_series_next(series, 0, NULL, values, 2) == -EINVAL);
+  CHECK(perfcore_series_next(series, 0, &tick_ns, values, 1) == -ERANGE);
+  CHECK(perfcore_series_next(series, 0, NULL, values, 2) == -EINVAL);
   pid_t child = fork();
   if (child == 0) {
     CHECK_EQ(next(series, 0), -ESTALE);

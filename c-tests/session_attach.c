@@ -54,7 +54,8 @@ TEST(session_covers_present_and_future_threads_on_every_cpu) {
   CHECK_EQ(perfcore_session_attach(recorder->session), 0);
   while (worker_count < 20) add_worker(work);
   check_workers_are_recorded_once();
-  CHECK(recorder->forks == 10 && recorder->exits >= 10);
+  CHECK_EQ(recorder->forks, 10);
+  CHECK(recorder->exits >= 10);
 }
 
 static void *do_nothing(void *unused) { return unused; }
@@ -147,7 +148,8 @@ TEST(session_borrows_descriptors_above_the_soft_limit) {
   set_limit(RLIMIT_NOFILE, soft, 4096);
   CHECK_EQ(perfcore_session_attach(recorder->session), 0);
   struct rlimit limit;
-  CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == (rlim_t)soft);
+  CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  CHECK_EQ(limit.rlim_cur, (rlim_t)soft);
   CHECK_RANGE(descriptors_below(soft), before, soft / 2);
   CHECK_EQ(open_descriptors() - before, stats_of(recorder).descriptors);
   for (int fd = before; fd < 4096; fd++) CHECK(fcntl(fd, F_GETFD) != 0);
@@ -165,7 +167,8 @@ TEST(session_over_budget_leaves_nothing_open) {
     CHECK_ERROR("RLIMIT_NOFILE of 128");
     CHECK_ERROR(may_borrow ? "ulimit -Hn" : "PERFCORE_FALLBACK_RAISE_RLIMIT");
     struct rlimit limit;
-    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur == 128);
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    CHECK_EQ(limit.rlim_cur, 128);
     CHECK_EQ(open_descriptors(), before);
     CHECK_EQ(perf_mappings(), 0);
   }
@@ -237,7 +240,8 @@ TEST(session_can_be_narrowed_to_some_cpus) {
   write_pages(rest, 6);
   perfcore_session_stop(recorder->session);
   check_each_once(recorder, 4);
-  CHECK(recorder->last_in_range.cpu == (unsigned)nth_cpu(1) && stats_of(recorder).rings == 1);
+  CHECK_EQ(recorder->last_in_range.cpu, (unsigned)nth_cpu(1));
+  CHECK_EQ(stats_of(recorder).rings, 1);
 }
 
 static int set_online(int cpu, const char *state) {
@@ -271,7 +275,8 @@ TEST(session_follows_forked_children_only_on_request) {
     check_child(child);
     perfcore_session_close(recorder->session);
     check_each_once(recorder, follow ? 7 : 0);
-    CHECK(recorder->forks == follow && recorder->last_in_range.pid == (follow ? child : 0));
+    CHECK_EQ(recorder->forks, follow);
+    CHECK_EQ(recorder->last_in_range.pid, (follow ? child : 0));
   }
 }
 

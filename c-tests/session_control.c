@@ -27,15 +27,20 @@ TEST(session_runs_again_and_attaches_again) {
     AWAIT(recorder->in_range == round + 1);
     CHECK_EQ(perfcore_session_start(recorder->session), -EBUSY);
     CHECK_EQ(perfcore_session_drain(recorder->session), -EBUSY);
-    CHECK(perfcore_session_stop(recorder->session) == 0 && perfcore_session_stop(recorder->session) == 0);
+    CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+    CHECK_EQ(perfcore_session_stop(recorder->session), 0);
     CHECK_EQ(recorder->stops, round + 1);
     if (thread) join(thread);
-    if (round == 1)
-      CHECK(perfcore_session_detach(recorder->session) == 0 && perfcore_session_attach(recorder->session) == 0);
+    if (round == 1) {
+      CHECK_EQ(perfcore_session_detach(recorder->session), 0);
+      CHECK_EQ(perfcore_session_attach(recorder->session), 0);
+    }
   }
   perfcore_session_close(recorder->session);
   check_each_once(recorder, 4);
-  CHECK(open_descriptors() == before && perf_mappings() == 0 && recorder->stops == 4);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
+  CHECK_EQ(recorder->stops, 4);
   AWAIT(thread_count() == 1);
 }
 
@@ -163,8 +168,10 @@ static void inspect_reader(struct recorder *recorder, const struct perfcore_samp
   REQUIRE(pthread_getname_np(pthread_self(), name, sizeof name) == 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0);
   pthread_sigmask(SIG_BLOCK, NULL, &blocked);
   CHECK_CONTAINS(name, "perfcore");
-  CHECK(sigismember(&blocked, SIGINT) && sigismember(&blocked, SIGRTMAX));
-  CHECK(sched_getscheduler(0) == SCHED_OTHER && CPU_COUNT(&cpus) >= cpu_count());
+  CHECK(sigismember(&blocked, SIGINT));
+  CHECK(sigismember(&blocked, SIGRTMAX));
+  CHECK_EQ(sched_getscheduler(0), SCHED_OTHER);
+  CHECK(CPU_COUNT(&cpus) >= cpu_count());
   reader_tid = gettid();
 }
 
@@ -175,10 +182,14 @@ TEST(session_reader_thread_keeps_out_of_the_way) {
   if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0)
     sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
   write_pages(recorder->memory, 1);
-  for (int run_count = 0; run_count < 3; run_count++)
-    CHECK(perfcore_session_start(recorder->session) == 0 && perfcore_session_stop(recorder->session) == 0);
+  for (int run_count = 0; run_count < 3; run_count++) {
+    CHECK_EQ(perfcore_session_start(recorder->session), 0);
+    CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  }
   check_each_once(recorder, 1);
-  CHECK(reader_tid > 0 && recorder->forks == 0 && recorder->exits == 0);
+  CHECK(reader_tid > 0);
+  CHECK_EQ(recorder->forks, 0);
+  CHECK_EQ(recorder->exits, 0);
 }
 
 TEST(session_does_not_report_its_own_faults) {
@@ -196,8 +207,8 @@ TEST(session_belongs_to_the_parent_after_a_fork) {
     if (running) perfcore_session_start(recorder->session);
     pid_t child = fork();
     if (child == 0) {
-      CHECK(perfcore_session_stop(recorder->session) == -ESTALE &&
-            perfcore_session_drain(recorder->session) == -ESTALE);
+      CHECK_EQ(perfcore_session_stop(recorder->session), -ESTALE);
+      CHECK_EQ(perfcore_session_drain(recorder->session), -ESTALE);
       CHECK_ERROR("fork");
       struct recorder *own = attach_recorder(2, ALL_FAULTS, NULL);
       perfcore_session_close(recorder->session);
@@ -224,12 +235,14 @@ TEST(session_never_touches_descriptors_that_replaced_its_own) {
   count = open_descriptors();
   CHECK_EQ(perfcore_session_stop(recorder->session), -EBADF);
   perfcore_session_close(recorder->session);
-  CHECK(open_descriptors() == count && read(ends[0], &byte, 1) == -1);
+  CHECK_EQ(open_descriptors(), count);
+  CHECK(read(ends[0], &byte, 1) == -1);
 }
 
 TEST(session_ends_an_event_loop_that_never_drained) {
   struct recorder *recorder = attach_recorder(0, ALL_FAULTS, NULL);
-  CHECK(perfcore_session_fd(recorder->session) >= 0 && perfcore_session_stop(recorder->session) == 0);
+  CHECK(perfcore_session_fd(recorder->session) >= 0);
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
   CHECK_EQ(recorder->stops, 1);
 }
 
@@ -266,7 +279,9 @@ TEST(session_takes_shorter_and_longer_options) {
   check_refused(ALL_FAULTS, longer, E2BIG, "lacks");
   struct perfcore_session_stats stats = {
       .size = offsetof(struct perfcore_session_stats, lost), .samples = 1, .lost = 7};
-  CHECK(perfcore_session_get_stats(session, &stats) == 0 && stats.samples == 0 && stats.lost == 7);
+  CHECK(perfcore_session_get_stats(session, &stats) == 0);
+  CHECK_EQ(stats.samples, 0);
+  CHECK_EQ(stats.lost, 7);
 }
 
 TEST(session_refuses_calls_out_of_order) {

@@ -15,11 +15,14 @@ TEST(session_sample_has_every_field) {
   int64_t after = clock_ns(CLOCK_MONOTONIC);
   perfcore_session_stop(recorder->session);
   struct perfcore_sample sample = recorder->last_in_range;
-  CHECK(sample.pid == getpid() && sample.tid == gettid() && sample.cpu == (unsigned)nth_cpu(1));
+  CHECK_EQ(sample.pid, getpid());
+  CHECK_EQ(sample.tid, gettid());
+  CHECK_EQ(sample.cpu, (unsigned)nth_cpu(1));
   CHECK_EQ(sample.addr, recorder->memory + 5);
   CHECK_RANGE(sample.ip - (uintptr_t)write_pages, 0, 100);
   CHECK_RANGE(sample.time_ns, before, after);
-  CHECK(sample.callchain_len == 0 && !sample.in_kernel);
+  CHECK_EQ(sample.callchain_len, 0);
+  CHECK(!sample.in_kernel);
 }
 
 TEST(session_stamps_with_the_chosen_clock) {
@@ -52,7 +55,8 @@ TEST(session_mixes_events_and_scopes) {
   perfcore_session_stop(recorder->session);
   check_each_once(recorder, 9);
   CHECK_EQ(recorder->by_event[1], 6);
-  CHECK(recorder->by_event[3] > 0 && recorder->by_event[2] > recorder->by_event[3]);
+  CHECK(recorder->by_event[3] > 0);
+  CHECK(recorder->by_event[2] > recorder->by_event[3]);
 }
 
 TEST(session_takes_groups_terms_and_weights) {
@@ -62,8 +66,11 @@ TEST(session_takes_groups_terms_and_weights) {
   write_pages(recorder->memory, 100);
   perfcore_session_stop(recorder->session);
   struct perfcore_sample sample = recorder->last_in_range;
-  CHECK(recorder->in_range == 25 && stats_of(recorder).skipped == 0);
-  CHECK(sample.memory_latency == 0 && sample.instruction_latency == 0 && sample.retirement_latency == 0);
+  CHECK_EQ(recorder->in_range, 25);
+  CHECK_EQ(stats_of(recorder).skipped, 0);
+  CHECK_EQ(sample.memory_latency, 0);
+  CHECK_EQ(sample.instruction_latency, 0);
+  CHECK_EQ(sample.retirement_latency, 0);
 }
 
 TEST(session_honours_a_period) {
@@ -186,7 +193,8 @@ static void match_mapping(const struct perfcore_mapping *mapping) {
   for (struct expected_mapping *one = expected; one < expected + 4; one++) {
     if ((uintptr_t)one->address != mapping->addr || one->is_old != (mapping->time_ns == 0)) continue;
     one->seen++;
-    CHECK(mapping->pid == getpid() && mapping->len == 2 * page_size);
+    CHECK_EQ(mapping->pid, getpid());
+    CHECK_EQ(mapping->len, 2 * page_size);
     CHECK_EQ(mapping->file_offset, one->path ? page_size : 0);
     CHECK(one->path ? strcmp(mapping->path, one->path) == 0 : !mapping->path);
   }
@@ -226,9 +234,13 @@ TEST(session_reports_each_fork_and_exit_once) {
   join(spawn(note_tid, NULL));
   AWAIT(thread_count() == 1);
   perfcore_session_stop(recorder->session);
-  CHECK(recorder->forks == 1 && recorder->exits == 1);
-  CHECK(tasks[0].tid == child_tid && tasks[0].parent_tid == gettid() && tasks[0].pid == getpid());
-  CHECK(tasks[1].tid == child_tid && tasks[1].time_ns > tasks[0].time_ns);
+  CHECK_EQ(recorder->forks, 1);
+  CHECK_EQ(recorder->exits, 1);
+  CHECK_EQ(tasks[0].tid, child_tid);
+  CHECK_EQ(tasks[0].parent_tid, gettid());
+  CHECK_EQ(tasks[0].pid, getpid());
+  CHECK_EQ(tasks[1].tid, child_tid);
+  CHECK(tasks[1].time_ns > tasks[0].time_ns);
 }
 
 TEST(session_delivered_plus_lost_is_what_happened) {
@@ -242,8 +254,11 @@ TEST(session_delivered_plus_lost_is_what_happened) {
     CHECK_RANGE(recorder->in_range + recorder->lost - (run + 1) * PAGES / 3, 0, 3);
   }
   struct perfcore_session_stats stats = stats_of(recorder);
-  CHECK(recorder->lost > 0 && stats.lost == (uint64_t)recorder->lost && stats.samples == (uint64_t)recorder->samples);
-  CHECK(stats.skipped == 0 && !(stats.flags & PERFCORE_STATS_LOST_INEXACT));
+  CHECK(recorder->lost > 0);
+  CHECK_EQ(stats.lost, (uint64_t)recorder->lost);
+  CHECK_EQ(stats.samples, (uint64_t)recorder->samples);
+  CHECK_EQ(stats.skipped, 0);
+  CHECK(!(stats.flags & PERFCORE_STATS_LOST_INEXACT));
 }
 
 static void *storm(void *memory) {
@@ -310,7 +325,8 @@ static void check_chain(struct recorder *recorder, const struct perfcore_sample 
   if (page >= recorder->pages) return;
   if (page == 0) shortest_chain = sample->callchain_len;
   CHECK_EQ(sample->callchain_len, shortest_chain + depth);
-  CHECK(sample->tid == gettid() && sample->callchain[0] == sample->ip);
+  CHECK_EQ(sample->tid, gettid());
+  CHECK_EQ(sample->callchain[0], sample->ip);
   for (size_t frame = 1; frame < depth; frame++) CHECK_EQ(sample->callchain[2 + frame], sample->callchain[2]);
 }
 

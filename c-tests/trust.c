@@ -38,8 +38,11 @@ TEST(trust_leaves_no_trace) {
   dup2(fileno(capture), 1), dup2(fileno(capture), 2);
   join(spawn(exercise_all, NULL));
   dup2(out, 1), dup2(out, 2), close(out);
-  CHECK(stat(scratch_path("printed"), &printed) == 0 && printed.st_size == 0 && unlink(scratch_path("printed")) == 0);
-  CHECK(open_descriptors() == before && perf_mappings() == 0);
+  CHECK(stat(scratch_path("printed"), &printed) == 0);
+  CHECK_EQ(printed.st_size, 0);
+  CHECK(unlink(scratch_path("printed")) == 0);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
   AWAIT(thread_count() == 1);
   getrlimit(RLIMIT_NOFILE, &limits[1]);
   CHECK_EQ(limits[1].rlim_cur, limits[0].rlim_cur);
@@ -136,7 +139,8 @@ static int follow(const struct seccomp_data *call, int fails) {
   int fd = (int)call->args[0];
   if (call->nr == SYS_close && fd != -1) {
     /* Neither a second try, nor one that may be the host's by now. */
-    CHECK(fcntl(fd, F_GETFD) >= 0 && fd != doubted);
+    CHECK(fcntl(fd, F_GETFD) >= 0);
+    CHECK(fd != doubted);
     is_identified[(uint16_t)fd] = 0;
     /* Linux frees the descriptor even when it reports an error. */
     if (fails) return close(fd), EINTR;
@@ -210,7 +214,8 @@ TEST(trust_survives_the_failure_of_each_system_call) {
     }
     if (status == 77 << 8) _exit(77);
     if (status != RAN_OUT << 8) printf("%s, with system call number %d failing\n", feature_names[feature], point);
-    CHECK(status == RAN_OUT << 8 && point > 5);
+    CHECK(status == RAN_OUT << 8);
+    CHECK(point > 5);
   }
 }
 
@@ -247,7 +252,9 @@ static void *load_and_unload(void *path) {
   while (path && !is_over) {
     void *library = open_library(path, RTLD_NOW | RTLD_LOCAL);
     int64_t (*offset)(int) = dlsym(library, "perfcore_clock_offset");
-    CHECK(library && offset(CLOCK_MONOTONIC) != INT64_MIN && dlclose(library) == 0);
+    CHECK(library);
+    CHECK(offset(CLOCK_MONOTONIC) != INT64_MIN);
+    CHECK_EQ(dlclose(library), 0);
     sleep_ms(20);
   }
   return NULL;
@@ -285,7 +292,8 @@ TEST(trust_soak) {
     heap[half] = anonymous_bytes();
     printf("%ld rounds, %ld refused with EAGAIN, %zu KiB of anonymous memory\n", (long)rounds, (long)refusals,
            heap[half] / 1024);
-    CHECK(open_descriptors() == descriptors && perf_mappings() == 0);
+    CHECK_EQ(open_descriptors(), descriptors);
+    CHECK_EQ(perf_mappings(), 0);
   }
   CHECK(heap[1] < heap[0] + (1 << 20));
 }

@@ -63,13 +63,12 @@ fn stamps(ring: &mut Ring) -> Vec<u64> {
 }
 
 fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
-    let (first, middle, last) = (
-        open_stamper(Some(outer_clock))?,
-        open_stamper(middle_clock)?,
-        open_stamper(Some(outer_clock))?,
-    );
+    let first = open_stamper(Some(outer_clock))?;
+    let middle = open_stamper(middle_clock)?;
+    let last = open_stamper(Some(outer_clock))?;
     let map = |fd: &Fd| Ring::map(fd.event(), page_size()).map_err(diagnosis::map_failed);
-    let (mut outer_ring, mut middle_ring) = (map(&first)?, map(&middle)?);
+    let mut outer_ring = map(&first)?;
+    let mut middle_ring = map(&middle)?;
     last.event().redirect_to(first.event()).context("share a ring")?;
     let now = || [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW].map(clock::now_ns);
     let began = now();
@@ -92,7 +91,8 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     let resolution = clock::resolution_ns(outer_clock).context("get the clock's resolution")?;
     drop((outer_ring, middle_ring, first, middle, last));
     let ended = now();
-    let (slewed, raw) = (ended[0] - began[0], ended[1] - began[1]);
+    let slewed = ended[0] - began[0];
+    let raw = ended[1] - began[1];
     let drift = slewed.abs_diff(raw) + raw.div_ceil(CALIBRATION_ERROR);
     Ok(Offset { nanoseconds: offset as i64, bound: width.div_ceil(2) + 2 * resolution + drift })
 }

@@ -17,8 +17,10 @@ fn entries(header: &str) -> Vec<Entry> {
     let frame = fs::read_to_string(format!("src/capi/frames/{header}")).unwrap();
     let (before, after) = frame.split_once("/* @declarations@ */").unwrap();
     let text = fs::read_to_string(format!("include/{header}")).unwrap();
-    let (mut entries, mut comment, mut code, mut is_field) =
-        (Vec::new(), Vec::new(), Vec::new(), false);
+    let mut entries = Vec::new();
+    let mut comment = Vec::new();
+    let mut code = Vec::new();
+    let mut is_field = false;
     for line in text[before.len()..text.len() - after.len()].lines().map(str::trim) {
         match line {
             "" | "/**" | "*/" | "PERFCORE_API" => {}
@@ -36,8 +38,9 @@ fn entries(header: &str) -> Vec<Entry> {
                         code: code.join(" "),
                         is_field,
                     });
-                    (comment, code, is_field) =
-                        (Vec::new(), Vec::new(), is_field || line.ends_with('{'));
+                    comment = Vec::new();
+                    code = Vec::new();
+                    is_field = is_field || line.ends_with('{');
                 }
             }
         }

@@ -79,7 +79,8 @@ impl Lineage {
 
     /// Waits out every `clone` that began too early to inherit, so that the next scan shows its child.
     fn settle(&mut self, pid: i32, opener: &mut impl Opener) {
-        let (began, caller) = (Instant::now(), thread::id());
+        let began = Instant::now();
+        let caller = thread::id();
         let mut first_cpu_times = HashMap::new();
         let mut has_moved_on = |tid: i32| {
             tid == caller
@@ -125,7 +126,9 @@ pub fn follow_threads(
         return opener.open_thread(pid, false, budget);
     }
     let mut lineage = Lineage::default();
-    let (mut rounds, mut scans_in_vain, mut any_opened) = (0, 0, false);
+    let mut rounds = 0;
+    let mut scans_in_vain = 0;
+    let mut any_opened = false;
     while scans_in_vain < MOST_SCANS_IN_VAIN {
         let (mut threads, is_complete) = PROC.threads(pid).map_err(|errno| match errno {
             Errno(libc::ENOENT) => no_such_thread(pid, pid),
@@ -148,7 +151,8 @@ pub fn follow_threads(
                         opened.insert(tid);
                     }
                 }
-                (rounds, any_opened) = (rounds + 1, any_opened || !opened.is_empty());
+                rounds += 1;
+                any_opened = any_opened || !opened.is_empty();
                 lineage.learn(opener.births());
                 lineage.unsettled = opened;
                 lineage.settle(pid, opener);

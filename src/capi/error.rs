@@ -76,7 +76,8 @@ pub fn silence_panics() {
 #[cold]
 #[inline(never)]
 pub(super) fn keeping_last_error(body: impl FnOnce()) {
-    let (errno, saved) = (Errno::last(), LAST_ERROR.with(Clone::clone));
+    let errno = Errno::last();
+    let saved = LAST_ERROR.with(Clone::clone);
     body();
     LAST_ERROR.with(|text| text.iter().zip(&saved).for_each(|(cell, saved)| cell.swap(saved)));
     errno.set();

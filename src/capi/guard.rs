@@ -114,17 +114,16 @@ pub unsafe extern "C" fn perfcore_guard_open(
     silence_panics();
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
-        let (write, opts) = (output(out, "out")?, arguments::options(opts, "opts")?);
+        let write = output(out, "out")?;
+        let opts = arguments::options(opts, "opts")?;
         known_flags(opts.flags, PERFCORE_GUARD_CALLCHAINS, "opts->flags")?;
         if opts.capacity > LARGEST_CAPACITY {
             return Err(Error::invalid(format!(
                 "opts->capacity may be at most {LARGEST_CAPACITY}"
             )));
         }
-        let (tid, capacity) = (
-            task_id(opts.tid, thread::id, "opts->tid")?,
-            nonzero(opts.capacity).unwrap_or(DEFAULT_CAPACITY),
-        );
+        let tid = task_id(opts.tid, thread::id, "opts->tid")?;
+        let capacity = nonzero(opts.capacity).unwrap_or(DEFAULT_CAPACITY);
         let guard = Box::into_raw(open(Options { tid, callchains: opts.flags != 0, capacity })?);
         rehearse(guard);
         write(guard);
@@ -300,14 +299,14 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL, with that much room.
     count(|| unsafe {
-        let (log, capacity) = (log(guard)?, capacity.min(2 * LARGEST_CAPACITY));
-        let (out, chains) = (
-            array_mut(faults, capacity, "faults")?,
-            array_mut(callchains, capacity.saturating_mul(depth), "callchains")?,
-        );
+        let log = log(guard)?;
+        let capacity = capacity.min(2 * LARGEST_CAPACITY);
+        let out = array_mut(faults, capacity, "faults")?;
+        let chains = array_mut(callchains, capacity.saturating_mul(depth), "callchains")?;
         let taken = log.take(capacity)?;
         for (index, (block, fault)) in taken.iter().enumerate() {
-            let (major, in_kernel) = (log.is_major(fault).into(), fault.in_kernel.into());
+            let major = log.is_major(fault).into();
+            let in_kernel = fault.in_kernel.into();
             out[index].write(perfcore_fault {
                 time_ns: fault.time,
                 ip: fault.ip,

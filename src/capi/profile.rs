@@ -34,7 +34,8 @@ pub unsafe extern "C" fn perfcore_profile_open(
     silence_panics();
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
-        let (write, opts) = (output(out, "out")?, arguments::options(opts, "opts")?);
+        let write = output(out, "out")?;
+        let opts = arguments::options(opts, "opts")?;
         known_flags(opts.flags, 0, "opts->flags")?;
         let events =
             event::parse(optional_text(events, "events")?.unwrap_or(profile::DEFAULT_EVENTS))?;

@@ -151,7 +151,8 @@ pub unsafe extern "C" fn perfcore_regions_get(
         let summary = row.summaries.get(index).ok_or_else(|| {
             Error::new(libc::ERANGE, format!("there are only {} events", row.summaries.len()))
         })?;
-        let (total, mean) = (summary.total, summary.total / row.calls as f64);
+        let total = summary.total;
+        let mean = summary.total / row.calls as f64;
         let value = perfcore_region_stats {
             size: 0,
             calls: row.calls,

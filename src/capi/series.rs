@@ -20,7 +20,8 @@ pub unsafe extern "C" fn perfcore_series_open(
     silence_panics();
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
-        let (write, (scope, _)) = (output(out, "out")?, types::options(opts)?);
+        let write = output(out, "out")?;
+        let (scope, _) = types::options(opts)?;
         let series = Series::open(&event::parse(text(events, "events")?)?, interval_ns, &scope)?;
         write(Box::into_raw(Box::new(perfcore_series(series))));
         Ok(())
@@ -39,7 +40,8 @@ pub unsafe extern "C" fn perfcore_series_next(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     quick_count(|| unsafe {
-        let (series, write) = (&mut handle(series, "series")?.0, output(time_ns, "time_ns")?);
+        let series = &mut handle(series, "series")?.0;
+        let write = output(time_ns, "time_ns")?;
         let time = series.next(timeout_ms, array_mut(values, capacity, "values")?)?;
         Ok(time.map(write).map_or(0, |()| series.columns.len()))
     })

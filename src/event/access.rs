@@ -68,7 +68,8 @@ fn permit_as_it_is(name: &str, part: &mut Part, target: Target) -> Result<bool> 
         outcome = try_variants(attr, part.most_precise, target);
         if let Err(Errno(libc::EINVAL | libc::EOPNOTSUPP)) = outcome {
             // Its PMU cannot tell the modes apart, so the permission is what is missing.
-            (attr, outcome) = (part.attr, Err(Errno(libc::EACCES)));
+            attr = part.attr;
+            outcome = Err(Errno(libc::EACCES));
         }
     }
     part.attr = outcome.map_err(|errno| open_failed(name, &attr, target, errno))?;

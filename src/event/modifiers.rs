@@ -45,7 +45,8 @@ impl Modifiers {
             attr.set_exclusive(has('e').into());
             attr.set_precise_ip(precision);
         }
-        (event.is_weak, event.is_retirement_latency) = (has('W'), has('R'));
+        event.is_weak = has('W');
+        event.is_retirement_latency = has('R');
         Ok(())
     }
 }

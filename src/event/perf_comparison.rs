@@ -34,7 +34,8 @@ fn attributes_match_those_of_perf_stat() {
         .into_iter()
         .filter(|name| name.starts_with("msr/") || name.starts_with("cpu/"));
     for text in STRINGS.split_whitespace().map(String::from).chain(of_this_machine) {
-        let (attr, theirs) = (super::parse(&text).unwrap()[0].parts[0].attr, from_perf(&text));
+        let attr = super::parse(&text).unwrap()[0].parts[0].attr;
+        let theirs = from_perf(&text);
         let ours = [
             ("type", attr.type_.into()),
             ("config", attr.config),

@@ -45,7 +45,8 @@ impl<'a> Pmu<'a> {
             Self { sysfs, kind: 0, is_core: name == "cpu", coverage: Coverage::All, name };
         pmu.kind = pmu.read("type")?.parse().ok()?;
         if let Some(cpus) = pmu.read("cpus") {
-            (pmu.is_core, pmu.coverage) = (true, Coverage::Cores(cpus::parse(&cpus)?));
+            pmu.is_core = true;
+            pmu.coverage = Coverage::Cores(cpus::parse(&cpus)?);
         } else if let Some(cpus) = pmu.read("cpumask") {
             pmu.coverage = Coverage::Packages(cpus::parse(&cpus)?);
         }

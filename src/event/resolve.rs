@@ -187,8 +187,9 @@ impl<'a> Resolver<'a> {
         let attr = libpfm::encode(name)?;
         let pmu = self.pmus().iter().find(|pmu| pmu.kind == attr.type_);
         let mut part = pmu.map_or_else(|| plain_part(attr.type_, 0), Pmu::part);
-        (part.attr.config, part.attr.config1, part.attr.config2) =
-            (attr.config, attr.config1, attr.config2);
+        part.attr.config = attr.config;
+        part.attr.config1 = attr.config1;
+        part.attr.config2 = attr.config2;
         part.attr.set_exclude_user(attr.exclude_user());
         part.attr.set_exclude_kernel(attr.exclude_kernel());
         Some(part)
@@ -281,7 +282,9 @@ fn add_part(
         if let Some((pmu, alias)) = bare.and_then(|pmu| Some((pmu, pmu.alias(name)?))) {
             settings
                 .extend(pmu::alias_terms(&alias.terms).map(|(name, value)| (name.into(), value)));
-            (event.scale, event.unit, event.is_level) = (alias.scale, alias.unit, alias.is_level);
+            event.scale = alias.scale;
+            event.unit = alias.unit;
+            event.is_level = alias.is_level;
             event.alias = Some(name.to_ascii_lowercase());
             if alias.is_per_package {
                 part.coverage = pmu.one_cpu_per_package();

@@ -139,9 +139,11 @@ pub fn parse(text: &str) -> Result<Vec<Written<'_>>> {
             format!("the event string is over {LONGEST_STRING} bytes long"),
         ));
     }
-    let (mut cursor, mut events) = (Cursor { text, offset: 0 }, Vec::new());
+    let mut cursor = Cursor { text, offset: 0 };
+    let mut events = Vec::new();
     loop {
-        let (first, is_group) = (events.len(), cursor.accept_group());
+        let first = events.len();
+        let is_group = cursor.accept_group();
         while events.len() == first || (is_group && cursor.accept(',')) {
             if is_group && cursor.rest().starts_with('{') {
                 return Err(cursor.expected("an event, as groups do not nest,"));

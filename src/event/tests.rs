@@ -161,7 +161,8 @@ proptest! {
     #[test]
     fn spaces_and_case_change_nothing(groups in vec((vec((0..5usize, "[uk]?"), 1..4), any::<bool>()), 1..4), gap in "[ \t]{0,2}", shout: bool) {
         let known = [("cs", 1, 3), ("cpu-cycles", 0, 0), ("dTLB-store-misses", 3, 0x10103), ("r1Ab", 4, 0x1ab), ("mem : 0x10 / 2 : w", abi::PERF_TYPE_BREAKPOINT, 0)];
-        let (mut texts, mut expected) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut expected = Vec::new();
         for (members, braces) in groups {
             let group = braces.then_some(expected.len());
             expected.extend(members.iter().map(|(which, mode)| (known[*which].1, known[*which].2, u64::from(mode == "u"), group)));

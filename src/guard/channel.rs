@@ -87,11 +87,13 @@ impl Queue {
         decode: impl Fn(&[u64]) -> RecordBody,
         records: &mut Vec<Record>,
     ) {
-        let (read, written) = (&words[self.start + READ], &words[self.start + WRITTEN]);
+        let read = &words[self.start + READ];
+        let written = &words[self.start + WRITTEN];
         for number in read.load(Relaxed)..written.load(Acquire) {
             let entry: Vec<u64> =
                 self.entry(words, number).iter().map(|cell| cell.load(Relaxed)).collect();
-            let (position, block) = (entry[0], entry[1]);
+            let position = entry[0];
+            let block = entry[1];
             if position >= end {
                 break;
             }

@@ -114,7 +114,8 @@ impl Log {
         records: impl IntoIterator<Item = &'a Record>,
     ) {
         tally.adopt_last_look();
-        let (mut mapped, mut mapped_in) = (Vec::new(), 0);
+        let mut mapped = Vec::new();
+        let mut mapped_in = 0;
         for Record { block, what, .. } in records {
             let is_gap = matches!(what, RecordBody::MappingsMissed);
             if !mapped.is_empty() && (is_gap || mapped_in != *block) {

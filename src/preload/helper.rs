@@ -99,7 +99,8 @@ impl ProfileWriter {
     }
 
     fn keep_writing(&mut self, mailbox: &Mailbox) -> Result<()> {
-        let (mut wait, mut due) = (WAITS[0], Instant::now() + WAITS[0]);
+        let mut wait = WAITS[0];
+        let mut due = Instant::now() + WAITS[0];
         while !mailbox.wait_for_leaving(LOOK_EVERY) && !self.program_has_ended() {
             let began = Instant::now();
             if began >= due {

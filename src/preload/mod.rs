@@ -74,7 +74,8 @@ fn start(setup: &Setup) -> SysResult<()> {
         complain(b"/proc is missing, or is that of another PID namespace");
         return Ok(());
     }
-    let ((mailbox, file), mut buffer) = (Mailbox::create()?, [0; REPLY_BYTES]);
+    let (mailbox, file) = Mailbox::create()?;
+    let mut buffer = [0; REPLY_BYTES];
     // Whatever would fault comes before the recording.
     // SAFETY: only the shared library has the constructor that leads here.
     unsafe { loader::touch_own_code() };

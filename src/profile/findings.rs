@@ -146,7 +146,8 @@ impl<'a> Findings<'a> {
         &self,
         key: impl Fn(Site) -> Option<K>,
     ) -> Vec<(K, Vec<u64>)> {
-        let (mut rows, mut positions) = (Vec::new(), FxHashMap::default());
+        let mut rows = Vec::new();
+        let mut positions = FxHashMap::default();
         for (site, count, key) in
             self.sites().into_iter().filter_map(|(site, count)| Some((site, count, key(site)?)))
         {

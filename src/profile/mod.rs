@@ -84,7 +84,9 @@ impl Profile {
         });
         let mut config = Config::new(specs.collect(), options.pid);
         config.layout = config.layout.with_callchain().with_user_frame();
-        (config.mappings, config.execs, config.time_ordered) = (true, true, true);
+        config.mappings = true;
+        config.execs = true;
+        config.time_ordered = true;
         config.ring_bytes = config
             .ring_bytes
             .max(ALL_RINGS_BYTES / SYS.cpus("present").map_or(1, |cpus| cpus.len()).max(4));

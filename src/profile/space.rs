@@ -215,7 +215,8 @@ impl Space {
     /// Brings the spans from before `taken` in line with what `/proc` showed then. Returns the areas
     /// that something else had replaced unreported.
     pub fn reconcile(&mut self, taken: u64, actual: &[(Region, CString)]) -> Vec<u32> {
-        let (mut displaced, mut gone) = (Vec::new(), Vec::new());
+        let mut displaced = Vec::new();
+        let mut gone = Vec::new();
         for (&start, span) in self.spans.iter().filter(|(_, span)| span.born < taken) {
             let first = actual.partition_point(|(region, _)| region.addr + region.len <= start);
             let mut covered_to = start;
@@ -284,7 +285,8 @@ mod tests {
 
         #[test]
         fn each_address_belongs_to_the_last_mapping_over_it(mappings in vec((0..40u64, 1..20u64, 0..9u64), 0..12)) {
-            let (mut space, mut model) = (Space::new(u64::MAX), [None; 60]);
+            let mut space = Space::new(u64::MAX);
+            let mut model = [None; 60];
             for (inode, &(addr, len, offset)) in (0..).zip(&mappings) {
                 space.insert(0, Region { addr, len, offset, inode, prot: 1, is_locked: false }, c"/file");
                 (0..len).for_each(|step| model[(addr + step) as usize] = Some((inode, offset + step)));

@@ -55,7 +55,8 @@ fn hidden_caller(space: &Space, sample: &Sample<'_>) -> Option<u64> {
 
 impl Stacks {
     pub fn new() -> Self {
-        let (mut places, mut stacks) = (Interner::default(), Interner::default());
+        let mut places = Interner::default();
+        let mut stacks = Interner::default();
         for place in [(space::MORE, u64::MAX), (space::MORE, u64::MAX - 1)] {
             stacks.number(&[places.number(&place)][..]);
         }

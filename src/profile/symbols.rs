@@ -77,10 +77,8 @@ impl Symbols {
             {
                 continue;
             }
-            let (symbolizer, offsets) = (
-                Symbolizer::new(),
-                numbers.iter().map(|&number| places[number].1).collect::<Vec<_>>(),
-            );
+            let symbolizer = Symbolizer::new();
+            let offsets = numbers.iter().map(|&number| places[number].1).collect::<Vec<_>>();
             let found = symbolizer
                 .symbolize(&Source::Elf(Elf::new(path)), Input::FileOffset(&offsets))
                 .unwrap_or_default();

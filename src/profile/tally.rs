@@ -144,7 +144,8 @@ impl Tally {
 
     pub fn end(&mut self) {
         // The last looks at `/proc` may be of the next program.
-        (self.has_ended, self.snapshot.is_reconciled) = (true, true);
+        self.has_ended = true;
+        self.snapshot.is_reconciled = true;
         self.threads.entry(self.pid).and_modify(|main| main.name = self.program.clone());
     }
 
@@ -184,7 +185,8 @@ impl Tally {
                 is_reconciled: false,
             };
         } else if self.snapshot.is_reconciled {
-            (self.snapshot.began, self.snapshot.ended) = (began, began);
+            self.snapshot.began = began;
+            self.snapshot.ended = began;
         }
     }
 
@@ -202,7 +204,8 @@ impl Tally {
                     && matches!(self.space.area(*area), Area::File { .. })
                     && !mapped.contains(area);
             }
-            (self.snapshot.is_reconciled, self.reconciled_at) = (true, self.snapshot.began);
+            self.snapshot.is_reconciled = true;
+            self.reconciled_at = self.snapshot.began;
         }
     }
 
@@ -238,7 +241,8 @@ impl Tally {
     }
 
     fn add_touch(&mut self, area: u32, offset: u64, time: u64) {
-        let (touches, page) = (self.touches.entry(area).or_default(), offset >> self.page_shift);
+        let touches = self.touches.entry(area).or_default();
+        let page = offset >> self.page_shift;
         touches.pages.add(page);
         touches.latest = time;
         let has_room = self.first_touches.len() < MOST_FIRST_TOUCHES;

@@ -43,8 +43,8 @@ fn sample() -> Result<String> {
 
 fn descriptors() -> Result<String> {
     let full = |errno: Errno| diagnosis::open_failed("a descriptor", errno, 0);
-    let (limit, open) =
-        (process::descriptor_limit().map_err(full)?, PROC.descriptors().map_err(full)?.len() - 1);
+    let limit = process::descriptor_limit().map_err(full)?;
+    let open = PROC.descriptors().map_err(full)?.len() - 1;
     Ok(format!(
         "{open} open. RLIMIT_NOFILE is {} (hard limit {}); a session takes threads x CPUs x events",
         limit.soft, limit.hard

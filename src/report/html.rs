@@ -10,7 +10,8 @@ use crate::sys::mapping::page_size;
 const TOP: usize = 50;
 
 pub fn page(findings: &Findings<'_>) -> String {
-    let (tally, mut names) = (findings.tally, Interner::<String>::default());
+    let tally = findings.tally;
+    let mut names = Interner::<String>::default();
     let stacks: Vec<_> = findings
         .ranked(|site| Some((site.stack, site.area.map(|area| findings.area_label(area, false)))))
         .into_iter()

@@ -83,9 +83,10 @@ struct Function {
 
 /// Ids start at 1.
 pub fn gzipped(findings: &Findings<'_>) -> io::Result<Vec<u8>> {
-    let (tally, mut strings) = (findings.tally, Interner::<String>::default());
-    let (mut functions, mut modules) =
-        (Interner::<(u32, u32)>::default(), Interner::<u32>::default());
+    let tally = findings.tally;
+    let mut strings = Interner::<String>::default();
+    let mut functions = Interner::<(u32, u32)>::default();
+    let mut modules = Interner::<u32>::default();
     let mut string = |text: &str| strings.number(text);
     string("");
     let mut profile = Profile {

@@ -79,13 +79,12 @@ fn lines(
     number: impl Fn(f64) -> String,
     label: impl Fn(&str) -> String,
 ) -> Vec<Vec<String>> {
-    let (mut lines, names) = (vec![HEADINGS.map(String::from).to_vec()], bare_names(columns));
+    let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+    let names = bare_names(columns);
     for row in rows {
         let mut add = |event: &str, figures: [String; 4], unit: &str, flags: u32| {
-            let (before, after) = (
-                [label(&row.name), row.calls.to_string(), label(event)],
-                [label(unit), notes(flags).join(", ")],
-            );
+            let before = [label(&row.name), row.calls.to_string(), label(event)];
+            let after = [label(unit), notes(flags).join(", ")];
             lines.push(before.into_iter().chain(figures).chain(after).collect());
         };
         for (column, summary) in columns.iter().zip(&row.summaries) {
@@ -143,7 +142,8 @@ pub fn json(columns: &[Column], rows: &[Row]) -> String {
     let region = |row: &Row| {
         let event = |(column, summary): (&Column, &Summary)| {
             let [total, mean, min, max] = figures(row, summary);
-            let (name, unit) = (column.name.to_string_lossy(), column.unit.to_string_lossy());
+            let name = column.name.to_string_lossy();
+            let unit = column.unit.to_string_lossy();
             json!({"name": name, "unit": unit, "total": total, "mean": mean, "min": min, "max": max, "notes": notes(summary.flags)})
         };
         let events: Vec<_> = columns.iter().zip(&row.summaries).map(event).collect();

@@ -30,7 +30,8 @@ fn ranking(findings: &Findings<'_>, title: &str, rows: Vec<(String, Vec<u64>)>) 
 }
 
 fn first_touches(findings: &Findings<'_>) -> String {
-    let (all, page) = (&findings.tally.first_touches, page_size() as u64);
+    let all = &findings.tally.first_touches;
+    let page = page_size() as u64;
     let mut files: Vec<(u32, Vec<u64>)> = Vec::new();
     for &(area, number) in all {
         match files.iter_mut().rfind(|(file, _)| *file == area) {

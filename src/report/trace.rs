@@ -12,7 +12,8 @@ use crate::profile::space::Area;
 const LONGEST_NAME: usize = 1024;
 
 pub fn json(findings: &Findings<'_>) -> String {
-    let (tally, pid) = (findings.tally, findings.tally.pid);
+    let tally = findings.tally;
+    let pid = findings.tally.pid;
     let microseconds = |time: u64| time as f64 / 1000.0;
     let mut events: Vec<Value> = vec![
         json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": tally.program}}),

@@ -66,8 +66,8 @@ impl Config {
     }
 
     pub fn ask_for_ring_bytes(&mut self, bytes: Option<usize>) {
-        (self.ring_bytes, self.is_ring_size_default) =
-            (bytes.unwrap_or(self.ring_bytes), bytes.is_none());
+        self.ring_bytes = bytes.unwrap_or(self.ring_bytes);
+        self.is_ring_size_default = bytes.is_none();
     }
 
     /// How often the rings are looked at. Putting records in order takes a second look.

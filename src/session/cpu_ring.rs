@@ -43,7 +43,8 @@ impl Writer {
     /// How many records it lost or, on a kernel that does not count that, how many countable
     /// samples it took.
     fn read_total(&self, plan: &Plan) -> Result<u64> {
-        let (mut values, words) = ([0; 2], 1 + usize::from(plan.counts_losses));
+        let mut values = [0; 2];
+        let words = 1 + usize::from(plan.counts_losses);
         if let Some(held) = &self.held
             && (plan.counts_losses || plan.events[self.planned as usize].samples_every_occurrence())
         {
@@ -156,7 +157,8 @@ impl CpuRing {
 
     pub fn add_writer(&mut self, held: Held, planned: usize, is_late: bool) {
         self.writers.may_duplicate |= is_late;
-        let (id, planned) = (held.id, planned as u32);
+        let id = held.id;
+        let planned = planned as u32;
         self.writers.all.push(Writer {
             id,
             held: Some(held),

@@ -47,7 +47,8 @@ impl Dedup {
                 Verdict::Deliver
             }
         };
-        (self.last, self.last_was_delivered) = ((origin, addr), verdict == Verdict::Deliver);
+        self.last = (origin, addr);
+        self.last_was_delivered = verdict == Verdict::Deliver;
         verdict
     }
 }
@@ -67,7 +68,8 @@ mod tests {
         #[test]
         fn each_occurrence_is_delivered_once(occurrences in vec((0..5usize, 0..6usize), 0..60), kernel_shares_ids: bool) {
             let held_by_thread: [&[u64]; 5] = [&[1], &[1, 3], &[1, 3, 5], &[2], &[2, 4]];
-            let (mut dedup, mut retired) = (Dedup::default(), HashSet::new());
+            let mut dedup = Dedup::default();
+            let mut retired = HashSet::new();
             for (time, (thread, order)) in occurrences.into_iter().enumerate() {
                 let mut ids = held_by_thread[thread].to_vec();
                 let turn = order % ids.len();

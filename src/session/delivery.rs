@@ -49,7 +49,8 @@ impl Outlet {
         batch: &mut Records<'_>,
     ) -> u64 {
         let layout = if IS_BASIC { Layout::BASIC } else { self.layout };
-        let (mut rest, mut samples) = (batch.clone(), 0);
+        let mut rest = batch.clone();
+        let mut samples = 0;
         loop {
             let mut after = rest.clone();
             let next =
@@ -59,7 +60,8 @@ impl Outlet {
             };
             origin.time = origin.time.wrapping_add(self.time_offset);
             listener.sample(checked_source.tag.0, checked_source.tag.1, origin, &sample);
-            (rest, samples) = (after, samples + 1);
+            rest = after;
+            samples += 1;
         }
         *batch = rest;
         self.stats.samples += samples;
@@ -96,7 +98,8 @@ impl CheckedSource {
     /// Takes its samples off the front of `batch`, and returns how many.
     #[inline(never)]
     fn hold_back(&self, order: &mut Order, batch: &mut Records<'_>) -> u64 {
-        let (run, mut samples) = (order.latest_run(self.tag.1), 0);
+        let run = order.latest_run(self.tag.1);
+        let mut samples = 0;
         loop {
             let mut after = batch.clone();
             let next = after.next().filter(|raw| raw.sample_source() == Some(self.source));
@@ -104,7 +107,8 @@ impl CheckedSource {
             if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.0, raw)) {
                 return samples;
             }
-            (*batch, samples) = (after, samples + 1);
+            *batch = after;
+            samples += 1;
         }
     }
 }

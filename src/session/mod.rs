@@ -126,7 +126,8 @@ impl<L: Listener> Session<L> {
             return Err(Error::new(libc::EALREADY, "the session is already attached"));
         }
         let reader = Reader::attach(&self.config)?;
-        (control.link, control.phase) = (Some(reader.link.clone()), Phase::Fresh);
+        control.link = Some(reader.link.clone());
+        control.phase = Phase::Fresh;
         control.reader = Some(reader);
         Ok(())
     }
@@ -159,7 +160,8 @@ impl<L: Listener> Session<L> {
             control.failure = session.take_turn(&mut control, Turn::UntilStopped).err();
         };
         let thread = spawn::spawn(c"perfcore-reader", body).context("start the reader thread")?;
-        (control.deliverer, control.phase) = (Some(0), Phase::Running);
+        control.deliverer = Some(0);
+        control.phase = Phase::Running;
         // One that stopped itself from a callback has not been joined yet.
         let finished = control.thread.replace(thread);
         drop(control);
@@ -208,8 +210,9 @@ impl<L: Listener> Session<L> {
             outcome = outcome.and_then(|samples| Ok(samples + last?));
         }
         self.stopping.store(false, Ordering::Release);
-        (control.reader, control.listener, control.deliverer) =
-            (Some(reader), Some(listener), None);
+        control.reader = Some(reader);
+        control.listener = Some(listener);
+        control.deliverer = None;
         control.turns_ended += 1;
         self.turn_ended.notify_all();
         outcome
@@ -294,7 +297,8 @@ impl<L: Listener> Session<L> {
         } else if let Some(mut control) = self.control.try_lock() {
             // In a forked child the thread does not exist, and the events are the parent's.
             std::mem::forget(control.thread.take());
-            (control.reader, control.link) = (None, None);
+            control.reader = None;
+            control.link = None;
         } else {
             std::mem::forget(self.clone());
         }

@@ -126,7 +126,8 @@ mod tests {
                     arrivals[pass + usize::from(late)].push(vec![pass as u64 * 100 + time + 1; len]);
                 }
             }
-            let (mut order, mut out) = (Order::new(Duration::ZERO), Vec::new());
+            let mut order = Order::new(Duration::ZERO);
+            let mut out = Vec::new();
             for pass in &arrivals {
                 pass.iter().for_each(|record| order.push(record[0], (0, record.len() as u32 % 3), Raw(record)));
                 order.release(Instant::now(), |_, record| out.push(record.0.to_vec()));

@@ -124,7 +124,8 @@ impl Reader {
     /// Delivers what the rings hold now, and returns how many samples that was. The `last` pass of
     /// a run holds nothing back, and asks the kernel about losses that it has not yet reported.
     pub fn pass(&mut self, listener: &mut impl Listener, last: bool) -> Result<u64> {
-        let (began, samples_before) = (Instant::now(), self.delivery.outlet.stats.samples);
+        let began = Instant::now();
+        let samples_before = self.delivery.outlet.stats.samples;
         for (origin, region, name) in self.mappings.drain(..) {
             listener.mapping(origin, region, &name);
         }

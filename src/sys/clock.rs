@@ -48,7 +48,8 @@ pub fn resolution_ns(clock: i32) -> SysResult<u64> {
 /// The CPU time of a whole process, or of one thread of this process.
 pub fn cpu_time_ns(id: i32, is_thread: bool) -> SysResult<u64> {
     const SCHEDULER_TIME: i32 = 2;
-    let (clock, mut time) = (!id << 3 | i32::from(is_thread) << 2 | SCHEDULER_TIME, ZERO);
+    let clock = !id << 3 | i32::from(is_thread) << 2 | SCHEDULER_TIME;
+    let mut time = ZERO;
     // SAFETY: `time` is writable.
     unsafe { syscall!(SYS_clock_gettime, clock, &raw mut time) }.map(|_| nanoseconds(time))
 }

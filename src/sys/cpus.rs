@@ -16,7 +16,8 @@ pub fn parse(list: &str) -> Option<CpuSet> {
     let mut ranges = Vec::new();
     for range in list.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (number(first)?, number(last)?);
+        let first = number(first)?;
+        let last = number(last)?;
         ranges.push((first <= last && ranges.len() < MAX_RANGES).then_some((first, last))?);
     }
     ranges.sort_unstable();

@@ -107,7 +107,8 @@ fn pipe() -> SysResult<[Fd; 2]> {
 
 /// Returns the start of what was written.
 fn read_to_end<'a>(from: &Fd, buffer: &'a mut [u8]) -> &'a [u8] {
-    let (mut length, mut overflow) = (0, [0; 64]);
+    let mut length = 0;
+    let mut overflow = [0; 64];
     loop {
         let room = if length < buffer.len() { &mut buffer[length..] } else { &mut overflow[..] };
         // SAFETY: `room` is writable.
@@ -143,12 +144,14 @@ impl Program {
             extra,
             adopter: adopts_orphans().then(process::id),
         };
-        let (stack, stays) = (Mapping::anonymous(STACK_BYTES)?, launch.adopter.is_some());
+        let stack = Mapping::anonymous(STACK_BYTES)?;
+        let stays = launch.adopter.is_some();
         // One that stays is a copy. Sharing would keep the host's memory alive after an `exec`, and
         // would let the host regain privileges that it drops.
         let flags = if stays { 0 } else { libc::CLONE_VM | libc::CLONE_VFORK };
         with_signals_blocked(|| {
-            let (top, argument) = (stack.base.wrapping_add(STACK_BYTES), &raw const launch);
+            let top = stack.base.wrapping_add(STACK_BYTES);
+            let argument = &raw const launch;
             // SAFETY: the go-between has a copy of the stack, or exits before this returns.
             // Without an exit signal, only a wait with __WALL or __WCLONE sees it.
             let pid =

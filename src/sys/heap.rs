@@ -168,7 +168,8 @@ unsafe impl GlobalAlloc for Heap {
                 }
             }
             if !is_large(layout) && !is_large(new_layout) && !sanitizer::has_allocator() {
-                let (whole, tag) = (tagged(layout), tag_of(block, layout).read_unaligned());
+                let whole = tagged(layout);
+                let tag = tag_of(block, layout).read_unaligned();
                 let new_bytes = tagged(new_layout).size();
                 let resized = SMALL_BLOCKS.with(|heap| match heap.tag == tag {
                     true => heap.blocks.realloc(block, whole.size(), whole.align(), new_bytes),

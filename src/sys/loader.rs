@@ -81,8 +81,8 @@ pub unsafe fn touch_own_code() {
     let Some(object) = object_at(touch_own_code as *const c_void) else { return };
     // SAFETY: a shared library's headers are mapped at its base, and its segments relative to that.
     unsafe {
-        let (base, header) =
-            (object.dli_fbase.cast::<u8>(), &*object.dli_fbase.cast::<libc::Elf64_Ehdr>());
+        let base = object.dli_fbase.cast::<u8>();
+        let header = &*object.dli_fbase.cast::<libc::Elf64_Ehdr>();
         let segments: &[libc::Elf64_Phdr] = std::slice::from_raw_parts(
             base.add(header.e_phoff as usize).cast(),
             header.e_phnum.into(),

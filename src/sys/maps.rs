@@ -34,7 +34,10 @@ fn parse_line(line: &[u8]) -> Option<(Region, CString)> {
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let (start, end) = field()?.split_once('-')?;
-    let (access, offset, _device, inode) = (field()?, field()?, field()?, field()?);
+    let access = field()?;
+    let offset = field()?;
+    let _device = field()?;
+    let inode = field()?;
     let bits = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
     let region = Region {
         addr: hex(start)?,
@@ -65,7 +68,8 @@ mod tests {
 
         #[test]
         fn a_line_round_trips(addr: u32, len: u32, offset: u64, inode: u64, name in "(/[ a-zé\n()-]{0,20})?") {
-            let (addr, len) = (u64::from(addr), u64::from(len));
+            let addr = u64::from(addr);
+            let len = u64::from(len);
             let line = format!("{addr:x}-{:x} r-xp {offset:08x} fe:00 {inode}   {}\n", addr + len, name.replace('\n', "\\012"));
             let expected = (Region { addr, len, offset, inode, prot: 5, is_locked: false }, CString::new(name).unwrap());
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);

@@ -130,7 +130,8 @@ fn copy_access(path: &Path, old: &Metadata, file: &File) -> io::Result<()> {
     }
     let has_same_group = has_same_owner || fchown(file, None, Some(old.gid())).is_ok();
     let mut list = vec![0u8; 1 << 16];
-    let (path, name) = (c_path(path), c"system.posix_acl_access".as_ptr());
+    let path = c_path(path);
+    let name = c"system.posix_acl_access".as_ptr();
     // SAFETY: the strings are terminated, and `list` is as long as stated.
     let has_same_list = unsafe {
         match syscall!(SYS_getxattr, path.as_ptr(), name, list.as_mut_ptr(), list.len()) {

@@ -48,7 +48,8 @@ impl ProcFs<'_> {
 
     /// The start of a link's target, padded with zeros. Allocates nothing.
     fn link(self, path: &str) -> Option<[u8; LINK_BYTES]> {
-        let (mut whole, mut target) = ([0u8; 320], [0; LINK_BYTES]);
+        let mut whole = [0u8; 320];
+        let mut target = [0; LINK_BYTES];
         write!(&mut whole[..], "{}/{path}\0", self.0).ok()?;
         // SAFETY: the path is terminated, and `target` is as long as stated.
         unsafe {
@@ -96,7 +97,8 @@ impl ProcFs<'_> {
     /// The threads, and whether that is all of them. The kernel loses its place in the list when the
     /// thread that it has reached exits, just before or just after it is listed.
     pub fn threads(self, pid: i32) -> SysResult<(Vec<i32>, bool)> {
-        let (mut threads, mut is_complete) = (Vec::new(), true);
+        let mut threads = Vec::new();
+        let mut is_complete = true;
         self.numbered_entries(&format!("{pid}/task"), |batch, position| {
             threads.extend(batch);
             let listed_all_reached = position == (threads.len() + [".", ".."].len()) as u64;

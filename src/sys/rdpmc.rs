@@ -105,8 +105,8 @@ impl UserPage {
         if field!(self, __bindgen_anon_1.capabilities) & CAN_READ == 0 {
             return None;
         }
-        let (index, unused_bits) =
-            (field!(self, index), u32::from(field!(self, pmc_width)).wrapping_neg());
+        let index = field!(self, index);
+        let unused_bits = u32::from(field!(self, pmc_width)).wrapping_neg();
         // SAFETY: the page says that it is allowed, and 0 is refused.
         let counter = unsafe { read_counter(index) }? as i64;
         let raw = counter
@@ -141,7 +141,8 @@ impl UserPage {
         let (Reading { raw, enabled, running }, sequence) = self.attempt()?;
         let capabilities = field!(self, __bindgen_anon_1.capabilities);
         let since = if capabilities & HAS_TIME != 0 {
-            let (mut cycles, base) = (cycles(), field!(self, time_cycles));
+            let mut cycles = cycles();
+            let base = field!(self, time_cycles);
             if capabilities & HAS_SHORT_TIME != 0 {
                 cycles = base.wrapping_add(cycles.wrapping_sub(base) & field!(self, time_mask));
             }

@@ -233,8 +233,8 @@ impl Layout {
         attr.set_exclude_callchain_kernel(attr.exclude_kernel());
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
             attr.set_exclude_callchain_kernel(1);
-            (attr.sample_regs_user, attr.sample_stack_user) =
-                (UserFrame::REGISTERS, 8 * UserFrame::MOST_RETURNS as u32);
+            attr.sample_regs_user = UserFrame::REGISTERS;
+            attr.sample_stack_user = 8 * UserFrame::MOST_RETURNS as u32;
         }
     }
 
@@ -257,10 +257,13 @@ impl Layout {
         let mut word = |field: u32| {
             if self.0 & field == 0 { Some(0) } else { words.split_off_first().copied() }
         };
-        let (id, ip) = (word(abi::PERF_SAMPLE_IDENTIFIER)?, word(abi::PERF_SAMPLE_IP)?);
-        let (thread, time) = (word(abi::PERF_SAMPLE_TID)?, word(abi::PERF_SAMPLE_TIME)?);
-        let (addr, _, _) =
-            (word(abi::PERF_SAMPLE_ADDR)?, word(abi::PERF_SAMPLE_ID)?, word(abi::PERF_SAMPLE_CPU)?);
+        let id = word(abi::PERF_SAMPLE_IDENTIFIER)?;
+        let ip = word(abi::PERF_SAMPLE_IP)?;
+        let thread = word(abi::PERF_SAMPLE_TID)?;
+        let time = word(abi::PERF_SAMPLE_TIME)?;
+        let addr = word(abi::PERF_SAMPLE_ADDR)?;
+        let _ = word(abi::PERF_SAMPLE_ID)?;
+        let _ = word(abi::PERF_SAMPLE_CPU)?;
         let in_kernel =
             misc(header) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
         let mut sample = Sample { ip, addr, in_kernel, ..Sample::default() };
@@ -288,7 +291,8 @@ impl Layout {
 fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<'_>)> {
     let (words, &[thread, time, id]) = words.split_last_chunk()?;
     let task = |processes: u64, threads: u64| {
-        let ((pid, parent_pid), (tid, parent_tid)) = (halves(processes), halves(threads));
+        let (pid, parent_pid) = halves(processes);
+        let (tid, parent_tid) = halves(threads);
         Task { pid, parent_pid, tid, parent_tid }
     };
     let body = match (kind, words) {
@@ -362,8 +366,10 @@ mod tests {
     fn weights_of_a_real_recording() {
         let bytes = std::fs::read(std::env::var("PERFCORE_TEST_WEIGHTS").unwrap()).unwrap();
         let word = |at: usize| u64::from_ne_bytes(bytes[at..at + 8].try_into().unwrap());
-        let (attr, mut at) = (word(24) as usize, word(40) as usize);
-        let (layout, end) = (Layout(word(attr + 24) as u32), at + word(48) as usize);
+        let attr = word(24) as usize;
+        let mut at = word(40) as usize;
+        let layout = Layout(word(attr + 24) as u32);
+        let end = at + word(48) as usize;
         let mut weights = Vec::new();
         while at < end {
             let size = (word(at) >> 48) as usize;

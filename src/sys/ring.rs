@@ -271,14 +271,15 @@ impl Ring {
     /// must take them all. Returns false if a record's size was impossible; the rest is then skipped.
     pub fn drain_to(&mut self, head: u64, mut visit: impl FnMut(&mut Records<'_>)) -> bool {
         let head = head.clamp(self.tail, self.head());
-        let (data, capacity) = (self.memory.data, self.bytes() / 8);
+        let data = self.memory.data;
+        let capacity = self.bytes() / 8;
         // SAFETY: each range lies in the ring, between the tail and the head, where the kernel does
         // not write.
         let words =
             |first: usize, count: usize| unsafe { slice::from_raw_parts(data.add(first), count) };
         while (8..=self.memory.bytes).contains(&(head - self.tail)) {
-            let (first, waiting) =
-                ((self.tail / 8) as usize & (capacity - 1), (head - self.tail) as usize / 8);
+            let first = (self.tail / 8) as usize & (capacity - 1);
+            let waiting = (head - self.tail) as usize / 8;
             let first_record = record_words(words(first, 1)[0]);
             let count = (capacity - first).min(BATCH_WORDS).max(first_record).min(waiting);
             let mut batch = Records(if first + count <= capacity {
@@ -337,7 +338,8 @@ impl Ring {
 
     /// Returns false if there is no room.
     pub fn write(&mut self, record: &[u64]) -> bool {
-        let (head, end) = (self.head(), self.head() + 8 * record.len() as u64);
+        let head = self.head();
+        let end = self.head() + 8 * record.len() as u64;
         let fits = end - self.memory.tail().load(Acquire) <= self.memory.bytes;
         if fits {
             for (position, &word) in (head..).step_by(8).zip(record) {
@@ -373,7 +375,8 @@ mod tests {
 
         #[test]
         fn reading_resumes_after_an_impossible_size(size in prop_oneof![0..8u64, 9..16u64, 25..65536u64]) {
-            let (mut ring, good) = (Ring::made_up(), made_up(99, 0, &[7]));
+            let mut ring = Ring::made_up();
+            let good = made_up(99, 0, &[7]);
             ring.write(&good);
             ring.write(&[size << 48, 0, 0]);
             let mut read = Vec::new();

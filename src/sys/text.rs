@@ -6,7 +6,8 @@ use std::path::Path;
 
 /// Whether `name` matches a shell pattern, in any letter case.
 pub fn matches_glob(pattern: &str, name: &str) -> bool {
-    let (pattern, name) = (c_string(pattern), c_string(name));
+    let pattern = c_string(pattern);
+    let name = c_string(name);
     // SAFETY: both are terminated.
     unsafe { libc::fnmatch(pattern.as_ptr(), name.as_ptr(), libc::FNM_CASEFOLD) == 0 }
 }

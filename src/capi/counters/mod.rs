@@ -45,7 +45,8 @@ pub unsafe extern "C" fn perfcore_counters_open(
     silence_panics();
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
-        let (write, (scope, latency)) = (output(out, "out")?, types::options(opts)?);
+        let write = output(out, "out")?;
+        let (scope, latency) = types::options(opts)?;
         let events = event::parse(text(events, "events")?)?;
         let counters =
             Box::into_raw(Box::new(perfcore_counters(Counters::open(&events, &scope, latency)?)));

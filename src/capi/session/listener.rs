@@ -38,11 +38,13 @@ fn to_c(time_ns: u64, Task { pid, parent_pid, tid, parent_tid }: Task) -> perfco
 impl Listener for Callbacks {
     #[inline(always)]
     fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &Sample<'_>) {
-        let (mut callchain, mut callchain_len) = (ptr::null(), 0);
+        let mut callchain = ptr::null();
+        let mut callchain_len = 0;
         if !sample.callchain.is_empty() {
             self.frames.clear();
             self.frames.extend(record::frames(sample.callchain));
-            (callchain, callchain_len) = (self.frames.as_ptr(), self.frames.len());
+            callchain = self.frames.as_ptr();
+            callchain_len = self.frames.len();
         }
         let sample = perfcore_sample {
             event: spec,

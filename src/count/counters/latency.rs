@@ -80,7 +80,8 @@ impl LatencyTotals {
         self.minimum = if self.samples == 0 { latency } else { self.minimum.min(latency) };
         self.maximum = self.maximum.max(latency);
         self.last = self.last.max((time, latency));
-        (self.samples, self.sum) = (self.samples + 1, self.sum + u64::from(latency));
+        self.samples += 1;
+        self.sum += u64::from(latency);
     }
 
     fn value(&self, column: &Column, mode: Mode) -> Value {
@@ -119,7 +120,8 @@ impl Listener for Tallier {
 /// Leaves only the parts whose PMU may report retirement latencies, or says why there is none.
 pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
     let cores: Vec<Pmu<'_>> = Pmu::all(sysfs).into_iter().filter(|pmu| pmu.is_core).collect();
-    let (is_hybrid, mut cause) = (event.parts.len() > 1, String::new());
+    let is_hybrid = event.parts.len() > 1;
+    let mut cause = String::new();
     let model = sysfs.read("devices/system/cpu/modalias").unwrap_or_default();
     let is_known_capable = CAPABLE_MODELS.iter().any(|capable| model.contains(capable));
     event.parts.retain(|part| {
@@ -187,9 +189,11 @@ impl Latency {
         };
         let mut config = Config::new(vec![Spec { events: vec![event], thread, rate }], pid);
         if let Scope::Cpus(cpus) = scope {
-            (config.cpus, config.children) = (Some(cpus.clone()), true);
+            config.cpus = Some(cpus.clone());
+            config.children = true;
         }
-        (config.layout, config.ring_bytes) = (config.layout.with_weights(), RING_BYTES);
+        config.layout = config.layout.with_weights();
+        config.ring_bytes = RING_BYTES;
         let tally = Arc::new(Mutex::default());
         let session = Session::new(config, Tallier(tally.clone()))?;
         session.attach()?;

@@ -21,8 +21,10 @@ proptest! {
 
     #[test]
     fn latencies_from_a_ring_are_summed_up(batches in vec(vec(prop_oneof![Just(0), any::<u16>()], 1..50), 1..8)) {
-        let (mut ring, mut tallier) = (Ring::made_up(), Tallier(Arc::default()));
-        let (layout, mut time) = (Layout::BASIC.with_weights(), 0);
+        let mut ring = Ring::made_up();
+        let mut tallier = Tallier(Arc::default());
+        let layout = Layout::BASIC.with_weights();
+        let mut time = 0;
         for batch in &batches {
             for &latency in batch {
                 time += 1;
@@ -36,7 +38,8 @@ proptest! {
             });
         }
         let all: Vec<f64> = batches.concat().into_iter().map(f64::from).collect();
-        let (least, most) = (all.iter().copied().fold(f64::MAX, f64::min), all.iter().copied().fold(0.0, f64::max));
+        let least = all.iter().copied().fold(f64::MAX, f64::min);
+        let most = all.iter().copied().fold(0.0, f64::max);
         let mean = all.iter().sum::<f64>() / all.len() as f64;
         for (mode, expected) in [(Mode::Mean, mean), (Mode::Minimum, least), (Mode::Maximum, most), (Mode::Last, all[all.len() - 1])] {
             let value = tallier.0.lock().value(&column(), mode);
@@ -86,7 +89,8 @@ fn a_software_event_goes_the_whole_way_and_reads_as_not_counted() {
     const FAULTS: u64 = 30_000;
     let page = ScratchPage::new().unwrap();
     for since_last_read in [false, true] {
-        let (event, mut column) = (parse("minor-faults/period=1/R").unwrap().remove(0), column());
+        let event = parse("minor-faults/period=1/R").unwrap().remove(0);
+        let mut column = column();
         let options = LatencyOptions { mode: Mode::Mean, since_last_read };
         let mut latency =
             Latency::open(event, 0, &mut column, &Scope::Thread(thread::id()), options).unwrap();
@@ -97,8 +101,8 @@ fn a_software_event_goes_the_whole_way_and_reads_as_not_counted() {
                 page.touch();
             }
             latency.settle().unwrap();
-            let (value, expected) =
-                (latency.value(&column), if since_last_read { FAULTS } else { reads * FAULTS });
+            let value = latency.value(&column);
+            let expected = if since_last_read { FAULTS } else { reads * FAULTS };
             assert!((expected..expected + 20).contains(&(value.samples + value.lost)), "{value:?}");
             assert!(
                 value.value.is_nan()

@@ -65,8 +65,8 @@ impl Counters {
             sources.groups.enable()?;
         }
         let readings = || Wiped::new(events.len()).context("map memory");
-        let (state, epoch) =
-            (Wiped::new(1).context("map memory")?, Epoch::current().context("map memory")?);
+        let state = Wiped::new(1).context("map memory")?;
+        let epoch = Epoch::current().context("map memory")?;
         Ok(Self { sources, latencies, state, start: readings()?, end: readings()?, epoch })
     }
 

@@ -88,7 +88,9 @@ pub fn locate(event: &Event, scope: &Scope) -> Result<Vec<(Part, Vec<i32>)>> {
 
 /// Locates `event`, fits it to the permissions at hand, and flags `column` for what that leaves out.
 pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Part, Vec<i32>)>> {
-    let (mut located, mut flags, mut absent) = (Vec::new(), 0, None);
+    let mut located = Vec::new();
+    let mut flags = 0;
+    let mut absent = None;
     for (mut part, cpus) in locate(event, scope)? {
         part.attr.set_freq(0);
         part.attr.sample_period = 0;
@@ -206,7 +208,8 @@ impl GroupPlan {
     ) -> Result<Option<Vec<Held>>> {
         let mut events: Vec<Held> = Vec::new();
         for Member { name, attr, .. } in &self.members {
-            let (mut attr, leader) = (*attr, events.first().map(Held::event));
+            let mut attr = *attr;
+            let leader = events.first().map(Held::event);
             attr.read_format = if self.members.len() == 1 {
                 GroupReading::LONE_FORMAT
             } else {

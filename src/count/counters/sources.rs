@@ -96,12 +96,15 @@ impl Sources {
     /// Retirement latencies get a column, and are left for the caller to measure.
     pub fn open(events: &[Event], scope: &Scope, descriptors: Descriptors<'_>) -> Result<Self> {
         let is_caller = *scope == Scope::Thread(thread::id());
-        let (mut columns, mut plans, mut registers) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut accounts, mut quiet_events) = (Accounts::new(scope), 0);
+        let mut columns = Vec::new();
+        let mut plans = Vec::new();
+        let mut registers = Vec::new();
+        let mut accounts = Accounts::new(scope);
+        let mut quiet_events = 0;
         let may_be_quiet = is_caller && matches!(descriptors, Descriptors::Anywhere);
         for (index, event) in events.iter().enumerate() {
-            let (mut column, mut direct) =
-                (Column::new(event, !matches!(scope, Scope::Cpus(_))), Direct::No);
+            let mut column = Column::new(event, !matches!(scope, Scope::Cpus(_)));
+            let mut direct = Direct::No;
             if let Some(time) = event.time {
                 accounts.columns.push((index, Account::Time(time)));
             }
@@ -125,7 +128,8 @@ impl Sources {
             };
             for (mut part, cpus) in located {
                 if may_be_quiet && event::is_fault(&part.attr) && quiet_events < MOST_QUIET_EVENTS {
-                    (direct, quiet_events) = (open_quiet(&event.name, &part)?, quiet_events + 1);
+                    direct = open_quiet(&event.name, &part)?;
+                    quiet_events += 1;
                     continue;
                 }
                 if is_caller && is_on_core_pmu(&part) {

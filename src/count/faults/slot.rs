@@ -161,7 +161,8 @@ impl Slot {
             return Ok(counts);
         }
         for kind in self.kinds().iter() {
-            let (counter, watch) = (self.counter(kind), thread_state.watch(kind));
+            let counter = self.counter(kind);
+            let watch = thread_state.watch(kind);
             counts[kind as usize] = match counter.quiet_count(watch) {
                 Some(count) => count,
                 None if thread_state.is_caller() => counter.read_and_remember(watch)?,

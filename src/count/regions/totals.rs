@@ -36,7 +36,8 @@ impl Summary {
                 if is_first || other.minimum < self.minimum { other.minimum } else { self.minimum };
             self.maximum =
                 if is_first || other.maximum > self.maximum { other.maximum } else { self.maximum };
-            (self.counted, self.total) = (self.counted + other.counted, self.total + other.total);
+            self.counted += other.counted;
+            self.total += other.total;
         }
     }
 

@@ -84,7 +84,8 @@ impl Series {
             let meters = powercap::Meters::find(SYS, events)
                 .filter(|_| is_whole_machine && diagnosis::may_fall_back(error.errno));
             for column in &mut columns {
-                (column.scale, column.flags) = (powercap::JOULES_PER_COUNT, value::FROM_ELSEWHERE);
+                column.scale = powercap::JOULES_PER_COUNT;
+                column.flags = value::FROM_ELSEWHERE;
             }
             powercap::open(meters.ok_or(error)?, interval_ns)
         })?;

@@ -111,7 +111,8 @@ struct Poller {
 
 fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mailbox>, Condvar)) {
     let clock = EventClock::new();
-    let (mut mailbox, mut due) = (mailbox.lock(), Instant::now() + interval);
+    let mut mailbox = mailbox.lock();
+    let mut due = Instant::now() + interval;
     while !mailbox.is_closed && mailbox.failure.is_none() {
         let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
         changed.wait_while_for(&mut mailbox, |mailbox| !mailbox.is_closed, sleep);
@@ -122,10 +123,8 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
             let missed = (late.as_nanos() / interval.as_nanos()) as u32;
             let is_full = mailbox.words.len()
                 >= MOST_WAITING_TICKS * (Queue::HEADER_WORDS + meters.events.len());
-            (due, mailbox.lost) = (
-                due + interval * (missed + 1),
-                mailbox.lost + u64::from(missed) + u64::from(is_full),
-            );
+            due += interval * (missed + 1);
+            mailbox.lost += u64::from(missed) + u64::from(is_full);
             if !is_full {
                 mailbox.words.extend([clock.now_ns(), 0, 0]);
                 mailbox.words.extend(meters.events.iter().map(|(_, total)| total));
@@ -136,8 +135,8 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
 }
 
 pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
-    let (members, epoch) =
-        (vec![(0..meters.events.len()).collect()], Epoch::current().context("map memory")?);
+    let members = vec![(0..meters.events.len()).collect()];
+    let epoch = Epoch::current().context("map memory")?;
     let shared = Arc::new((Mutex::default(), Condvar::default()));
     let for_thread = shared.clone();
     let thread = spawn::spawn(c"perfcore-energy", move || {

@@ -62,7 +62,8 @@ fn timer_event(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
         _ => ("task-clock", abi::PERF_COUNT_SW_TASK_CLOCK),
     };
     let mut part = event::plain_part(abi::PERF_TYPE_SOFTWARE, config.into());
-    (part.attr.sample_period, part.attr.wakeup_events) = (interval_ns, 1);
+    part.attr.sample_period = interval_ns;
+    part.attr.wakeup_events = 1;
     event::permit(name, &mut part, Target::for_trial(cpu))?;
     Layout::BASIC.with_group().apply(&mut part.attr);
     Ok(Member::new(NO_COLUMN, name, &part))
@@ -115,8 +116,9 @@ pub fn open(
     };
     let descriptors = plans.iter().map(|plan| plan.key.cpus.len() * (1 + plan.members.len())).sum();
     budget.as_mut().map_or(Ok(()), |budget| budget.reserve(descriptors))?;
-    let (epoll, mut timers, mut members) =
-        (Epoll::new().context("create an epoll descriptor")?, Vec::new(), Vec::new());
+    let epoll = Epoll::new().context("create an epoll descriptor")?;
+    let mut timers = Vec::new();
+    let mut members = Vec::new();
     for (mut plan, place) in plans.into_iter().zip(places) {
         let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
         plan.members.insert(place, timer_event(scope, interval_ns, plan.key.cpus[0])?);

@@ -2,6 +2,19 @@
 
 use std::{env, fs};
 
+/// Those contracts are in Rust's terms. Each is the last section of its comment.
+fn without_safety_sections(mut text: &str) -> String {
+    let mut kept = String::new();
+    while let Some((before, rest)) = text.split_once(" * # Safety\n") {
+        match before.strip_suffix("/**\n") {
+            Some(before_comment) => kept += before_comment,
+            None => kept += &format!("{} */\n", before.strip_suffix(" *\n").unwrap()),
+        }
+        text = rest.split_once(" */\n").unwrap().1;
+    }
+    kept + text
+}
+
 fn check(header: &str, sources: &[&str]) {
     let mut config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
     config.function.prefix = (header == "perfcore.h").then(|| "PERFCORE_API".into());
@@ -11,8 +24,8 @@ fn check(header: &str, sources: &[&str]) {
     let mut declarations = Vec::new();
     builder.generate().unwrap().write(&mut declarations);
     let frame = fs::read_to_string(format!("src/capi/frames/{header}")).unwrap();
-    let expected =
-        frame.replace("/* @declarations@ */", str::from_utf8(&declarations).unwrap().trim());
+    let declarations = without_safety_sections(str::from_utf8(&declarations).unwrap());
+    let expected = frame.replace("/* @declarations@ */", declarations.trim());
 
     let path = format!("include/{header}");
     if env::var_os("PERFCORE_WRITE_HEADERS").is_some() {

@@ -14,6 +14,8 @@ fn is_null(name: &str) -> Error {
     Error::invalid(format!("{name} is NULL"))
 }
 
+/// # Safety
+///
 /// `pointer` must be NULL or valid for `'a`.
 #[inline(always)]
 pub unsafe fn reference<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
@@ -21,32 +23,45 @@ pub unsafe fn reference<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
     unsafe { pointer.as_ref() }.ok_or_else(|| is_null(name))
 }
 
-/// Checks an out-parameter, and returns what writes it. `pointer` must be NULL or writable.
+/// Checks an out-parameter, and returns what writes it.
+///
+/// # Safety
+///
+/// `pointer` must be NULL, or writable until the result is called.
 pub unsafe fn output<T>(pointer: *mut T, name: &str) -> Result<impl FnOnce(T) + use<T>> {
     let pointer = ptr::NonNull::new(pointer).ok_or_else(|| is_null(name))?;
     // SAFETY: by the caller's promise.
     Ok(move |value| unsafe { pointer.write(value) })
 }
 
-/// `pointer` must be NULL or point to `count` values.
+/// # Safety
+///
+/// `pointer` must be NULL or point to `count` values that live for `'a`.
 pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     // SAFETY: by the caller's promise.
     unsafe { reference(pointer, name).map(|_| slice::from_raw_parts(pointer, count)) }
 }
 
-/// `pointer` must be NULL or a terminated string.
+/// # Safety
+///
+/// `pointer` must be NULL or a terminated string that lives for `'a`.
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: by the caller's promise.
     unsafe { optional_text(pointer, name) }?.ok_or_else(|| is_null(name))
 }
 
-/// As `text`.
+/// # Safety
+///
+/// `pointer` must be NULL or a terminated string that lives for `'a`.
 pub unsafe fn optional_text<'a>(pointer: *const c_char, name: &str) -> Result<Option<&'a str>> {
     // SAFETY: by the caller's promise.
     let bytes = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     bytes.map(CStr::to_str).transpose().map_err(|_| Error::invalid(format!("{name} is not UTF-8")))
 }
 
+/// # Safety
+///
+/// `pointer` must be NULL or point to a struct that starts with its size.
 unsafe fn stated_size<T>(pointer: *const T, name: &str) -> Result<usize> {
     // SAFETY: the struct starts with its size, by the caller's promise.
     match *unsafe { reference(pointer.cast::<usize>(), name) }? {
@@ -57,7 +72,12 @@ unsafe fn stated_size<T>(pointer: *const T, name: &str) -> Result<usize> {
     }
 }
 
-/// Reads a struct that starts with its own size. All zeros must be a valid `T`, and is what NULL gives.
+/// Reads a struct that starts with its own size. NULL gives zeros.
+///
+/// # Safety
+///
+/// `pointer` must be NULL, or point to a struct that starts with its size and is that large. All
+/// zeros must be a valid `T`.
 pub unsafe fn options<T>(pointer: *const T, name: &str) -> Result<T> {
     // SAFETY: by the caller's promise, and the copy stays within both structs.
     unsafe {
@@ -78,6 +98,10 @@ pub unsafe fn options<T>(pointer: *const T, name: &str) -> Result<T> {
 }
 
 /// Fills as much of a struct that starts with its own size as the caller has, and zeroes any more.
+///
+/// # Safety
+///
+/// `pointer` must be NULL, or point to a struct that starts with its size and is that large.
 pub unsafe fn write_sized<T>(pointer: *mut T, name: &str, value: T) -> Result<()> {
     // SAFETY: by the caller's promise, and the writes stay within the stated size.
     unsafe {
@@ -116,6 +140,8 @@ pub fn flags_from<const N: usize>(flags: [(bool, u32); N]) -> u32 {
     flags.into_iter().fold(0, |all, (is_set, flag)| if is_set { all | flag } else { all })
 }
 
+/// # Safety
+///
 /// `pointer` must be NULL or an open handle that no other call is using.
 #[inline(always)]
 pub unsafe fn handle<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
@@ -123,7 +149,9 @@ pub unsafe fn handle<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut T> {
     unsafe { pointer.as_mut() }.ok_or_else(|| is_null(name))
 }
 
-/// `pointer` must be NULL or have come from `Box::into_raw`.
+/// # Safety
+///
+/// `pointer` must be NULL or have come from `Box::into_raw`, and must not be used again.
 pub unsafe fn close_box<T>(pointer: *mut T) {
     if !pointer.is_null() {
         // SAFETY: by the caller's promise.
@@ -135,7 +163,9 @@ pub unsafe fn close_box<T>(pointer: *mut T) {
     }
 }
 
-/// `pointer` must be NULL or have room for `capacity` values.
+/// # Safety
+///
+/// `pointer` must be NULL or have room for `capacity` values, for `'a`.
 #[inline(always)]
 pub unsafe fn array_mut<'a, T>(
     pointer: *mut T,
@@ -151,6 +181,10 @@ pub unsafe fn array_mut<'a, T>(
 }
 
 /// Writes as much as fits, terminated, and returns the whole length.
+///
+/// # Safety
+///
+/// `pointer` must be NULL or have room for `capacity` bytes.
 pub unsafe fn write_text(pointer: *mut c_char, capacity: usize, text: &str) -> Result<usize> {
     // SAFETY: the caller has that much room.
     let room = unsafe { array_mut(pointer.cast::<u8>(), capacity.min(text.len() + 1), "text") }?;

@@ -13,6 +13,10 @@ pub extern "C" fn perfcore_clock_offset(clock: c_int) -> i64 {
 }
 
 /// The same, with a bound that the true offset lies within when the call returns.
+///
+/// # Safety
+///
+/// `offset_ns` must be NULL or writable. `bound_ns` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_clock_offset_bounded(
     clock: c_int,

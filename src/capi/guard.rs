@@ -61,6 +61,9 @@ pub struct perfcore_fault {
     pub in_kernel: u32,
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[inline(always)]
 unsafe fn with_blocks<T>(guard: *mut perfcore_guard, work: impl FnOnce(&Blocks) -> T) -> Option<T> {
     // SAFETY: the caller passes an open handle or NULL.
@@ -68,6 +71,9 @@ unsafe fn with_blocks<T>(guard: *mut perfcore_guard, work: impl FnOnce(&Blocks) 
     catch_unwind(AssertUnwindSafe(|| work(blocks))).ok()
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 unsafe fn log<'a>(guard: *mut perfcore_guard) -> Result<&'a Log> {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe { reference(guard, "guard").map(|guard| &guard.log) }
@@ -80,6 +86,10 @@ fn open(options: Options) -> Result<Box<perfcore_guard>> {
 }
 
 /// Runs the calls once, so that none of them faults on its own code inside a block.
+///
+/// # Safety
+///
+/// The handle must be open, and no other thread may have it.
 unsafe fn rehearse(guard: *mut perfcore_guard) {
     let enter: unsafe extern "C" fn(_) = black_box(perfcore_guard_enter);
     let leave: unsafe extern "C" fn(_) -> _ = black_box(perfcore_guard_leave);
@@ -106,6 +116,9 @@ unsafe fn rehearse(guard: *mut perfcore_guard) {
     }
 }
 
+/// # Safety
+///
+/// `opts` must be NULL or as large as it states. `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_open(
     opts: *const perfcore_guard_opts,
@@ -133,6 +146,10 @@ pub unsafe extern "C" fn perfcore_guard_open(
 
 /// Begins a block. Takes no lock and allocates nothing. Blocks nest up to 32 deep, and a signal
 /// handler may have blocks of its own.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_enter(guard: *mut perfcore_guard) {
     // SAFETY: the caller passes an open handle or NULL.
@@ -141,6 +158,10 @@ pub unsafe extern "C" fn perfcore_guard_enter(guard: *mut perfcore_guard) {
 
 /// The faults since the matching enter, or UINT64_MAX if that is unknown, as it is on any other
 /// thread than the guard's.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave(guard: *mut perfcore_guard) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
@@ -149,6 +170,10 @@ pub unsafe extern "C" fn perfcore_guard_leave(guard: *mut perfcore_guard) -> u64
 
 /// Leaves, and fails with -EFAULT if the block faulted, or with -EINVAL if that is unknown.
 /// perfcore_last_error() then says where or why, which is not safe in a signal handler.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -157,6 +182,10 @@ pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) 
 
 /// As perfcore_guard_enter, for a block that might not end in order, as on a fiber. Returns a number
 /// for one of the next two calls.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_enter_scope(guard: *mut perfcore_guard) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
@@ -164,6 +193,10 @@ pub unsafe extern "C" fn perfcore_guard_enter_scope(guard: *mut perfcore_guard) 
 }
 
 /// As perfcore_guard_leave. If a later block is still open, it ends this one, as unknown.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, scope: u64) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
@@ -171,6 +204,10 @@ pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, 
 }
 
 /// The same for perfcore_guard_leave_clean.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_scope_clean(
     guard: *mut perfcore_guard,
@@ -185,8 +222,14 @@ type Faults = std::result::Result<u64, Unknown>;
 // Each of the next three tries the quick way inline. The rest is a call that cannot unwind, so that
 // the quick way needs no stack frame.
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[inline(always)]
 unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
+    /// # Safety
+    ///
+    /// `guard` must be NULL or an open handle.
     #[inline(never)]
     unsafe extern "C" fn slowly(guard: *mut perfcore_guard) -> u64 {
         // SAFETY: as below.
@@ -199,8 +242,14 @@ unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
     }
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[inline(always)]
 unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
+    /// # Safety
+    ///
+    /// `guard` must be NULL or an open handle.
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
     unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
@@ -211,8 +260,14 @@ unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
     unsafe { if left_quickly(guard, scope) { 0 } else { slowly(guard, scope) } }
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[inline(always)]
 unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
+    /// # Safety
+    ///
+    /// `guard` must be NULL or an open handle.
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
     unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
@@ -228,18 +283,27 @@ unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int
     unsafe { if left_quickly(guard, scope) { 0 } else { slowly(guard, scope) } }
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[inline(always)]
 unsafe fn left_quickly(guard: *mut perfcore_guard, scope: Option<Scope>) -> bool {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe { guard.as_ref() }.and_then(|guard| guard.blocks.leave_quickly(scope)).is_some()
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 unsafe fn faults_at_leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> Faults {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe { with_blocks(guard, |blocks| blocks.leave(scope)) }
         .unwrap_or(Err(Unknown::NotEnteredOrUnreadable))
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[cold]
 #[inline(never)]
 unsafe fn fail(guard: *mut perfcore_guard, faults: Faults) -> c_int {
@@ -276,6 +340,11 @@ fn explain(log: &Log, block: Option<u64>, faults: Faults) -> Result<Error> {
 }
 
 /// Takes the guarded faults not yet taken, earliest first. Returns how many were written.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle. `faults` must be NULL or have room for `capacity`
+/// values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_faults(
     guard: *mut perfcore_guard,
@@ -289,6 +358,11 @@ pub unsafe extern "C" fn perfcore_guard_faults(
 }
 
 /// The same, and fills `depth` addresses of `callchains` for each: innermost first, then zeros.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle. `faults` must be NULL or have room for `capacity`
+/// values. `callchains` must be NULL or have room for `capacity` times `depth` addresses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
     guard: *mut perfcore_guard,
@@ -326,6 +400,10 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
 }
 
 /// All guarded faults since the open, by function, source line and what was touched. Like snprintf.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle. `text` must be NULL or have room for `capacity` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_report(
     guard: *mut perfcore_guard,
@@ -346,6 +424,10 @@ pub unsafe extern "C" fn perfcore_guard_report(
 }
 
 /// Which of PERFCORE_GUARD_HAS_LOCATIONS, _SEES_KERNEL and _NO_SYSCALLS hold for it.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_capabilities(guard: *mut perfcore_guard) -> c_int {
     count(|| {
@@ -358,6 +440,9 @@ pub unsafe extern "C" fn perfcore_guard_capabilities(guard: *mut perfcore_guard)
     })
 }
 
+/// # Safety
+///
+/// `guard` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_close(guard: *mut perfcore_guard) {
     // SAFETY: the caller gives up an open handle, or passes NULL.

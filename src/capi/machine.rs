@@ -5,6 +5,10 @@ use super::error::{count, silence_panics};
 use crate::{event, report};
 
 /// What this process may measure here, why not more, and what to change. Like snprintf.
+///
+/// # Safety
+///
+/// `text` must be NULL or have room for `capacity` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();
@@ -13,6 +17,10 @@ pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -
 }
 
 /// The names of this machine's events, one on each line. Like snprintf.
+///
+/// # Safety
+///
+/// `text` must be NULL or have room for `capacity` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_list_events(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();

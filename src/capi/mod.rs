@@ -1,8 +1,8 @@
 //! The C ABI: checks pointers, calls down, and turns errors and panics into codes.
 //!
-//! Doc comments on public items become the headers' comments.
+//! Doc comments on public items become the headers' comments, without their `# Safety` sections.
 
-#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+#![allow(non_camel_case_types)]
 
 mod arguments;
 mod clock;

@@ -25,6 +25,11 @@ pub struct perfcore_profile_opts {
 
 /// Opens recording every thread, with a reader thread of its own. NULL `events` is minor and major
 /// faults.
+///
+/// # Safety
+///
+/// `events` must be NULL or a terminated string. `opts` must be NULL or as large as it states.
+/// `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_profile_open(
     events: *const c_char,
@@ -50,6 +55,10 @@ pub unsafe extern "C" fn perfcore_profile_open(
 }
 
 /// Ends the recording and releases its events. It can still be written.
+///
+/// # Safety
+///
+/// `profile` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_profile_stop(profile: *mut perfcore_profile) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -58,6 +67,10 @@ pub unsafe extern "C" fn perfcore_profile_stop(profile: *mut perfcore_profile) -
 
 /// Writes everything so far, whole or not at all, stopped or not. The format follows the name:
 /// .txt, .html, .folded, .pb.gz (pprof) or .json (Perfetto).
+///
+/// # Safety
+///
+/// `profile` must be NULL or an open handle. `path` must be NULL or a terminated string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_profile_write(
     profile: *mut perfcore_profile,
@@ -71,6 +84,9 @@ pub unsafe extern "C" fn perfcore_profile_write(
     })
 }
 
+/// # Safety
+///
+/// `profile` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_profile_close(profile: *mut perfcore_profile) {
     // SAFETY: the caller gives up an open handle, or passes NULL.

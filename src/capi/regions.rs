@@ -38,6 +38,9 @@ pub struct perfcore_region_scope {
     pub call: u64,
 }
 
+/// # Safety
+///
+/// `name` must be NULL or a terminated string.
 #[inline(always)]
 unsafe fn name_bytes<'a>(name: *const c_char) -> Result<&'a [u8]> {
     // SAFETY: the caller passes a string or NULL.
@@ -65,6 +68,10 @@ fn rehearse() -> Result<()> {
 }
 
 /// `events` is written as for `perf stat -e`. Each thread opens them at its first region.
+///
+/// # Safety
+///
+/// `events` must be NULL or a terminated string. `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_regions_open(
     events: *const c_char,
@@ -82,6 +89,10 @@ pub unsafe extern "C" fn perfcore_regions_open(
 }
 
 /// Begins a region on this thread. Regions nest, and an outer one includes those inside it.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `name` must be NULL or a terminated string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_enter(
     regions: *mut perfcore_regions,
@@ -92,6 +103,10 @@ pub unsafe extern "C" fn perfcore_region_enter(
 }
 
 /// Ends this thread's innermost region.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_leave(regions: *mut perfcore_regions) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -99,6 +114,11 @@ pub unsafe extern "C" fn perfcore_region_leave(regions: *mut perfcore_regions) -
 }
 
 /// As perfcore_region_enter, for a region that might not end in order, as on a fiber.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `name` must be NULL or a terminated string. `scope`
+/// must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_enter_scope(
     regions: *mut perfcore_regions,
@@ -116,6 +136,10 @@ pub unsafe extern "C" fn perfcore_region_enter_scope(
 
 /// Ends that call. Unless it is this thread's innermost, this fails with -EINVAL: the call is left
 /// out, and its region gets PERFCORE_VALUE_OUT_OF_ORDER.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `scope` must be NULL or readable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_leave_scope(
     regions: *mut perfcore_regions,
@@ -129,6 +153,11 @@ pub unsafe extern "C" fn perfcore_region_leave_scope(
 }
 
 /// The totals of the event at `index` in one region. -ENOENT if no call of it has ended in order.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `name` must be NULL or a terminated string. `stats`
+/// must be NULL, or writable and as large as it states.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_regions_get(
     regions: *mut perfcore_regions,
@@ -168,6 +197,10 @@ pub unsafe extern "C" fn perfcore_regions_get(
 }
 
 /// Every region so far, in one of PERFCORE_FORMAT_*. Like snprintf.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `text` must be NULL or have room for `capacity` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_regions_report(
     regions: *mut perfcore_regions,
@@ -189,6 +222,10 @@ pub unsafe extern "C" fn perfcore_regions_report(
 }
 
 /// Releases every thread's events. No thread may be in a call on it.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_regions_close(regions: *mut perfcore_regions) {
     // SAFETY: the caller gives up an open handle, or passes NULL.

@@ -10,6 +10,11 @@ use crate::event;
 pub struct perfcore_series(Series);
 
 /// Opens running. For a thread, the interval is of its CPU time; for CPUs, of real time.
+///
+/// # Safety
+///
+/// `events` must be NULL or a terminated string. `opts` must be NULL or as large as it states, with
+/// terminated strings. `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_series_open(
     events: *const c_char,
@@ -30,6 +35,11 @@ pub unsafe extern "C" fn perfcore_series_open(
 
 /// The next tick: its CLOCK_MONOTONIC time and the totals since the open. Returns the number of
 /// values, or 0 when `timeout_ms` passed without a tick. A negative timeout has no limit.
+///
+/// # Safety
+///
+/// `series` must be NULL or an open handle that no other call is using. `time_ns` must be NULL or
+/// writable. `values` must be NULL or have room for `capacity` values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_series_next(
     series: *mut perfcore_series,
@@ -48,6 +58,11 @@ pub unsafe extern "C" fn perfcore_series_next(
 }
 
 /// As perfcore_counters_describe.
+///
+/// # Safety
+///
+/// `series` must be NULL or an open handle that no other call is using. `name` must be NULL or
+/// writable. `unit` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_series_describe(
     series: *mut perfcore_series,
@@ -61,6 +76,9 @@ pub unsafe extern "C" fn perfcore_series_describe(
     })
 }
 
+/// # Safety
+///
+/// `series` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_series_close(series: *mut perfcore_series) {
     // SAFETY: the caller gives up an open handle, or passes NULL.

@@ -12,7 +12,9 @@ use super::mapping::page_size;
 #[derive(Clone, Copy)]
 pub struct Library(NonNull<c_void>);
 
-/// `F` must be the type of the function.
+/// # Safety
+///
+/// `F` must be the type of the function, or a word for its address.
 unsafe fn function<F>(handle: *mut c_void, name: &CStr) -> Option<F> {
     // SAFETY: `name` is terminated, and the caller vouches for the type.
     unsafe {
@@ -22,7 +24,9 @@ unsafe fn function<F>(handle: *mut c_void, name: &CStr) -> Option<F> {
 }
 
 impl Library {
-    /// Loading runs the library's constructors.
+    /// # Safety
+    ///
+    /// `name` must be terminated, and the library's constructors must be sound to run.
     pub(super) unsafe fn open(name: *const c_char, flags: i32) -> Option<Self> {
         type Open = unsafe extern "C" fn(*const c_char, i32) -> *mut c_void;
         // SAFETY: that is the type of `dlopen`, and the caller vouches for the name.
@@ -36,7 +40,9 @@ impl Library {
         }
     }
 
-    /// `F` must be the type of the function.
+    /// # Safety
+    ///
+    /// `F` must be the type of the function, or a word for its address.
     pub(super) unsafe fn function<F>(self, name: &CStr) -> Option<F> {
         // SAFETY: by the caller's promise.
         unsafe { function(self.0.as_ptr(), name) }
@@ -98,6 +104,9 @@ pub unsafe fn touch_own_code() {
 
 /// At least as much as the thread-local data of all loaded objects takes in each thread.
 pub fn thread_local_bytes() -> usize {
+    /// # Safety
+    ///
+    /// `object` must describe a loaded object, and `total` must point to a `u64`.
     unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, total: *mut c_void) -> i32 {
         // SAFETY: libc describes a loaded object, and `total` is the one below.
         unsafe {

@@ -85,6 +85,9 @@ macro_rules! syscall {
 }
 pub(crate) use syscall;
 
+/// # Safety
+///
+/// The arguments must be valid for that call, and what it does must break no rule of Rust's.
 #[inline(always)]
 unsafe fn raw_syscall<const N: usize>(number: i64, given: [usize; N]) -> SysResult<usize> {
     let argument = |index: usize| given.get(index).copied().unwrap_or(0);

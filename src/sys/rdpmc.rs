@@ -32,6 +32,10 @@ pub fn request_access(attr: &mut Attr) {
 }
 
 /// The index of the page, which is the counter's number plus one.
+///
+/// # Safety
+///
+/// The event's page must say that this thread may read the counter.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn read_counter(index: u32) -> Option<u64> {
@@ -46,6 +50,9 @@ unsafe fn read_counter(index: u32) -> Option<u64> {
     Some(high << 32 | low)
 }
 
+/// # Safety
+///
+/// The event's page must say that this thread may read the counter.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 unsafe fn read_counter(index: u32) -> Option<u64> {

@@ -16,6 +16,9 @@ use crate::sys::mapping::ScratchPage;
 /// A set of counters. Any thread may use it, one call at a time.
 pub struct perfcore_counters(Counters);
 
+/// # Safety
+///
+/// The handle must be open, and no other thread may have it.
 unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) -> bool {
     let mut values: Vec<perfcore_value> = (0..columns).map(|_| Value::default().into()).collect();
     // Through pointers, or the compiler would rehearse inlined copies.
@@ -36,6 +39,11 @@ unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) -> bool {
 }
 
 /// `events` is written as for `perf stat -e`. The counters open stopped.
+///
+/// # Safety
+///
+/// `events` must be NULL or a terminated string. `opts` must be NULL or as large as it states, with
+/// terminated strings. `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_open(
     events: *const c_char,
@@ -59,12 +67,19 @@ pub unsafe extern "C" fn perfcore_counters_open(
 }
 
 /// Counts from zero, whether or not they were running.
+///
+/// # Safety
+///
+/// `counters` must be NULL or an open handle that no other call is using.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_start(counters: *mut perfcore_counters) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
     quick_status(|| unsafe { handle(counters, "counters") }?.0.start())
 }
 
+/// # Safety
+///
+/// `counters` must be NULL or an open handle that no other call is using.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_stop(counters: *mut perfcore_counters) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -73,6 +88,11 @@ pub unsafe extern "C" fn perfcore_counters_stop(counters: *mut perfcore_counters
 
 /// Fills one value for each event, in the order written, and returns how many. They may be running
 /// or stopped. Fails with -ERANGE if `capacity` is too small.
+///
+/// # Safety
+///
+/// `counters` must be NULL or an open handle that no other call is using. `values` must be NULL or
+/// have room for `capacity` values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_read(
     counters: *mut perfcore_counters,
@@ -91,6 +111,10 @@ pub unsafe extern "C" fn perfcore_counters_read(
     }
 }
 
+/// # Safety
+///
+/// `counters` must be NULL or an open handle that no other call is using. `values` must be NULL or
+/// have room for `capacity` values.
 #[inline(never)]
 unsafe extern "C" fn read_through_kernel(
     counters: *mut perfcore_counters,
@@ -104,6 +128,10 @@ unsafe extern "C" fn read_through_kernel(
 }
 
 /// Writes whichever of `name` and `unit` is not NULL, and returns how many columns there are.
+///
+/// # Safety
+///
+/// `name` must be NULL or writable. `unit` must be NULL or writable.
 pub(super) unsafe fn describe<'a>(
     mut columns: impl ExactSizeIterator<Item = &'a Column>,
     index: usize,
@@ -125,6 +153,11 @@ pub(super) unsafe fn describe<'a>(
 
 /// Gives the name and the unit ("" for a plain count) of one event, and returns how many events
 /// there are. Either pointer may be NULL. The strings last until the close.
+///
+/// # Safety
+///
+/// `counters` must be NULL or an open handle that no other call is using. `name` must be NULL or
+/// writable. `unit` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_describe(
     counters: *mut perfcore_counters,
@@ -138,6 +171,9 @@ pub unsafe extern "C" fn perfcore_counters_describe(
     })
 }
 
+/// # Safety
+///
+/// `counters` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_counters_close(counters: *mut perfcore_counters) {
     // SAFETY: the caller gives up an open handle, or passes NULL.

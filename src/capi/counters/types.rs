@@ -100,7 +100,9 @@ impl From<Value> for perfcore_value {
     }
 }
 
-/// `opts` must be NULL or valid, with its string.
+/// # Safety
+///
+/// `opts` must be NULL or as large as it states, with terminated strings.
 pub unsafe fn options(opts: *const perfcore_counters_opts) -> Result<(Scope, LatencyOptions)> {
     // SAFETY: by the caller's promise.
     let (opts, cpus) = unsafe {

@@ -47,6 +47,8 @@ const _: () = assert!(size_of::<Context>() <= ATTRS_OFFSET + 2 * SMALLEST_ATTR);
 impl Context {
     /// Lays out a context that has not started. This touches all its pages before counting begins.
     ///
+    /// # Safety
+    ///
     /// `out` must point to a `page_fault_ctx` with attributes of `attr_size`, or of any size if
     /// that is 0. Then `hard_attr` cannot be found, and is left out.
     pub unsafe fn init<'a>(

@@ -67,6 +67,10 @@ impl From<Counts> for page_fault_result {
 // two pass on its hidden address as an ordinary first argument.
 
 /// What an object compiled against the original header calls. Its attributes' size is unknown.
+///
+/// # Safety
+///
+/// The caller must pass room for a `page_fault_ctx` where the C ABI returns a struct.
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 pub unsafe extern "C" fn start_pagefault_counter(
@@ -79,6 +83,11 @@ pub unsafe extern "C" fn start_pagefault_counter(
 }
 
 /// What start_pagefault_counter() expands to. `attr_size` is sizeof(struct perf_event_attr).
+///
+/// # Safety
+///
+/// The caller must pass room for a `page_fault_ctx`, with attributes of the size that it states,
+/// where the C ABI returns a struct.
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 pub unsafe extern "C" fn perfcore_pagefault_start(
@@ -91,6 +100,9 @@ pub unsafe extern "C" fn perfcore_pagefault_start(
     naked_asm!("mov x2, x1", "mov w1, w0", "mov x0, x8", "b {}", sym start_into);
 }
 
+/// # Safety
+///
+/// As for `Context::init`.
 unsafe extern "C" fn start_into(
     out: *mut page_fault_ctx,
     flags: u32,
@@ -104,6 +116,9 @@ unsafe extern "C" fn start_into(
     unsafe { start_rehearsed(out, flags, attr_size) }
 }
 
+/// # Safety
+///
+/// As for `Context::init`.
 #[inline(never)]
 unsafe extern "C" fn start_rehearsed(
     out: *mut page_fault_ctx,
@@ -127,6 +142,9 @@ unsafe extern "C" fn start_rehearsed(
     std::hint::black_box(out)
 }
 
+/// # Safety
+///
+/// `ctx` must be NULL or a context that a start returned.
 #[inline(always)]
 unsafe fn context<'a>(ctx: *const page_fault_ctx) -> Option<&'a Context> {
     // SAFETY: any other address is a context, by the caller's promise.
@@ -135,6 +153,10 @@ unsafe fn context<'a>(ctx: *const page_fault_ctx) -> Option<&'a Context> {
 
 /// The faults since the start, or the final counts once it has ended. Allocates nothing, takes no
 /// lock and is safe in a signal handler.
+///
+/// # Safety
+///
+/// `ctx` must be NULL or a context that a start returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn get_pagefault_counter(ctx: *mut page_fault_ctx) -> page_fault_result {
     // SAFETY: the caller passes a context or NULL.
@@ -147,6 +169,10 @@ pub unsafe extern "C" fn get_pagefault_counter(ctx: *mut page_fault_ctx) -> page
 }
 
 /// Stops counting, gives up the descriptors and returns the final counts. May be repeated.
+///
+/// # Safety
+///
+/// `ctx` must be NULL or a context that a start returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn end_pagefault_counter(ctx: *mut page_fault_ctx) -> page_fault_result {
     // SAFETY: the caller passes a context or NULL.
@@ -154,6 +180,9 @@ pub unsafe extern "C" fn end_pagefault_counter(ctx: *mut page_fault_ctx) -> page
 }
 
 // `extern "C"` cannot unwind, so callers jump here. A return just after a system call is slow.
+/// # Safety
+///
+/// `ctx` must be NULL or a context that a start returned.
 #[inline(never)]
 unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_result {
     // SAFETY: the caller passes a context or NULL.
@@ -185,6 +214,10 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
 }
 
 /// Where a running or ended context's counts come from: one of PERFCORE_SOURCE_*.
+///
+/// # Safety
+///
+/// `ctx` must be NULL or a context that a start returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_pagefault_source(ctx: *const page_fault_ctx) -> c_int {
     // SAFETY: the caller passes a context or NULL.

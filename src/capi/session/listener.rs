@@ -17,6 +17,8 @@ pub struct Callbacks {
 unsafe impl Send for Callbacks {}
 
 impl Callbacks {
+    /// # Safety
+    ///
     /// The callbacks must be safe to call with `user` for as long as this lives.
     pub unsafe fn new(table: perfcore_listener) -> Self {
         Self { table, frames: Vec::new() }

@@ -13,6 +13,10 @@ use crate::error::Result;
 use crate::session::Session;
 
 /// A reference of the call's own, since a callback may close the handle.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 unsafe fn held(session: *mut perfcore_session) -> Result<Arc<Session<Callbacks>>> {
     // SAFETY: a handle that is not NULL came from `Arc::into_raw`, and is still open.
     unsafe {
@@ -23,6 +27,12 @@ unsafe fn held(session: *mut perfcore_session) -> Result<Arc<Session<Callbacks>>
 }
 
 /// Checks and copies the arguments. Nothing is recorded until the attach.
+///
+/// # Safety
+///
+/// `specs` must be NULL or point to `count` of them, with terminated strings. `opts` must be NULL
+/// or as large as it states, with terminated strings. `listener` must be NULL or as large as it
+/// states, with callbacks that are safe to call until the close. `out` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_open(
     specs: *const perfcore_event_spec,
@@ -44,6 +54,10 @@ pub unsafe extern "C" fn perfcore_session_open(
 }
 
 /// Opens the events, all or nothing. They record from now until the detach.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_attach(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -51,6 +65,10 @@ pub unsafe extern "C" fn perfcore_session_attach(session: *mut perfcore_session)
 }
 
 /// Delivers on this thread until the session is stopped.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_run(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -58,6 +76,10 @@ pub unsafe extern "C" fn perfcore_session_run(session: *mut perfcore_session) ->
 }
 
 /// Delivers on a thread of its own until the session is stopped.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_start(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -66,6 +88,10 @@ pub unsafe extern "C" fn perfcore_session_start(session: *mut perfcore_session) 
 
 /// For an event loop: a descriptor that is readable when perfcore_session_drain is due. It is valid
 /// until the detach. Do not read or close it.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_fd(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -73,6 +99,10 @@ pub unsafe extern "C" fn perfcore_session_fd(session: *mut perfcore_session) -> 
 }
 
 /// Delivers what is waiting, without blocking. Returns the number of samples.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_drain(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -81,6 +111,10 @@ pub unsafe extern "C" fn perfcore_session_drain(session: *mut perfcore_session) 
 
 /// Returns once everything so far is delivered. From a callback it returns at once, and the rest is
 /// delivered afterwards. Safe at any time and from any thread, but not in a signal handler.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_stop(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -88,6 +122,11 @@ pub unsafe extern "C" fn perfcore_session_stop(session: *mut perfcore_session) -
 }
 
 /// The totals as of the last batch of callbacks. They remain after the detach.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle. `stats` must be NULL, or writable and as large as it
+/// states.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_get_stats(
     session: *mut perfcore_session,
@@ -118,6 +157,10 @@ pub unsafe extern "C" fn perfcore_session_get_stats(
 }
 
 /// Stops the session and closes its events. It can be attached again.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_detach(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
@@ -125,6 +168,10 @@ pub unsafe extern "C" fn perfcore_session_detach(session: *mut perfcore_session)
 }
 
 /// Detaches and frees the session. From a callback, that happens after the run's last callback.
+///
+/// # Safety
+///
+/// `session` must be NULL or an open handle, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_close(session: *mut perfcore_session) {
     if !session.is_null() {

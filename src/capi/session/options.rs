@@ -30,6 +30,9 @@ pub fn ring_bytes(bytes: usize) -> Result<Option<usize>> {
     }
 }
 
+/// # Safety
+///
+/// Its `event` must be NULL or a terminated string.
 unsafe fn spec(spec: &perfcore_event_spec, pid: i32) -> Result<Spec> {
     // SAFETY: the caller passes a string or NULL.
     let name = unsafe { text(spec.event, "a spec's event") }?;
@@ -53,7 +56,9 @@ fn stamping_clock(opts: &perfcore_session_opts) -> Result<Option<i32>> {
     }
 }
 
-/// `specs` must be NULL or point to `count` of them, and all strings must be valid.
+/// # Safety
+///
+/// `specs` must be NULL or point to `count` of them, with terminated strings.
 pub unsafe fn config(
     specs: *const perfcore_event_spec,
     count: usize,

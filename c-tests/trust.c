@@ -151,6 +151,8 @@ static int follow(const struct seccomp_data *call, int fails) {
     was_doubted |= doubted >= 0;
     is_identified[(uint16_t)fd] |= !fails && fcntl(fd, F_GETFD) >= 0;
   }
+  /* A counter that has been moved above the soft limit gave its id under its old number. */
+  if (call->nr == SYS_fcntl && call->args[1] == F_SETSIG) is_identified[(uint16_t)fd] = 1;
   if (call->nr == SYS_munmap && fails) failed_unmap = *call;
   return fails ? ENOMEM : 0;
 }
@@ -170,8 +172,7 @@ static void *supervise(void *unused) {
   return unused;
 }
 
-/* Only what could not be released is left: one mapping, or a descriptor in doubt with the epoll
- * descriptor, timer and doorbell that it vouches for. */
+/* Only what could not be released is left: one mapping, or a few descriptors in doubt. */
 static void check_leftovers(int descriptors) {
   if (failed_unmap.nr) REQUIRE(munmap((void *)failed_unmap.args[0], failed_unmap.args[1]) == 0);
   CHECK_RANGE(open_descriptors() - descriptors, doubted >= 0, was_doubted ? 4 : 0);

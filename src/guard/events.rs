@@ -91,12 +91,7 @@ impl Events {
         Ok(Some((events, Readers { ring, remaps })))
     }
 
-    /// Grows whenever any of the events writes a record.
-    #[inline(always)]
-    pub fn activity(&self) -> u64 {
-        self.ring.head() + self.activity_outside_ring()
-    }
-
+    /// Grows whenever an event writes a record to a ring of its own.
     #[inline(always)]
     pub fn activity_outside_ring(&self) -> u64 {
         self.major_witness.head() + self.remaps.as_ref().map_or(0, |remaps| remaps.head())

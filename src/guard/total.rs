@@ -12,12 +12,12 @@ use crate::sys::record::Body;
 use crate::sys::ring::Heads;
 use crate::sys::wiped::Wiped;
 
-/// No `Events::activity` is this large.
+/// No sum of heads is this large.
 const OUT_OF_DATE: u64 = u64::MAX;
 
 #[derive(Default, Zeroable)]
 struct State {
-    /// The events' activity as of which the totals hold.
+    /// The sum of the rings' heads as of which the totals hold. It grows with every record.
     activity: u64,
     /// The faults that the events counted, or rusage if there are no events.
     counted: u64,
@@ -31,7 +31,7 @@ struct State {
 pub struct RunningTotal {
     /// `None` if the counts come from rusage.
     sampling: Option<(Arc<Events>, Readers)>,
-    /// Their sum is `Events::activity`. Without events it is never that of the state.
+    /// Without events, their sum is never the state's `activity`.
     heads: Heads,
     channel: Arc<Channel>,
     state: Wiped<State>,
@@ -63,7 +63,9 @@ impl RunningTotal {
         let state = self.state.only_mut();
         let before = state.counted + state.filled;
         match &mut self.sampling {
-            Some((events, readers)) => state.catch_up(events, readers, &self.channel, block),
+            Some((events, readers)) => {
+                state.catch_up(events, readers, &self.heads, &self.channel, block)
+            }
             None => state.set_counted(rusage_total()),
         }
         let total = state.counted + state.filled;
@@ -98,11 +100,12 @@ impl State {
         &mut self,
         events: &Events,
         readers: &mut Readers,
+        heads: &Heads,
         channel: &Channel,
         block: Option<u64>,
     ) {
         loop {
-            let activity = events.activity();
+            let activity = heads.sum();
             let is_whole = self.take_records(events, readers, channel, block);
             if !is_whole || self.is_unknown {
                 self.set_counted(events.read_total());
@@ -111,10 +114,10 @@ impl State {
                     return self.fills.restart(None);
                 }
                 // It cannot be told whether that read came before or after a later record.
-                self.is_unknown = events.activity() != activity;
+                self.is_unknown = heads.sum() != activity;
             }
             let rusage = self.fills.needs_rusage().then(rusage_total);
-            if events.activity() != activity {
+            if heads.sum() != activity {
                 continue;
             }
             self.activity = activity;

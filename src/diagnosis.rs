@@ -3,7 +3,7 @@
 use crate::error::Error;
 use crate::sys::procfs::{PROC, ProcFs};
 use crate::sys::sysfs::SYS;
-use crate::sys::{Errno, event, process};
+use crate::sys::{Errno, environment, event, process};
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
@@ -21,7 +21,7 @@ pub fn is_denial(errno: Errno) -> bool {
 
 /// Whether a denial may be answered with numbers from the kernel's other accounts.
 pub fn may_fall_back(errno: Errno) -> bool {
-    is_denial(errno) && !process::environment_flag(c"PERFCORE_NO_FALLBACK")
+    is_denial(errno) && !environment::flag(c"PERFCORE_NO_FALLBACK")
 }
 
 /// Why there are no hardware counters at all.

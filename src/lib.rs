@@ -21,7 +21,6 @@ mod event;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod guard;
-#[allow(unsafe_code)]
 mod preload;
 mod profile;
 mod report;

@@ -126,18 +126,8 @@ fn work(mailbox: &Mailbox) -> Result<()> {
     writer.keep_writing(mailbox)
 }
 
-/// # Safety
-///
-/// As for `run`.
-unsafe fn serve() -> Result<()> {
-    let has_output = std::env::var_os(HAS_OUTPUT).is_some();
-    // SAFETY: nothing has run yet that could own a descriptor.
-    unsafe { process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output)) };
+pub fn serve(mailbox: &'static Mailbox) -> Result<()> {
     process::set_name(super::HELPER_NAME);
-    // SAFETY: the program passes its mailbox as the standard input.
-    let mailbox = unsafe { Mailbox::open(0) }.context("map shared memory")?;
-    // SAFETY: this is its one helper.
-    unsafe { mailbox.serve() }.context("lock a robust mutex")?;
     session::share_samplers(&mailbox.words);
     // This thread has the program's priority and pinning.
     let reply = || {
@@ -145,17 +135,4 @@ unsafe fn serve() -> Result<()> {
     };
     spawn::spawn(c"perfcore-writer", reply).context("start a thread")?.join();
     Ok(())
-}
-
-/// The exit is what lets the program go on.
-///
-/// # Safety
-///
-/// This must be the first thing that a helper does, which `begin` has started.
-pub unsafe fn run() -> ! {
-    // SAFETY: by the caller's promise.
-    if let Err(error) = unsafe { serve() } {
-        eprint!("{}", error.message);
-    }
-    process::exit_at_once()
 }

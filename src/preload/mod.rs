@@ -4,6 +4,7 @@
 //! library, run by the dynamic linker. Nothing here allocates after `begin`: in a forked child, the
 //! program's allocator may still be locked.
 
+#[allow(unsafe_code)]
 mod entry;
 mod helper;
 mod pattern;
@@ -77,8 +78,7 @@ fn start(setup: &Setup) -> SysResult<()> {
     let (mailbox, file) = Mailbox::create()?;
     let mut buffer = [0; REPLY_BYTES];
     // Whatever would fault comes before the recording.
-    // SAFETY: only the shared library has the constructor that leads here.
-    unsafe { loader::touch_own_code() };
+    loader::touch_own_code();
     session::share_samplers(&mailbox.words);
     MAILBOX.get_or_init(|| mailbox)?;
     let printed = setup.helper.start(&file, setup.output.map(|(number, _)| number), &mut buffer)?;

@@ -78,22 +78,24 @@ fn object_name(address: *const c_void) -> Option<&'static CStr> {
 }
 
 /// Takes now every fault that running the shared library's code could cause.
-///
-/// # Safety
-///
-/// This code must be running from the shared library. An executable's segments need not lie
-/// relative to its base.
-pub unsafe fn touch_own_code() {
+pub fn touch_own_code() {
     let Some(object) = object_at(touch_own_code as *const c_void) else { return };
-    // SAFETY: a shared library's headers are mapped at its base, and its segments relative to that.
+    // SAFETY: an object's headers are mapped at its base. The segments of a position-independent one
+    // lie relative to that, and only the readable ones are read.
     unsafe {
         let base = object.dli_fbase.cast::<u8>();
         let header = &*object.dli_fbase.cast::<libc::Elf64_Ehdr>();
+        if header.e_type != libc::ET_DYN {
+            return;
+        }
         let segments: &[libc::Elf64_Phdr] = std::slice::from_raw_parts(
             base.add(header.e_phoff as usize).cast(),
             header.e_phnum.into(),
         );
-        for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD) {
+        for segment in segments
+            .iter()
+            .filter(|segment| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_R != 0)
+        {
             for offset in (segment.p_vaddr..segment.p_vaddr + segment.p_filesz).step_by(page_size())
             {
                 base.add(offset as usize).read_volatile();

@@ -5,6 +5,7 @@ pub mod cpus;
 pub mod descriptor_limit;
 pub mod detached_process;
 pub mod directory;
+pub mod environment;
 pub mod event;
 pub mod heap;
 pub mod kept;

@@ -68,17 +68,6 @@ pub fn replace_descriptor_limit(limit: Limit) -> SysResult<Limit> {
         .map(|_| replaced)
 }
 
-/// Whether a variable is set to anything but a way of saying no. Allocates nothing.
-pub fn environment_flag(name: &CStr) -> bool {
-    // SAFETY: `name` is terminated. As for any C library, the host must not change the
-    // environment while another thread reads it.
-    let value = unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value)) };
-    value.is_some_and(|value| {
-        let value = value.to_bytes().trim_ascii();
-        !["", "0", "no", "off", "false"].iter().any(|no| value.eq_ignore_ascii_case(no.as_bytes()))
-    })
-}
-
 pub fn around_fork(before: Option<extern "C" fn()>, in_child: extern "C" fn()) -> SysResult<()> {
     // SAFETY: both are safe functions, and libc forgets them if this library is unloaded.
     pthread_result(unsafe {

@@ -190,7 +190,7 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_GUARD_SEES_KERNEL 2
 
 /**
- * Entering and leaving make no system call, unless its ring has filled up or the block has
+ * Entering and leaving make no system call, unless its ring has filled up or its thread has
  * itself mapped memory.
  */
 #define PERFCORE_GUARD_NO_SYSCALLS 4

@@ -21,7 +21,7 @@ pub const PERFCORE_GUARD_CALLCHAINS: u32 = 1;
 pub const PERFCORE_GUARD_HAS_LOCATIONS: u32 = 1;
 /// It includes the faults that the kernel takes for the thread, as in a read() into fresh memory.
 pub const PERFCORE_GUARD_SEES_KERNEL: u32 = 2;
-/// Entering and leaving make no system call, unless its ring has filled up or the block has
+/// Entering and leaving make no system call, unless its ring has filled up or its thread has
 /// itself mapped memory.
 pub const PERFCORE_GUARD_NO_SYSCALLS: u32 = 4;
 

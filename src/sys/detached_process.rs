@@ -126,7 +126,8 @@ impl Program {
     }
 
     /// Starts it in a session of its own, with all signals blocked and `input` as its standard
-    /// input. It also gets a copy of the descriptor `extra`. Returns what it printed, once it has closed its standard output and error.
+    /// input. It also gets a copy of the descriptor `extra`. Returns what it printed, once it has
+    /// closed its standard output and error.
     pub fn start<'a>(
         &self,
         input: &Fd,

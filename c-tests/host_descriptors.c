@@ -234,3 +234,30 @@ TEST(host_limit_makes_reads_need_no_check) {
   }
   CHECK(worked || repeats(10) < 10);
 }
+
+static pid_t reader_tid;
+
+static void note_reader(struct recorder *recorder, const struct perfcore_sample *sample) {
+  (void)recorder;
+  (void)sample;
+  reader_tid = (pid_t)syscall(SYS_gettid);
+}
+
+/* The host may replace a descriptor at any moment, so a check would not make that thread's read safe. */
+TEST(host_has_no_file_read_by_the_reader_thread) {
+  struct recorder *recorder = attach_recorder(PAGES, ALL_FAULTS, OPTS(.latency_ms = 2));
+  recorder->on_sample = note_reader;
+  CHECK_EQ(perfcore_session_start(recorder->session), 0);
+  /* Only a tick of the timer delivers so few. */
+  for (int page = 0; page < PAGES; page++) {
+    write_pages(recorder->memory + page * page_size, 1);
+    AWAIT(recorder->in_range == page + 1);
+  }
+  char path[64], accounts[512] = "";
+  snprintf(path, sizeof path, "/proc/self/task/%d/io", reader_tid);
+  int fd = open(path, O_RDONLY);
+  if (fd < 0) skip("no I/O accounts in /proc");
+  REQUIRE(read(fd, accounts, sizeof accounts - 1) > 0);
+  CHECK_CONTAINS(accounts, "syscr: 0\n");
+  perfcore_session_close(recorder->session);
+}

@@ -110,6 +110,7 @@ static int may_fail(const struct seccomp_data *call) {
     case SYS_eventfd2:
     case SYS_timerfd_create:
     case SYS_timerfd_settime:
+    case SYS_timerfd_gettime:
     case SYS_clone:
     case SYS_clone3:
     case SYS_sched_setaffinity:

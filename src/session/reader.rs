@@ -10,7 +10,7 @@ use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::lock::{Condvar, Mutex};
-use crate::sys::poll::{Epoll, Signal};
+use crate::sys::poll::{Doorbell, Epoll, Timer};
 use crate::sys::record::Raw;
 
 // Other epoll tokens are the indices of CPU rings.
@@ -21,9 +21,9 @@ const OWN_DESCRIPTORS: usize = 3;
 
 /// What other threads need of a reader while it delivers.
 pub struct Link {
-    pub doorbell: Signal,
+    pub doorbell: Doorbell,
     pub epoll: Epoll,
-    timer: Signal,
+    timer: Timer,
     pub stats: Mutex<Stats>,
     pub own_times: Mutex<OwnTimes>,
     pub flushes: Mutex<Flushes>,
@@ -55,15 +55,14 @@ impl Reader {
     pub fn attach(config: &Config) -> Result<Box<Self>> {
         let attachment = Attachment::open(config, OWN_DESCRIPTORS)?;
         let epoll = Epoll::new().context("create an epoll descriptor")?;
-        let doorbell = Signal::doorbell().context("create an eventfd")?;
-        let timer = Signal::every(config.tick()).context("create a timer")?;
-        let cpu_rings = attachment
-            .cpu_rings
-            .iter()
-            .zip(0..)
-            .map(|(cpu_ring, token)| (Ok(cpu_ring.owner.event().raw()), token));
-        for (fd, token) in cpu_rings.chain([(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)]) {
-            fd.and_then(|fd| epoll.add(fd, token)).context("add a descriptor to epoll")?;
+        let doorbell = Doorbell::new().context("create an eventfd")?;
+        let timer = Timer::every(config.tick()).context("create a timer")?;
+        for (cpu_ring, token) in attachment.cpu_rings.iter().zip(0..) {
+            epoll.add(cpu_ring.owner.event().raw(), token).context("add a descriptor to epoll")?;
+        }
+        for (fd, token) in [(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)] {
+            fd.and_then(|fd| epoll.add_edge_triggered(fd, token))
+                .context("add a descriptor to epoll")?;
         }
         let events: usize = attachment
             .cpu_rings
@@ -110,8 +109,7 @@ impl Reader {
         let ready = epoll.wait(timeout_ms).context("wait for records")?;
         for (token, has_hung_up) in ready {
             match (token, self.attachment.cpu_rings.get_mut(token as usize)) {
-                (TIMER, _) => self.link.timer.clear().context("read the timer")?,
-                (DOORBELL, _) => self.link.doorbell.clear().context("read the eventfd")?,
+                (TIMER, _) => self.link.timer.rearm().context("restart the timer")?,
                 (_, Some(cpu_ring)) if has_hung_up => {
                     cpu_ring.poll_next(epoll, token).context("poll an event")?
                 }

@@ -1,5 +1,10 @@
 //! Waiting on several descriptors: epoll, a timer and a doorbell.
+//!
+//! The timer and the doorbell are never read. A thread of the library's waits on them, and the host
+//! could put its own file at that number between a check and the `read`. They are polled
+//! edge-triggered instead, so that each tick or ring is reported once.
 
+use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use super::kept::MarkedFd;
@@ -22,18 +27,22 @@ impl Epoll {
         self.0.checked()
     }
 
-    fn control(&self, operation: i32, fd: i32, token: u64) -> SysResult<()> {
-        let event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: token };
+    fn control(&self, operation: i32, fd: i32, events: i32, token: u64) -> SysResult<()> {
+        let event = libc::epoll_event { events: events as u32, u64: token };
         // SAFETY: `event` is readable.
         unsafe { syscall!(SYS_epoll_ctl, self.fd()?, operation, fd, &raw const event) }.map(drop)
     }
 
     pub fn add(&self, fd: i32, token: u64) -> SysResult<()> {
-        self.control(libc::EPOLL_CTL_ADD, fd, token)
+        self.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, token)
+    }
+
+    pub fn add_edge_triggered(&self, fd: i32, token: u64) -> SysResult<()> {
+        self.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN | libc::EPOLLET, token)
     }
 
     pub fn remove(&self, fd: i32) -> SysResult<()> {
-        self.control(libc::EPOLL_CTL_DEL, fd, 0)
+        self.control(libc::EPOLL_CTL_DEL, fd, 0, 0)
     }
 
     /// Yields the token of each ready descriptor and whether it has hung up. A signal yields none.
@@ -52,16 +61,32 @@ impl Epoll {
     }
 }
 
-/// A descriptor that becomes readable when a timer ticks or a thread rings, until it is cleared.
-pub struct Signal(MarkedFd);
+/// An eventfd by which one thread wakes another.
+pub struct Doorbell(MarkedFd);
 
-impl Signal {
-    pub fn doorbell() -> SysResult<Self> {
+impl Doorbell {
+    pub fn new() -> SysResult<Self> {
         // SAFETY: takes no pointer.
         descriptor(unsafe { syscall!(SYS_eventfd2, 0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })
             .map(Self)
     }
 
+    pub fn fd(&self) -> SysResult<i32> {
+        self.0.checked()
+    }
+
+    pub fn ring(&self) -> SysResult<()> {
+        let one: u64 = 1;
+        // SAFETY: `one` is readable. This would fail only after 2^64 rings.
+        let _ = unsafe { syscall!(SYS_write, self.fd()?, &raw const one, 8) };
+        Ok(())
+    }
+}
+
+/// A periodic timerfd.
+pub struct Timer(MarkedFd);
+
+impl Timer {
     pub fn every(interval: Duration) -> SysResult<Self> {
         let time = libc::timespec {
             tv_sec: interval.as_secs() as i64,
@@ -81,17 +106,13 @@ impl Signal {
         self.0.checked()
     }
 
-    pub fn ring(&self) -> SysResult<()> {
-        let one: u64 = 1;
-        // SAFETY: `one` is readable. This fails only if the doorbell is ringing already.
-        let _ = unsafe { syscall!(SYS_write, self.fd()?, &raw const one, 8) };
-        Ok(())
-    }
-
-    pub fn clear(&self) -> SysResult<()> {
-        let mut count: u64 = 0;
-        // SAFETY: `count` is writable. This fails only if there is nothing to clear.
-        let _ = unsafe { syscall!(SYS_read, self.fd()?, &raw mut count, 8) };
-        Ok(())
+    /// After a tick, the kernel schedules the next only when asked about the timer. Unlike a `read`,
+    /// this question changes no file of the host's.
+    pub fn rearm(&self) -> SysResult<()> {
+        let mut setting = MaybeUninit::<libc::itimerspec>::uninit();
+        // SAFETY: `setting` is writable.
+        let asked = unsafe { syscall!(SYS_timerfd_gettime, self.fd()?, setting.as_mut_ptr()) };
+        // The host may have replaced it since the check.
+        asked.map(drop).map_err(|errno| self.fd().err().unwrap_or(errno))
     }
 }

@@ -4,14 +4,15 @@
 //! same rename: the outer two on the POSIX clock, and the middle one on the perf clock. So the
 //! middle stamp lies between the others, some tens of nanoseconds from each.
 
-use crate::diagnosis::{self, USER_MODE_LEVEL};
+use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Error, Result};
-use crate::sys::event::{self, Link, Target};
-use crate::sys::mapping::page_size;
-use crate::sys::procfs::PROC;
-use crate::sys::record::Layout;
-use crate::sys::ring::Ring;
-use crate::sys::{Fd, clock, thread};
+use crate::sys::Fd;
+use crate::sys::os::mapping::page_size;
+use crate::sys::os::{clock, thread};
+use crate::sys::perf::event::{self, Link, Target};
+use crate::sys::perf::record::Layout;
+use crate::sys::perf::ring::Ring;
+use crate::sys::proc::procfs::PROC;
 
 const ROUNDS: usize = 16;
 /// The raw clock and the perf clock run at rates within one part in this many.
@@ -52,7 +53,7 @@ fn open_stamper(clock: Option<i32>) -> Result<Fd> {
     attr.set_comm(1);
     attr.set_disabled(0);
     event::open(&attr, Target::CALLER, Link::Alone).map_err(|errno| {
-        diagnosis::open_failed("an event to read the perf clock", errno, USER_MODE_LEVEL)
+        diagnose::open_failed("an event to read the perf clock", errno, USER_MODE_LEVEL)
     })
 }
 
@@ -66,7 +67,7 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     let first = open_stamper(Some(outer_clock))?;
     let middle = open_stamper(middle_clock)?;
     let last = open_stamper(Some(outer_clock))?;
-    let map = |fd: &Fd| Ring::map(fd.event(), page_size()).map_err(diagnosis::map_failed);
+    let map = |fd: &Fd| Ring::map(fd.event(), page_size()).map_err(diagnose::map_failed);
     let mut outer_ring = map(&first)?;
     let mut middle_ring = map(&middle)?;
     last.event().redirect_to(first.event()).context("share a ring")?;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::sys::process::Epoch;
+use crate::sys::os::epoch::Epoch;
 use crate::sys::{Errno, SysResult};
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -3,10 +3,10 @@
 use once_cell::sync::Lazy;
 
 use crate::event;
-use crate::sys::record::{Layout, Raw};
-use crate::sys::ring::Ring;
-use crate::sys::sysfs::MadeUp;
-use crate::sys::{cpus, maps};
+use crate::sys::perf::record::{Layout, Raw};
+use crate::sys::perf::ring::Ring;
+use crate::sys::proc::sysfs::MadeUp;
+use crate::sys::proc::{cpus, maps};
 
 static TREE: Lazy<MadeUp> = Lazy::new(|| {
     MadeUp::new(

@@ -15,9 +15,11 @@ mod attach;
 mod capi;
 mod clock;
 mod count;
-mod diagnosis;
+mod diagnose;
 mod error;
 mod event;
+#[allow(unsafe_code)]
+mod faultless;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod guard;
@@ -28,7 +30,7 @@ mod session;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use self::sys::heap::Heap;
+pub use self::sys::os::heap::Heap;
 
 #[cfg(feature = "own-heap")]
 #[global_allocator]

@@ -1,10 +1,14 @@
-//! Holds the order of the layers in `docs/architecture.md`: imports point down, never up.
+//! Holds the order of the layers in `docs/architecture.md`: imports point down, and never in a circle.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use syn::UseTree;
+use syn::visit::{self, Visit};
+
 /// From the top. A module may use only those after it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 16] = [
     "preload",
     "capi",
     "report",
@@ -15,10 +19,74 @@ const LAYERS: [&str; 13] = [
     "session",
     "attach",
     "event",
-    "diagnosis",
+    "diagnose",
+    "faultless",
     "error",
-    "sys",
+    "sys::perf",
+    "sys::os",
+    "sys::proc",
 ];
+
+type ModulePath = Vec<String>;
+
+/// Collects every path of a file that leads into the crate.
+struct Paths {
+    module: ModulePath,
+    found: Vec<ModulePath>,
+}
+
+impl Paths {
+    fn add(&mut self, names: Vec<String>) {
+        let mut path = match names[0].as_str() {
+            "crate" => Vec::new(),
+            "self" | "super" => self.module.clone(),
+            _ => return,
+        };
+        for name in names {
+            match name.as_str() {
+                "crate" | "self" => {}
+                "super" => drop(path.pop()),
+                _ => path.push(name),
+            }
+        }
+        self.found.push(path);
+    }
+
+    fn add_tree(&mut self, prefix: &[String], tree: &UseTree) {
+        let longer = |name: &syn::Ident| [prefix, &[name.to_string()]].concat();
+        match tree {
+            UseTree::Path(path) => self.add_tree(&longer(&path.ident), &path.tree),
+            UseTree::Name(name) => self.add(longer(&name.ident)),
+            UseTree::Rename(rename) => self.add(longer(&rename.ident)),
+            UseTree::Glob(_) => self.add(prefix.to_vec()),
+            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(prefix, tree)),
+        }
+    }
+}
+
+impl Visit<'_> for Paths {
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        self.add_tree(&[], &item.tree);
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        if path.segments.len() > 1 {
+            self.add(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        }
+        visit::visit_path(self, path);
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    /// Inline modules are tests.
+    fn visit_item_mod(&mut self, _: &syn::ItemMod) {}
+}
+
+fn paths_in(module: &[String], source: &str) -> Vec<ModulePath> {
+    let mut paths = Paths { module: module.to_vec(), found: Vec::new() };
+    paths.visit_file(&syn::parse_file(source).unwrap());
+    paths.found
+}
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {
     if !path.is_dir() {
@@ -28,39 +96,84 @@ fn rust_files(path: &Path) -> Vec<PathBuf> {
     fs::read_dir(path).unwrap().flat_map(|entry| rust_files(&entry.unwrap().path())).collect()
 }
 
-/// The first name of each path after `crate::`, also inside `crate::{a, b::c}`.
-fn modules_used(source: &str) -> Vec<&str> {
-    let mut used = Vec::new();
-    for rest in source.split("crate::").skip(1) {
-        let paths = match rest.strip_prefix('{') {
-            Some(list) => list.split(';').next().unwrap().split(',').collect(),
-            None => vec![rest],
-        };
-        for path in paths {
-            used.extend(path.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next());
+/// Each module of the library with the paths that it uses.
+fn imports() -> BTreeMap<ModulePath, Vec<ModulePath>> {
+    let mut imports = BTreeMap::new();
+    for file in rust_files(Path::new("src")) {
+        let names = file.with_extension("");
+        let names = names.iter().skip(1).map(|name| name.to_str().unwrap().to_owned());
+        let module: ModulePath = names.filter(|name| name != "mod").collect();
+        let name = module.last().unwrap();
+        if name != "lib" && name != "fuzzing" && !name.ends_with("tests") {
+            let paths = paths_in(&module, &fs::read_to_string(&file).unwrap());
+            imports.insert(module, paths);
         }
     }
-    used
+    imports
+}
+
+fn is_in(path: &[String], module: &str) -> bool {
+    (path.join("::") + "::").starts_with(&format!("{module}::"))
+}
+
+/// What lies directly in `sys` is below everything.
+fn layer_of(path: &[String]) -> Option<usize> {
+    let place = LAYERS.iter().position(|layer| is_in(path, layer));
+    place.or(is_in(path, "sys").then_some(LAYERS.len()))
+}
+
+/// The modules that are left when those which use none of the others are taken away, again and again.
+fn in_circles(mut uses: BTreeMap<String, BTreeSet<String>>) -> Vec<String> {
+    loop {
+        let left: BTreeSet<String> = uses.keys().cloned().collect();
+        uses.retain(|_, used| !used.is_disjoint(&left));
+        if uses.len() == left.len() {
+            return uses.into_keys().collect();
+        }
+    }
 }
 
 #[test]
-fn finds_the_modules_in_a_path_and_in_a_list() {
-    let source = "use crate::sys::clock;\nuse crate::{event, report::text};";
-    assert_eq!(modules_used(source), ["sys", "event", "report"]);
+fn finds_paths_in_lists_and_in_code() {
+    let source = "use crate::{event, report::text}; use std::fs; fn f() { super::ring::map(); }";
+    let found = paths_in(&["sys".into(), "poll".into()], source);
+    let found: Vec<String> = found.iter().map(|path| path.join("::")).collect();
+    assert_eq!(found, ["event", "report::text", "sys::ring::map"]);
+}
+
+#[test]
+fn finds_a_circle_of_three() {
+    let uses = [("a", "b"), ("b", "c"), ("c", "a"), ("d", "e")];
+    let uses = uses.map(|(from, to)| (from.to_owned(), BTreeSet::from([to.to_owned()])));
+    assert_eq!(in_circles(uses.into()), ["a", "b", "c"]);
 }
 
 #[test]
 fn imports_point_down() {
-    for file in rust_files(Path::new("src")) {
-        let top = Path::new(file.iter().nth(1).unwrap()).file_stem().unwrap();
-        if top == "lib" || top == "fuzzing" {
-            continue;
-        }
-        let place = LAYERS.iter().position(|layer| top == *layer);
-        let above = &LAYERS[..place.unwrap_or_else(|| panic!("{top:?} has no layer"))];
-        let source = fs::read_to_string(&file).unwrap();
-        for used in modules_used(&source) {
-            assert!(!above.contains(&used), "{} uses {used}, which is above it", file.display());
+    for (module, paths) in imports() {
+        let own = layer_of(&module).unwrap_or_else(|| panic!("{module:?} has no layer"));
+        for path in paths {
+            // What `lib.rs` exports is just below the front ends.
+            let used = layer_of(&path).unwrap_or(2);
+            assert!(used >= own, "{module:?} uses {path:?}, which is above it");
         }
     }
+}
+
+#[test]
+fn no_modules_of_one_directory_form_a_circle() {
+    let imports = imports();
+    let mut uses = BTreeMap::<String, BTreeSet<String>>::new();
+    for (module, paths) in &imports {
+        for path in paths {
+            let Some(split) = module.iter().zip(path).position(|(own, used)| own != used) else {
+                continue;
+            };
+            if imports.contains_key(&path[..=split]) {
+                let from = module[..=split].join("::");
+                uses.entry(from).or_default().insert(path[..=split].join("::"));
+            }
+        }
+    }
+    assert_eq!(in_circles(uses), [""; 0], "these are in a circle of imports, or lead to one");
 }

@@ -2,10 +2,10 @@
 
 use crate::error::{Context, Error, Result};
 use crate::sys::Fd;
-use crate::sys::descriptor_limit::{LimitLock, grow_descriptor_table};
-use crate::sys::kept::Held;
-use crate::sys::process::Limit;
-use crate::sys::procfs::PROC;
+use crate::sys::os::descriptor_limit::{LimitLock, grow_descriptor_table};
+use crate::sys::os::process::Limit;
+use crate::sys::perf::tagged_fd::Held;
+use crate::sys::proc::procfs::PROC;
 
 /// Growing the descriptor table waits for all CPUs. From this many on, it is grown in one step.
 const WORTH_GROWING: u64 = 64;

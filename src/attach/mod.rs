@@ -7,11 +7,11 @@ pub use self::budget::{Budget, BudgetRules};
 pub use self::threads::{Birth, Opener, follow_threads, no_such_thread};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
-use crate::sys::cpus::{self, CpuSet};
-use crate::sys::event::{self, Attr, Feature, Link, Target};
-use crate::sys::kept::Held;
-use crate::sys::procfs::PROC;
-use crate::sys::sysfs::SYS;
+use crate::sys::perf::event::{self, Attr, Feature, Link, Target};
+use crate::sys::perf::tagged_fd::Held;
+use crate::sys::proc::cpus::{self, CpuSet};
+use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::sysfs::SYS;
 
 /// The CPUs in `list`, or else all that are in `state`, such as "online".
 pub fn choose_cpus(list: Option<&str>, state: &str) -> Result<CpuSet> {

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::Budget;
 use crate::error::{Error, Result};
-use crate::sys::procfs::PROC;
-use crate::sys::{Errno, thread};
+use crate::sys::Errno;
+use crate::sys::os::thread;
+use crate::sys::proc::procfs::PROC;
 
 /// A thread that has run this long is no longer in the `clone` that it may have been in.
 const LONGEST_CLONE_NS: u64 = 1_000_000;

@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, Result};
-use crate::sys::thread::Uncancellable;
-use crate::sys::{Errno, sanitizer};
+use crate::sys::Errno;
+use crate::sys::cancellation::Uncancellable;
+use crate::sys::os::sanitizer;
 
 const MESSAGE_BYTES: usize = 512;
 

@@ -10,9 +10,9 @@ use super::error::{count, silence_panics, status};
 use crate::error::{Context, Error, Result};
 use crate::guard::{self, Blocks, Log, Options, Scope, Unknown};
 use crate::report;
-use crate::sys::mapping::ScratchPage;
-use crate::sys::stack::on_large_stack;
-use crate::sys::thread;
+use crate::sys::os::mapping::ScratchPage;
+use crate::sys::os::stack::on_large_stack;
+use crate::sys::os::thread;
 
 /// Record each fault's call chain, up to 32 deep. That needs frame pointers.
 pub const PERFCORE_GUARD_CALLCHAINS: u32 = 1;

@@ -5,7 +5,7 @@ use super::arguments::{self, close_box, known_flags, optional_text, output, refe
 use super::error::{silence_panics, status};
 use super::session::options::{rate, ring_bytes};
 use crate::profile::{self, Options, Profile};
-use crate::sys::process;
+use crate::sys::os::process;
 use crate::{event, report};
 
 /// Who faults, on what, and when. Any thread may use it.

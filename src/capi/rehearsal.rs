@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::error::keeping_last_error;
-use crate::sys::thread;
-use crate::sys::wiped::ProcessLocal;
+use crate::sys::os::process_local::ProcessLocal;
+use crate::sys::os::thread;
 
 /// A forked child has to map the code again.
 static REHEARSED: ProcessLocal<AtomicU32> = ProcessLocal::new();

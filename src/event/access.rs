@@ -3,10 +3,10 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::{Part, Pmu};
-use crate::diagnosis::{self, CPU_WIDE_LEVEL, KERNEL_MODE_LEVEL, USER_MODE_LEVEL};
+use crate::diagnose::{self, CPU_WIDE_LEVEL, KERNEL_MODE_LEVEL, USER_MODE_LEVEL};
 use crate::error::{Error, Result};
-use crate::sys::event::{self, Attr, Link, Target};
-use crate::sys::sysfs::SYS;
+use crate::sys::perf::event::{self, Attr, Link, Target};
+use crate::sys::proc::sysfs::SYS;
 use crate::sys::{Errno, SysResult};
 
 /// Opens it and closes it again, giving way on what the user did not insist on.
@@ -94,7 +94,7 @@ pub fn open_failed(name: &str, attr: &Attr, target: Target, errno: Errno) -> Err
         libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP
             if is_generic && !Pmu::all(SYS).iter().any(|pmu| pmu.is_core) =>
         {
-            diagnosis::no_pmu()
+            diagnose::no_pmu()
         }
         libc::ENOENT => {
             "this CPU or kernel does not have it. perfcore_list_events names those that it has"
@@ -118,7 +118,7 @@ pub fn open_failed(name: &str, attr: &Attr, target: Target, errno: Errno) -> Err
             } else {
                 USER_MODE_LEVEL
             };
-            return diagnosis::open_failed(name, errno, level);
+            return diagnose::open_failed(name, errno, level);
         }
     };
     Error::new(errno.0, format!("cannot open {name}: {cause}"))

@@ -2,9 +2,9 @@
 
 use super::{Pmu, names, tracepoint};
 use crate::error::{Context, Result};
-use crate::sys::event::Target;
-use crate::sys::stack::on_large_stack;
-use crate::sys::sysfs::{SYS, SysFs};
+use crate::sys::os::stack::on_large_stack;
+use crate::sys::perf::event::Target;
+use crate::sys::proc::sysfs::{SYS, SysFs};
 
 fn generic_names(spellings: usize) -> impl Iterator<Item = String> {
     let rows = names::SOFTWARE.iter().chain(names::HARDWARE);
@@ -55,7 +55,7 @@ fn available_names() -> Vec<String> {
         let is_plausible = has_core || part.hardware.is_none();
         is_plausible
             && !super::permit(name, &mut part, Target::CALLER)
-                .is_err_and(|error| !crate::diagnosis::is_denial(error.errno))
+                .is_err_and(|error| !crate::diagnose::is_denial(error.errno))
     };
     generic_names(1).filter(exists).chain(pmu_names(&pmus)).chain(tracepoint_names(SYS)).collect()
 }

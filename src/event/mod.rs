@@ -20,9 +20,9 @@ pub use self::catalogue::list;
 pub use self::pmu::Pmu;
 pub use self::resolve::plain_part;
 use crate::error::{Error, Result};
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::Attr;
-use crate::sys::sysfs::{SYS, SysFs};
+use crate::sys::perf::event::Attr;
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::sysfs::{SYS, SysFs};
 
 const MOST_EVENTS: usize = 1024;
 

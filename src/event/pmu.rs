@@ -4,9 +4,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::syntax::number;
 use super::{Coverage, Part, Topdown, names};
-use crate::sys::cpus::{self, CpuSet};
-use crate::sys::event::{Attr, new_attr};
-use crate::sys::sysfs::SysFs;
+use crate::sys::perf::event::{Attr, new_attr};
+use crate::sys::proc::cpus::{self, CpuSet};
+use crate::sys::proc::sysfs::SysFs;
 use crate::sys::text::matches_glob;
 
 const DEVICES: &str = "bus/event_source/devices";

@@ -8,9 +8,9 @@ use super::pmu::{self, Pmu};
 use super::syntax::{Written, error_at, number};
 use super::{Coverage, Event, Part, catalogue, names, tracepoint};
 use crate::error::{Error, Result};
-use crate::sys::event::new_attr;
-use crate::sys::libpfm;
-use crate::sys::sysfs::SysFs;
+use crate::sys::perf::event::new_attr;
+use crate::sys::perf::libpfm;
+use crate::sys::proc::sysfs::SysFs;
 
 type Terms<'a> = [(&'a str, Option<&'a str>)];
 

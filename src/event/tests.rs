@@ -5,7 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::{Coverage, Event, Topdown, parse_with};
-use crate::sys::sysfs::MadeUp;
+use crate::sys::proc::sysfs::MadeUp;
 
 const AMD: &str = "@cpu/type 4\n@cpu/format/event config:0-7,32-35\n@cpu/format/umask config:8-15\n@cpu/format/edge config:18
     @cpu/format/ldlat config1:0-15\n@cpu/events/mem-loads event=0xcd,umask=0x1,ldlat=3\n@cpu/events/open event=1,umask=?

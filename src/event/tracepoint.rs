@@ -1,6 +1,6 @@
 //! Tracepoints, from tracefs.
 
-use crate::sys::sysfs::SysFs;
+use crate::sys::proc::sysfs::SysFs;
 use crate::sys::text::matches_glob;
 
 const MOUNTS: [&str; 2] = ["kernel/tracing/events", "kernel/debug/tracing/events"];

@@ -8,10 +8,11 @@ use super::channel::Channel;
 use super::events::{Events, Readers, rusage_total};
 use super::interrupting::InterruptingBlocks;
 use super::total::RunningTotal;
-use crate::sys::procfs::PROC;
-use crate::sys::thread_cell::{Refusal, ThreadCell};
-use crate::sys::wiped::Wiped;
-use crate::sys::{SysResult, thread};
+use crate::faultless::thread_cell::{Refusal, ThreadCell};
+use crate::faultless::wiped::Wiped;
+use crate::sys::SysResult;
+use crate::sys::os::thread;
+use crate::sys::proc::procfs::PROC;
 
 const DEEPEST: usize = 32;
 /// As a start: the total could not be read.

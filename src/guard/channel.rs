@@ -4,15 +4,14 @@ use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use bytemuck::Zeroable;
 use rustc_hash::FxBuildHasher;
 
-use bytemuck::Zeroable;
-
 use super::record::{FAULT_WORDS, Fill, Record, RecordBody, fault_words};
+use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::record::{Layout, Origin, Raw, Sample};
-use crate::sys::ring::Records;
-use crate::sys::wiped::Wiped;
+use crate::sys::perf::record::{Layout, Origin, Raw, Sample};
+use crate::sys::perf::ring::Records;
 
 /// What the two sides tell each other beside the records.
 #[derive(Default, Zeroable)]

@@ -7,11 +7,11 @@ use perf_event_open_sys::bindings as abi;
 use super::DEEPEST_CHAIN;
 use super::remaps::Remaps;
 use crate::error::{Context, Result};
-use crate::sys::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
-use crate::sys::kept::Held;
-use crate::sys::record::{GroupReading, Layout};
-use crate::sys::ring::{Heads, OverwriteRing, Ring, RingObserver};
-use crate::sys::{process, thread};
+use crate::sys::os::{process, thread};
+use crate::sys::perf::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
+use crate::sys::perf::record::{GroupReading, Layout};
+use crate::sys::perf::ring::{Heads, OverwriteRing, Ring, RingObserver};
+use crate::sys::perf::tagged_fd::Held;
 use crate::{attach, event, session};
 
 /// A ring holds about half as many faults as can wait. A smaller one than the least is always crowded.

@@ -14,9 +14,9 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::record::Fill;
-use crate::sys::mapping::page_size;
-use crate::sys::record::Region;
-use crate::sys::residency;
+use crate::sys::os::mapping::page_size;
+use crate::sys::os::residency;
+use crate::sys::proc::maps::Region;
 
 const MOST_MAPPINGS: usize = 8;
 /// Looking through a vast reservation would take seconds.

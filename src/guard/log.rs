@@ -11,12 +11,14 @@ use crate::error::{Context, Error, Result};
 use crate::profile::findings::Findings;
 use crate::profile::symbols::Symbols;
 use crate::profile::tally::{Kind, Tally};
-use crate::sys::clock::EventClock;
-use crate::sys::lock::Mutex;
-use crate::sys::process::{self, Epoch};
-use crate::sys::record::{Origin, Region};
-use crate::sys::ring::Records;
-use crate::sys::{SysResult, maps, stack};
+use crate::sys::SysResult;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::lock::Mutex;
+use crate::sys::os::{process, stack};
+use crate::sys::perf::event_clock::EventClock;
+use crate::sys::perf::record::Origin;
+use crate::sys::perf::ring::Records;
+use crate::sys::proc::maps::{self, Region};
 
 /// The faults that the kernel took to fill each area, or memory whose place is not known.
 pub type FilledAreas = BTreeMap<Option<u32>, u64>;

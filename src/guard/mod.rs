@@ -17,10 +17,10 @@ use self::channel::Channel;
 use self::events::Events;
 pub use self::log::{Log, Total};
 use crate::error::{Context, Result};
-use crate::sys::procfs::PROC;
-use crate::sys::record::Layout;
-use crate::sys::{process, thread};
-use crate::{attach, diagnosis};
+use crate::sys::os::{process, thread};
+use crate::sys::perf::record::Layout;
+use crate::sys::proc::procfs::PROC;
+use crate::{attach, diagnose};
 
 pub const DEEPEST_CHAIN: usize = 32;
 
@@ -45,7 +45,7 @@ pub fn open(options: Options) -> Result<(Blocks, Log)> {
     let layout = if options.callchains { Layout::BASIC.with_callchain() } else { Layout::BASIC }
         .with_user_frame();
     let sampling = match Events::open(options.tid, layout, options.capacity) {
-        Err(error) if diagnosis::may_fall_back(error.errno) => None,
+        Err(error) if diagnose::may_fall_back(error.errno) => None,
         opened => opened?.map(|(events, readers)| (Arc::new(events), readers)),
     };
     let events = sampling.as_ref().map(|(events, _)| events.clone());

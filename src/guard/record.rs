@@ -2,7 +2,8 @@
 
 use std::ffi::CString;
 
-use crate::sys::record::{self, Body, Layout, Origin, Raw, Region, Sample, UserFrame};
+use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, Sample, UserFrame};
+use crate::sys::proc::maps::Region;
 
 /// Those of a fault before its return addresses and its call chain.
 const FIXED_WORDS: usize = 6;

@@ -7,11 +7,11 @@ use std::sync::{Arc, Weak};
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::sys::event::{self, Link, Target};
-use crate::sys::loader;
-use crate::sys::mapping::page_size;
-use crate::sys::ring::OverwriteRing;
-use crate::sys::robust_lock::RobustLock;
+use crate::sys::os::loader;
+use crate::sys::os::mapping::page_size;
+use crate::sys::os::robust_lock::RobustLock;
+use crate::sys::perf::event::{self, Link, Target};
+use crate::sys::perf::ring::OverwriteRing;
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
 /// Those of the second and the third argument.

@@ -7,10 +7,10 @@ use bytemuck::Zeroable;
 use super::channel::{Channel, Label};
 use super::events::{Events, Readers, rusage_total};
 use super::fills::Fills;
+use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::record::Body;
-use crate::sys::ring::Heads;
-use crate::sys::wiped::Wiped;
+use crate::sys::perf::record::Body;
+use crate::sys::perf::ring::Heads;
 
 /// No sum of heads is this large.
 const OUT_OF_DATE: u64 = u64::MAX;

@@ -9,9 +9,9 @@ use std::path::Path;
 use super::HAS_OUTPUT;
 use crate::capi::error::silence_panics;
 use crate::error::Context;
-use crate::sys::detached_process::EXTRA_DESCRIPTOR;
-use crate::sys::mailbox::Mailbox;
-use crate::sys::{environment, process};
+use crate::sys::os::detached_process::EXTRA_DESCRIPTOR;
+use crate::sys::os::mailbox::Mailbox;
+use crate::sys::os::{environment, process};
 
 const VARIABLE: &CStr = c"PERFCORE_PROFILE";
 

@@ -14,11 +14,11 @@ use crate::profile::{self, Options, Profile};
 use crate::report::profile::{Render, format_of, write_failed};
 use crate::report::text::printable;
 use crate::session::{self, Rate};
-use crate::sys::detached_process::EXTRA_DESCRIPTOR;
-use crate::sys::mailbox::Mailbox;
-use crate::sys::output::{self, Destination, Durability};
-use crate::sys::procfs::PROC;
-use crate::sys::{loader, process, spawn};
+use crate::sys::os::detached_process::EXTRA_DESCRIPTOR;
+use crate::sys::os::mailbox::Mailbox;
+use crate::sys::os::output::{self, Destination, Durability};
+use crate::sys::os::{loader, process, spawn};
+use crate::sys::proc::procfs::PROC;
 
 /// The wait between two writes doubles from the first to the second of these.
 const WAITS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];

@@ -10,7 +10,8 @@ mod helper;
 mod pattern;
 
 use std::ffi::{CStr, CString, OsStr};
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -19,12 +20,13 @@ use once_cell::sync::OnceCell;
 use crate::error::{Error, Result};
 use crate::report::profile::{format_of, write_failed};
 use crate::session;
-use crate::sys::detached_process::Program;
-use crate::sys::mailbox::{Mailbox, REPLY_BYTES};
-use crate::sys::output::Destination;
-use crate::sys::procfs::PROC;
-use crate::sys::wiped::ProcessLocal;
-use crate::sys::{Brief, Errno, SysResult, loader, process};
+use crate::sys::os::detached_process::Program;
+use crate::sys::os::mailbox::{Mailbox, REPLY_BYTES};
+use crate::sys::os::output::Destination;
+use crate::sys::os::process_local::ProcessLocal;
+use crate::sys::os::{loader, process};
+use crate::sys::proc::procfs::PROC;
+use crate::sys::{Brief, Errno, SysResult};
 
 const HELPER_NAME: &CStr = c"perfcore-helper";
 // The helper's environment.

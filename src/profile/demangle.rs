@@ -2,11 +2,12 @@
 //!
 //! A mangled C++ name refers back to its own parts, so a short one can stand for gigabytes of text.
 
-use std::fmt::{self, Write};
+use std::fmt;
+use std::fmt::Write;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-use crate::sys::loader::demangle_cxx;
+use crate::sys::os::loader::demangle_cxx;
 use crate::sys::text::c_string;
 
 /// A name that would be longer is cut, and followed by its symbol.

@@ -18,11 +18,12 @@ use self::tally::{Kind, Tally};
 use crate::error::{Context, Result};
 use crate::event::{self, Event};
 use crate::session::{Config, Listener, Rate, Session, Spec, Stats};
-use crate::sys::lock::Mutex;
-use crate::sys::procfs::PROC;
-use crate::sys::record::{Origin, Region, Sample};
-use crate::sys::sysfs::SYS;
-use crate::sys::{clock, stack};
+use crate::sys::os::lock::Mutex;
+use crate::sys::os::{clock, stack};
+use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::proc::maps::Region;
+use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::sysfs::SYS;
 
 pub const DEFAULT_EVENTS: &str = "minor-faults,major-faults";
 /// Samples with stacks are large. On few CPUs the reader also has to wait for one, so it needs more.

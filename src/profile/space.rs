@@ -9,8 +9,7 @@ use std::ffi::{CStr, CString};
 use rustc_hash::FxHashSet;
 
 use super::interner::Interner;
-use crate::sys::maps;
-use crate::sys::record::Region;
+use crate::sys::proc::maps::{self, Region};
 
 const MOST_ANONYMOUS_AREAS: usize = 2048;
 const MOST_AREAS: usize = 16_384;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::interner::Interner;
 use super::space::{self, Area, Space};
-use crate::sys::record::{self, Sample};
+use crate::sys::perf::record::{self, Sample};
 
 const MOST_PLACES: usize = 1 << 17;
 const MOST_STACKS: usize = 1 << 15;

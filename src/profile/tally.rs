@@ -7,10 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::histogram::Histogram;
 use super::space::{self, Area, Space};
 use super::stacks::Stacks;
-use crate::sys::mapping::page_size;
-use crate::sys::procfs::PROC;
-use crate::sys::record::{Origin, Region, Sample};
-use crate::sys::{clock, maps};
+use crate::sys::os::clock;
+use crate::sys::os::mapping::page_size;
+use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::procfs::PROC;
 
 const MOST_SITES: usize = 1 << 17;
 const MOST_THREADS: usize = 4096;

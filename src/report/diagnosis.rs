@@ -6,14 +6,16 @@ use crate::count::counters::plan::Scope;
 use crate::count::counters::value::{FROM_ELSEWHERE, USER_ONLY, Value};
 use crate::count::counters::{Counters, LatencyOptions};
 use crate::error::{Context, Error, Result};
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::{self as sys_event, Link, Target};
-use crate::sys::mapping::page_size;
-use crate::sys::procfs::PROC;
-use crate::sys::ring::Ring;
-use crate::sys::sysfs::SYS;
-use crate::sys::{Errno, libpfm, process, stack, thread};
-use crate::{diagnosis, event};
+use crate::sys::Errno;
+use crate::sys::os::mapping::page_size;
+use crate::sys::os::{process, stack, thread};
+use crate::sys::perf::event::{self as sys_event, Link, Target};
+use crate::sys::perf::libpfm;
+use crate::sys::perf::ring::Ring;
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::sysfs::SYS;
+use crate::{diagnose, event};
 
 /// Says how it would be counted.
 fn count(name: &str, scope: &Scope) -> Result<String> {
@@ -37,12 +39,12 @@ fn sample() -> Result<String> {
     let attr = sys_event::dummy_attr();
     let fd = sys_event::open(&attr, Target::CALLER, Link::Alone)
         .map_err(|errno| event::open_failed("any perf event", &attr, Target::CALLER, errno))?;
-    Ring::map(fd.event(), page_size()).map_err(diagnosis::map_failed)?;
+    Ring::map(fd.event(), page_size()).map_err(diagnose::map_failed)?;
     Ok("yes".into())
 }
 
 fn descriptors() -> Result<String> {
-    let full = |errno: Errno| diagnosis::open_failed("a descriptor", errno, 0);
+    let full = |errno: Errno| diagnose::open_failed("a descriptor", errno, 0);
     let limit = process::descriptor_limit().map_err(full)?;
     let open = PROC.descriptors().map_err(full)?.len() - 1;
     Ok(format!(
@@ -52,7 +54,7 @@ fn descriptors() -> Result<String> {
 }
 
 fn locked_memory() -> String {
-    match diagnosis::RingAllowance::find().map(diagnosis::RingAllowance::total_bytes) {
+    match diagnose::RingAllowance::find().map(diagnose::RingAllowance::total_bytes) {
         Some(bytes) => format!(
             "{} KiB for all rings, from kernel.perf_event_mlock_kb and RLIMIT_MEMLOCK. CAP_IPC_LOCK lifts the limit",
             bytes / 1024

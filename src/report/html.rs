@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::profile::findings::Findings;
 use crate::profile::interner::Interner;
 use crate::profile::space::Area;
-use crate::sys::mapping::page_size;
+use crate::sys::os::mapping::page_size;
 
 const TOP: usize = 50;
 

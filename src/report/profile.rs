@@ -7,7 +7,7 @@ use super::{folded, html, pprof, summary, trace};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::profile::findings::{Findings, LOST_DESCRIPTORS};
-use crate::sys::output::{Destination, Durability};
+use crate::sys::os::output::{Destination, Durability};
 
 pub type Render = fn(&Findings<'_>) -> io::Result<Vec<u8>>;
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::text::{self, printable};
 use crate::profile::findings::Findings;
 use crate::profile::tally::MOST_FIRST_TOUCHES;
-use crate::sys::mapping::page_size;
+use crate::sys::os::mapping::page_size;
 
 const TOP: usize = 30;
 const RANGES_PER_LINE: usize = 12;

@@ -7,15 +7,15 @@ use super::cpu_ring::{CpuRing, Writer};
 use super::foreign;
 use super::plan::{self, Plan, Planned};
 use crate::attach::{self, Birth, Budget, Opener};
-use crate::diagnosis::{self, RingAllowance};
+use crate::diagnose::{self, RingAllowance};
 use crate::error::{Context, Error, Result};
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::{Link, Target, report_mappings};
-use crate::sys::mapping::page_size;
-use crate::sys::maps;
-use crate::sys::procfs::PROC;
-use crate::sys::record::{Body, Layout, Origin, Region};
-use crate::sys::ring::Ring;
+use crate::sys::os::mapping::page_size;
+use crate::sys::perf::event::{Link, Target, report_mappings};
+use crate::sys::perf::record::{Body, Layout, Origin};
+use crate::sys::perf::ring::Ring;
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::procfs::PROC;
 
 pub type KnownMapping = (Origin, Region, CString);
 
@@ -62,7 +62,7 @@ fn open_cpu_rings(
                     .for_each(|owner| budget.release(owner));
                 bytes /= 2;
             }
-            Err(errno) => return Err(diagnosis::map_failed(errno)),
+            Err(errno) => return Err(diagnose::map_failed(errno)),
         }
     }
     Ok((cpu_rings, bytes))

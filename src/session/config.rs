@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use crate::attach::BudgetRules;
 use crate::event::Event;
-use crate::sys::cpus::CpuSet;
-use crate::sys::record::{Layout, Origin, Region, Sample, Task};
+use crate::sys::perf::record::{Layout, Origin, Sample, Task};
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::maps::Region;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {

@@ -5,13 +5,13 @@ use super::dedup::{Dedup, Verdict};
 use super::foreign::Twins;
 use super::plan::Plan;
 use crate::attach::Budget;
-use crate::diagnosis::{self, USER_MODE_LEVEL};
+use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Result};
-use crate::sys::event::{self, Event, Link, Target};
-use crate::sys::kept::Held;
-use crate::sys::poll::Epoll;
-use crate::sys::record::Origin;
-use crate::sys::ring::Ring;
+use crate::sys::os::poll::Epoll;
+use crate::sys::perf::event::{self, Event, Link, Target};
+use crate::sys::perf::record::Origin;
+use crate::sys::perf::ring::Ring;
+use crate::sys::perf::tagged_fd::Held;
 use crate::sys::{Fd, SysResult};
 
 /// Waking this early leaves most of the ring to absorb a slow wake-up.
@@ -144,7 +144,7 @@ impl CpuRing {
         attr.set_watermark(1);
         attr.wakeup_watermark = (ring_bytes / WAKE_AT_FRACTION).min(WAKE_AT_MOST_BYTES) as u32;
         event::open(&attr, Target { tid: 0, cpu: cpu as i32 }, Link::Alone)
-            .map_err(|errno| diagnosis::open_failed("an event for a ring", errno, USER_MODE_LEVEL))
+            .map_err(|errno| diagnose::open_failed("an event for a ring", errno, USER_MODE_LEVEL))
     }
 
     pub fn new(cpu: u32, owner: Held, ring: Ring, plan: &Plan) -> Self {

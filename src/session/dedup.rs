@@ -4,7 +4,7 @@
 //! thread reports under two ids, the newer event is redundant everywhere: whoever inherits it
 //! inherits the older one too. Some kernels hide that by making both samples identical (see `foreign`).
 
-use crate::sys::record::Origin;
+use crate::sys::perf::record::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

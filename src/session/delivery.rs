@@ -6,9 +6,9 @@ use super::foreign;
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
 use super::plan::Plan;
-use crate::sys::procfs::PROC;
-use crate::sys::record::{Body, Layout, Origin, Raw, Sample};
-use crate::sys::ring::Records;
+use crate::sys::perf::record::{Body, Layout, Origin, Raw, Sample};
+use crate::sys::perf::ring::Records;
+use crate::sys::proc::procfs::PROC;
 
 /// The last step, after any sorting.
 pub struct Outlet {

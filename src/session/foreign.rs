@@ -11,10 +11,10 @@ use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 use super::plan::{Plan, Planned};
 use crate::event;
-use crate::sys::event::Attr;
-use crate::sys::mailbox::Words;
-use crate::sys::record::{Body, Origin};
-use crate::sys::wiped::ProcessLocal;
+use crate::sys::os::mailbox::Words;
+use crate::sys::os::process_local::ProcessLocal;
+use crate::sys::perf::event::Attr;
+use crate::sys::perf::record::{Body, Origin};
 
 /// This process's latest samplers, each an id above a config. A new one may displace an old one,
 /// which matters little, as it is the newest that comes first.

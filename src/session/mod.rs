@@ -11,7 +11,8 @@ mod own_time;
 mod plan;
 mod reader;
 
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,10 +21,11 @@ pub use self::foreign::{config_of, remember, share_samplers};
 use self::own_time::OwnCall;
 use self::reader::{Link, Reader};
 use crate::error::{Context, Error, Result};
-use crate::sys::lock::{Condvar, Mutex, MutexGuard};
-use crate::sys::process::Epoch;
-use crate::sys::spawn::JoinHandle;
-use crate::sys::{spawn, thread};
+use crate::sys::cancellation::Uncancellable;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::lock::{Condvar, Mutex, MutexGuard};
+use crate::sys::os::spawn::{self, JoinHandle};
+use crate::sys::os::thread;
 
 /// Nothing else wakes a reader whose descriptors the host has closed.
 const LONGEST_WAIT_MS: i32 = 1000;
@@ -262,7 +264,7 @@ impl<L: Listener> Session<L> {
         ) {
             if MutexGuard::unlocked(&mut flushes, || self.control.lock().deliverer.is_none()) {
                 drop(flushes);
-                let _held_off = thread::Uncancellable::begin();
+                let _held_off = Uncancellable::begin();
                 return self.stop();
             }
         }

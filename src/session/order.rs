@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::sys::record::Raw;
+use crate::sys::perf::record::Raw;
 
 /// Where a record came from: its spec and its CPU.
 pub type Tag = (u32, u32);

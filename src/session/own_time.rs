@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::reader::Link;
-use crate::sys::{clock, thread};
+use crate::sys::os::{clock, thread};
 
 pub type OwnTime = (i32, RangeInclusive<u64>);
 

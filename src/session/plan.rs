@@ -9,9 +9,9 @@ use super::foreign;
 use crate::attach;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::{self as sys_event, Attr, Feature, Target};
-use crate::sys::procfs::PROC;
+use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::procfs::PROC;
 
 const DEFAULT_HZ: u32 = 1000;
 

@@ -9,9 +9,9 @@ use super::delivery::Delivery;
 use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
-use crate::sys::lock::{Condvar, Mutex};
-use crate::sys::poll::{Doorbell, Epoll, Timer};
-use crate::sys::record::Raw;
+use crate::sys::os::lock::{Condvar, Mutex};
+use crate::sys::os::poll::{Doorbell, Epoll, Timer};
+use crate::sys::perf::record::Raw;
 
 // Other epoll tokens are the indices of CPU rings.
 const TIMER: u64 = u64::MAX;

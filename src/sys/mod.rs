@@ -1,39 +1,10 @@
 //! Safe wrappers around the kernel and libc.
 
-pub mod clock;
-pub mod cpus;
-pub mod descriptor_limit;
-pub mod detached_process;
-pub mod directory;
-pub mod environment;
-pub mod event;
-pub mod heap;
-pub mod kept;
-pub mod libpfm;
-pub mod loader;
-pub mod lock;
-pub mod mailbox;
-pub mod mapping;
-pub mod maps;
-pub mod output;
-pub mod poll;
-pub mod process;
-pub mod procfs;
-pub mod rdpmc;
-pub mod record;
-pub mod residency;
-pub mod ring;
-pub mod robust_lock;
-pub mod sanitizer;
-mod signals;
-pub mod spawn;
-pub mod stack;
-pub mod sysfs;
+pub mod cancellation;
+pub mod os;
+pub mod perf;
+pub mod proc;
 pub mod text;
-pub mod thread;
-pub mod thread_cell;
-pub mod thread_ring;
-pub mod wiped;
 
 use std::{fmt, io};
 

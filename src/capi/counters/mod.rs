@@ -11,7 +11,7 @@ use crate::count::counters::Counters;
 use crate::count::counters::value::{Column, Value};
 use crate::error::{Error, Result};
 use crate::event;
-use crate::sys::mapping::ScratchPage;
+use crate::sys::os::mapping::ScratchPage;
 
 /// A set of counters. Any thread may use it, one call at a time.
 pub struct perfcore_counters(Counters);

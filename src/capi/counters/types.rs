@@ -9,7 +9,7 @@ use crate::count::counters::plan::Scope;
 use crate::count::counters::value::{self, Value};
 use crate::count::counters::{LatencyOptions, Mode};
 use crate::error::{Error, Result};
-use crate::sys::{process, thread};
+use crate::sys::os::{process, thread};
 
 /// One thread; by default the caller.
 pub const PERFCORE_SCOPE_THREAD: u32 = 0;

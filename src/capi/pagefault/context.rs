@@ -9,8 +9,8 @@ use perf_event_open_sys::bindings::PERF_ATTR_SIZE_VER0;
 use super::page_fault_ctx;
 use crate::count::faults::{Counts, Kind, Kinds, Measurement, Source, Started};
 use crate::sys::Errno;
-use crate::sys::kept::Kept;
-use crate::sys::process::EPOCH_BITS;
+use crate::sys::os::epoch::EPOCH_BITS;
+use crate::sys::perf::tagged_fd::Kept;
 
 /// The size of `perf_event_attr` in the oldest kernel headers.
 const SMALLEST_ATTR: usize = PERF_ATTR_SIZE_VER0 as usize;

@@ -11,8 +11,8 @@ use super::{
     start_rehearsed,
 };
 use crate::count::faults;
-use crate::sys::event::Attr;
-use crate::sys::mapping::ScratchPage;
+use crate::sys::os::mapping::ScratchPage;
+use crate::sys::perf::event::Attr;
 
 #[cold]
 #[inline(never)]

@@ -5,8 +5,9 @@ use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
 use crate::session::Listener;
-use crate::sys::record::{self, Origin, Region, Sample, Task};
-use crate::sys::{maps, sanitizer};
+use crate::sys::os::sanitizer;
+use crate::sys::perf::record::{self, Origin, Sample, Task};
+use crate::sys::proc::maps::{self, Region};
 
 pub struct Callbacks {
     table: perfcore_listener,

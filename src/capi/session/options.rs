@@ -6,8 +6,8 @@ use super::types::*;
 use crate::capi::arguments::{array, known_flags, nonzero, optional_text, task_id, text};
 use crate::error::{Error, Result};
 use crate::session::{Config, Rate, Spec};
-use crate::sys::procfs::PROC;
-use crate::sys::{process, thread};
+use crate::sys::os::{process, thread};
+use crate::sys::proc::procfs::PROC;
 use crate::{attach, clock, event};
 
 const MOST_SPECS: usize = 65_536;

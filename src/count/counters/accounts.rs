@@ -5,10 +5,10 @@ use perf_event_open_sys::bindings as abi;
 use super::plan::Scope;
 use crate::error::{Error, Result};
 use crate::event::{self, Event, Time};
-use crate::sys::cpus::CpuSet;
-use crate::sys::procfs::{ModeTimes, PROC};
-use crate::sys::rdpmc::Reading;
-use crate::sys::{clock, process, thread};
+use crate::sys::os::{clock, process, thread};
+use crate::sys::perf::rdpmc::Reading;
+use crate::sys::proc::cpus::CpuSet;
+use crate::sys::proc::procfs::{ModeTimes, PROC};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Account {

@@ -6,11 +6,11 @@ use super::plan::{GroupPlan, Scope};
 use super::{process, value};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::error::{Context, Error, Result};
-use crate::sys::event::{Event, Target};
-use crate::sys::kept::{Held, Kept};
-use crate::sys::rdpmc::Reading;
-use crate::sys::record::GroupReading;
-use crate::sys::thread::Uncancellable;
+use crate::sys::cancellation::Uncancellable;
+use crate::sys::perf::event::{Event, Target};
+use crate::sys::perf::rdpmc::Reading;
+use crate::sys::perf::record::GroupReading;
+use crate::sys::perf::tagged_fd::{Held, Kept};
 use crate::sys::{Errno, SysResult};
 
 /// A group cannot be read while a thread that inherits it is half set up or half torn down.

@@ -9,11 +9,12 @@ use super::value::{self, Column, Value};
 use crate::error::{Error, Result};
 use crate::event::{Event, Pmu};
 use crate::session::{Config, Listener, Rate, Session, Spec};
-use crate::sys::lock::Mutex;
-use crate::sys::procfs::PROC;
-use crate::sys::record::{Origin, Sample};
-use crate::sys::sysfs::SysFs;
-use crate::sys::{Errno, process};
+use crate::sys::Errno;
+use crate::sys::os::lock::Mutex;
+use crate::sys::os::process;
+use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::sysfs::SysFs;
 
 /// A prime, so that it keeps in step with no loop. A frequency would weigh samples by time.
 const DEFAULT_PERIOD: u64 = 100_003;
@@ -134,7 +135,7 @@ pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
             _ if part.hardware.is_none() => {
                 "it is a software event, and only a CPU measures one".into()
             }
-            _ if cores.is_empty() => crate::diagnosis::no_pmu().into(),
+            _ if cores.is_empty() => crate::diagnose::no_pmu().into(),
             (None, _) => "it is not an event of an Intel core PMU".into(),
             (_, precision) if precision.as_ref().is_none_or(|precision| precision == "0") => {
                 "the PMU has no precise sampling (PEBS), as is usual in a virtual machine".into()

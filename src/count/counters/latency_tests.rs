@@ -6,11 +6,11 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::event::{parse, parse_with};
-use crate::sys::mapping::ScratchPage;
-use crate::sys::record::{Body, Layout, made_up};
-use crate::sys::ring::Ring;
-use crate::sys::sysfs::MadeUp;
-use crate::sys::thread;
+use crate::sys::os::mapping::ScratchPage;
+use crate::sys::os::thread;
+use crate::sys::perf::record::{Body, Layout, made_up};
+use crate::sys::perf::ring::Ring;
+use crate::sys::proc::sysfs::MadeUp;
 
 fn column() -> Column {
     Column::new(&parse("faults:R").unwrap()[0], true)

@@ -17,11 +17,11 @@ use self::sources::{Descriptors, Sources};
 use self::value::{Column, Value};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::process::Epoch;
-use crate::sys::rdpmc::Reading;
-use crate::sys::sysfs::SYS;
-use crate::sys::thread;
-use crate::sys::wiped::Wiped;
+use crate::faultless::wiped::Wiped;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::thread;
+use crate::sys::perf::rdpmc::Reading;
+use crate::sys::proc::sysfs::SYS;
 
 #[derive(Clone, Copy, Default, Zeroable)]
 struct State {

@@ -5,10 +5,10 @@ use crate::attach::{self, Budget};
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part, Topdown};
 use crate::sys::Errno;
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::{self as sys_event, Attr, Link, Target};
-use crate::sys::kept::Held;
-use crate::sys::record::GroupReading;
+use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
+use crate::sys::perf::record::GroupReading;
+use crate::sys::perf::tagged_fd::Held;
+use crate::sys::proc::cpus::CpuSet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -233,7 +233,7 @@ impl GroupPlan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::sysfs::MadeUp;
+    use crate::sys::proc::sysfs::MadeUp;
 
     fn cpus_of(text: &str, scope: &Scope) -> Result<Vec<(Option<u32>, Vec<i32>)>> {
         let tree = MadeUp::new(

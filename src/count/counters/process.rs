@@ -10,7 +10,7 @@ use super::groups::{self, Group};
 use super::plan::GroupPlan;
 use crate::attach::{self, Birth, Budget, BudgetRules, Opener};
 use crate::error::{Error, Result};
-use crate::sys::event::Target;
+use crate::sys::perf::event::Target;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 

@@ -6,17 +6,17 @@ use super::accounts::{Account, Accounts};
 use super::groups::{Group, Groups};
 use super::plan::{self, GroupPlan, Key, Member, Scope};
 use super::value::{self, Column};
-use crate::attach::Budget;
+use crate::attach::{self, Budget};
 use crate::count::faults::QuietEvent;
+use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event, Part, Pmu};
-use crate::sys::event::{Link, Target};
-use crate::sys::rdpmc::{self, Reading, UserPage};
-use crate::sys::record::GroupReading;
-use crate::sys::sysfs::SYS;
-use crate::sys::thread;
-use crate::sys::wiped::Wiped;
-use crate::{attach, diagnosis};
+use crate::faultless::wiped::Wiped;
+use crate::sys::os::thread;
+use crate::sys::perf::event::{Link, Target};
+use crate::sys::perf::rdpmc::{self, Reading, UserPage};
+use crate::sys::perf::record::GroupReading;
+use crate::sys::proc::sysfs::SYS;
 
 /// Each takes a ring, and slows every fault until its budget is spent.
 const MOST_QUIET_EVENTS: usize = 6;
@@ -117,7 +117,7 @@ impl Sources {
             };
             let located = match (fitted, Account::of(event, scope)) {
                 (Err(error), Some(account))
-                    if diagnosis::may_fall_back(error.errno)
+                    if diagnose::may_fall_back(error.errno)
                         || (error.errno.0, account) == (libc::EINVAL, Account::Switches) =>
                 {
                     accounts.columns.push((index, account));

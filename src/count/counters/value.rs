@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use crate::event::{Coverage, Event};
-use crate::sys::rdpmc::Reading;
+use crate::sys::perf::rdpmc::Reading;
 use crate::sys::text::c_string;
 
 pub const NOT_COUNTED: u32 = 1;

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use super::kind::{Counts, Kind};
-use crate::sys::procfs::PROC;
-use crate::sys::{SysResult, thread};
+use crate::sys::SysResult;
+use crate::sys::os::thread;
+use crate::sys::proc::procfs::PROC;
 
 #[derive(Default)]
 pub struct Accounts {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 use bytemuck::Zeroable;
 
 use super::watch::Watch;
-use crate::sys::event::Event;
-use crate::sys::kept::KeptCell;
+use crate::sys::perf::event::Event;
+use crate::sys::perf::tagged_fd::KeptCell;
 use crate::sys::{Errno, SysResult};
 
 const NO_HEAD: u64 = u64::MAX;

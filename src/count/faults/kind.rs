@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::sys::event::{Attr, new_attr};
+use crate::sys::perf::event::{Attr, new_attr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

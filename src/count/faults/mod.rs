@@ -22,7 +22,7 @@ use self::slot::Slot;
 pub use self::start::start;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
-use crate::sys::kept::Kept;
+use crate::sys::perf::tagged_fd::Kept;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {

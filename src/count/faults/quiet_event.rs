@@ -4,10 +4,10 @@ use bytemuck::Zeroable;
 
 use super::counter::Counter;
 use super::watch::Watch;
+use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::event::Attr;
-use crate::sys::kept::{Held, Kept};
-use crate::sys::wiped::Wiped;
+use crate::sys::perf::event::Attr;
+use crate::sys::perf::tagged_fd::{Held, Kept};
 
 #[derive(Default, Zeroable)]
 struct State {

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::slot::Slot;
 use super::thread_state::ThreadState;
-use crate::sys::kept::{Kept, KeptCell};
-use crate::sys::process::Epoch;
-use crate::sys::thread::ExitHook;
-use crate::sys::wiped::{Pool, ProcessLocal};
-use crate::sys::{SysResult, process};
+use crate::faultless::pool::Pool;
+use crate::sys::SysResult;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::process;
+use crate::sys::os::process_local::ProcessLocal;
+use crate::sys::os::thread::ExitHook;
+use crate::sys::perf::tagged_fd::{Kept, KeptCell};
 
 const IDLE_DESCRIPTORS: usize = 64;
 /// A counter and a sampler for each kind.

@@ -9,10 +9,10 @@ use super::kind::{Counts, Kind, Kinds};
 use super::thread_state::ThreadState;
 use super::watch::Watch;
 use crate::sys::SysResult;
-use crate::sys::descriptor_limit::move_above_soft_limit;
-use crate::sys::event::{self, Link, Target};
-use crate::sys::kept::Kept;
-use crate::sys::wiped::AtomicRef;
+use crate::sys::os::descriptor_limit::move_above_soft_limit;
+use crate::sys::os::process_local::AtomicRef;
+use crate::sys::perf::event::{self, Link, Target};
+use crate::sys::perf::tagged_fd::Kept;
 
 // `Slot::state` is a serial number, then whether it runs, then how many calls are using it.
 const RUNNING: u64 = 1 << 23;

@@ -5,9 +5,9 @@ use super::registry::Registry;
 use super::slot::Slot;
 use super::thread_state::ThreadState;
 use super::{Measurement, Source, Started};
-use crate::diagnosis::{self, USER_MODE_LEVEL};
+use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Error, Result};
-use crate::sys::thread;
+use crate::sys::os::thread;
 
 const MAP_MEMORY: &str = "map memory for the page-fault counters";
 /// More stack than a nested start uses, and more than a read or an end does.
@@ -91,12 +91,12 @@ fn open(
             registry.admit_keeper(thread_state);
             thread_state.open_watches(kinds);
         }
-        Err(errno) if diagnosis::may_fall_back(errno) => {
+        Err(errno) if diagnose::may_fall_back(errno) => {
             slot.fall_back_to_rusage();
         }
         Err(errno) => {
             registry.free_slot(index);
-            return Err(diagnosis::open_failed("a page-fault counter", errno, USER_MODE_LEVEL));
+            return Err(diagnose::open_failed("a page-fault counter", errno, USER_MODE_LEVEL));
         }
     }
     Ok((index, slot))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use super::accounts::Accounts;
 use super::kind::{Kind, Kinds};
 use super::watch::Watch;
-use crate::sys::thread;
+use crate::sys::os::thread;
 
 /// About as many quiet reads as it takes to win back the cost of opening and closing watches.
 const READS_WORTH_A_WATCH: u32 = 64;

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Zeroable;
 
-use crate::sys::event::{self, Attr, Event, Link, Target};
-use crate::sys::kept::{Kept, KeptCell};
-use crate::sys::thread_ring::ThreadRing;
-use crate::sys::{Errno, SysResult, process};
+use crate::sys::os::process;
+use crate::sys::perf::event::{self, Attr, Event, Link, Target};
+use crate::sys::perf::tagged_fd::{Kept, KeptCell};
+use crate::sys::perf::thread_ring::ThreadRing;
+use crate::sys::{Errno, SysResult};
 
 /// The kernel switches the sampler off after this many faults, which bounds its cost in a storm.
 const BUDGET: u32 = 64;

@@ -11,8 +11,8 @@ use crate::count::counters::sources::Sources;
 use crate::count::counters::value;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::rdpmc::Reading;
-use crate::sys::wiped::Wiped;
+use crate::faultless::wiped::Wiped;
+use crate::sys::perf::rdpmc::Reading;
 
 const DEEPEST: usize = 1 << 16;
 const LONGEST_NAME: usize = 1024;

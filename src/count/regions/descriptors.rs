@@ -8,7 +8,7 @@ use crate::count::counters::plan::Scope;
 use crate::count::counters::sources::{Descriptors, Sources};
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Event};
-use crate::sys::{process, thread};
+use crate::sys::os::{process, thread};
 
 /// All regions together take one part in this many of the soft limit.
 const SHARE_OF_LIMIT: u64 = 4;

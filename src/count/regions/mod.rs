@@ -15,13 +15,13 @@ use rustc_hash::FxHashMap;
 use self::counting::Counting;
 pub use self::totals::{Row, Summary};
 use self::totals::{Share, ShareAllocator};
-use crate::count::counters::value::Column;
+use super::counters::value::Column;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::lock::Mutex;
-use crate::sys::process::Epoch;
-use crate::sys::thread::Uncancellable;
-use crate::sys::wiped::TryLock;
+use crate::faultless::try_lock::TryLock;
+use crate::sys::cancellation::Uncancellable;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::lock::Mutex;
 
 /// The lock lets `close` release a thread's events from outside.
 type SharedCounting = Arc<TryLock<Option<Counting>>>;

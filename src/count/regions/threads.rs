@@ -14,11 +14,12 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Membership;
-use crate::sys::process::Epoch;
-use crate::sys::robust_lock::RobustLock;
-use crate::sys::thread::{self, ExitHook};
-use crate::sys::wiped::TryLock;
-use crate::sys::{SysResult, sanitizer};
+use crate::faultless::try_lock::TryLock;
+use crate::sys::SysResult;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::robust_lock::RobustLock;
+use crate::sys::os::sanitizer;
+use crate::sys::os::thread::{self, ExitHook};
 
 /// libc runs the destructors four times, and a sanitizer ends its own record of the thread in the last.
 const LAST_DESTRUCTOR_ROUND: usize = 3;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
 use crate::count::counters::value::{self, Value};
+use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::wiped::Wiped;
 
 const ATTEMPTS_WITHOUT_SLEEP: u32 = 100;
 /// About a second's worth. A writer that a signal handler has interrupted may never go on.

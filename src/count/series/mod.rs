@@ -5,16 +5,16 @@ mod powercap;
 mod timers;
 
 use self::merge::{Progress, Queue};
-use crate::count::counters;
-use crate::count::counters::plan::{NO_COLUMN, Scope};
-use crate::count::counters::value::{self, Column, Value};
-use crate::diagnosis;
+use super::counters;
+use super::counters::plan::{NO_COLUMN, Scope};
+use super::counters::value::{self, Column, Value};
+use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{Event, Time};
-use crate::sys::clock::EventClock;
-use crate::sys::process::Epoch;
-use crate::sys::rdpmc::Reading;
-use crate::sys::sysfs::SYS;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::perf::event_clock::EventClock;
+use crate::sys::perf::rdpmc::Reading;
+use crate::sys::proc::sysfs::SYS;
 
 /// The kernel's floor, and a day.
 const INTERVALS_NS: std::ops::RangeInclusive<u64> = 10_000..=86_400_000_000_000;
@@ -82,7 +82,7 @@ impl Series {
             let is_whole_machine =
                 SYS.cpus("online").is_ok_and(|online| *scope == Scope::Cpus(online));
             let meters = powercap::Meters::find(SYS, events)
-                .filter(|_| is_whole_machine && diagnosis::may_fall_back(error.errno));
+                .filter(|_| is_whole_machine && diagnose::may_fall_back(error.errno));
             for column in &mut columns {
                 column.scale = powercap::JOULES_PER_COUNT;
                 column.flags = value::FROM_ELSEWHERE;

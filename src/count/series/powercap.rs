@@ -9,12 +9,13 @@ use super::merge::Queue;
 use super::{Feed, Ticks};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
-use crate::sys::clock::{self, EventClock};
-use crate::sys::lock::{Condvar, Mutex};
-use crate::sys::process::Epoch;
-use crate::sys::spawn::JoinHandle;
-use crate::sys::sysfs::SysFs;
-use crate::sys::{Errno, SysResult, spawn};
+use crate::sys::os::clock;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::lock::{Condvar, Mutex};
+use crate::sys::os::spawn::{self, JoinHandle};
+use crate::sys::perf::event_clock::EventClock;
+use crate::sys::proc::sysfs::SysFs;
+use crate::sys::{Errno, SysResult};
 
 pub const JOULES_PER_COUNT: f64 = 1e-6;
 /// The smallest range in use, 65 kJ, lasts over a minute at a kilowatt.
@@ -186,7 +187,7 @@ impl Drop for Poller {
 mod tests {
     use super::*;
     use crate::event::parse_with;
-    use crate::sys::sysfs::MadeUp;
+    use crate::sys::proc::sysfs::MadeUp;
 
     #[test]
     fn totals_add_the_packages_and_survive_wraps() {

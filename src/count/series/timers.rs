@@ -7,18 +7,19 @@ use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
 use crate::count::counters::value::{self, Column};
-use crate::diagnosis;
+use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event};
 use crate::sys::Errno;
-use crate::sys::clock::{self, EventClock};
-use crate::sys::cpus::CpuSet;
-use crate::sys::event::{Target, set_clock};
-use crate::sys::kept::Held;
-use crate::sys::poll::Epoll;
-use crate::sys::rdpmc::Reading;
-use crate::sys::record::{Body, GroupReading, Layout};
-use crate::sys::ring::Ring;
+use crate::sys::os::clock;
+use crate::sys::os::poll::Epoll;
+use crate::sys::perf::event::{Target, set_clock};
+use crate::sys::perf::event_clock::EventClock;
+use crate::sys::perf::rdpmc::Reading;
+use crate::sys::perf::record::{Body, GroupReading, Layout};
+use crate::sys::perf::ring::Ring;
+use crate::sys::perf::tagged_fd::Held;
+use crate::sys::proc::cpus::CpuSet;
 
 /// Some 1,500 ticks of one event, and small enough for an ordinary user to have one on every CPU.
 const RING_BYTES: usize = 128 << 10;
@@ -130,7 +131,7 @@ pub fn open(
                 .open(Target { tid, cpu }, budget.as_mut())?
                 .ok_or_else(|| attach::no_such_thread(tid, tid))?;
             let ring = Ring::map_at_most(events[place].event(), RING_BYTES)
-                .map_err(diagnosis::map_failed)?;
+                .map_err(diagnose::map_failed)?;
             epoll.add(events[place].event().raw(), timers.len() as u64).context("poll an event")?;
             timers.push(Timer {
                 events,

@@ -1,0 +1,7 @@
+//! What keeps the library out of its own numbers: memory that cannot fault, also after a fork, and
+//! ways to share it that take no lock.
+
+pub mod pool;
+pub mod thread_cell;
+pub mod try_lock;
+pub mod wiped;

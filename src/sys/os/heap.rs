@@ -1,0 +1,230 @@
+//! The C library's own heap, apart from the host's `malloc`.
+//!
+//! The host may call us from inside its allocator, which would then deadlock on its own lock. Under
+//! `mlockall`, its `malloc` fails once the limit on locked memory is reached, and Rust aborts. And a
+//! report would leave the host's heap warm, which hides the faults that the next block should show.
+//!
+//! A fork can come while another thread is changing the heap. The child then starts a new one. Each
+//! small block ends with the number of its heap, so that none is freed into another.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ptr::null_mut;
+
+use dlmalloc::Dlmalloc;
+
+use super::mapping::{Mapping, page_size};
+use super::robust_lock::RobustLock;
+use super::{process, sanitizer};
+
+/// From this size on, a block is a mapping of its own, and needs no tag.
+const LARGE_BYTES: usize = 2 << 20;
+/// Under `mlockall`, the heap takes one part in this many of the limit. The rest is not locked.
+const LOCKED_SHARE: u64 = 8;
+
+/// The number of the heap that a small block is from.
+type Tag = u32;
+
+/// Where the small blocks' memory comes from.
+struct Segments {
+    mapped_bytes: Cell<usize>,
+}
+
+// SAFETY: it hands out fresh mappings, and unmaps only what it is told to.
+unsafe impl dlmalloc::Allocator for Segments {
+    fn alloc(&self, bytes: usize) -> (*mut u8, usize, u32) {
+        let total = self.mapped_bytes.get() + bytes;
+        let limit = process::locked_memory_limit().map_or(0, |limit| limit.soft);
+        let mapping = if total as u64 <= limit / LOCKED_SHARE {
+            Mapping::anonymous(bytes)
+        } else {
+            Mapping::unlocked(bytes)
+        };
+        let Ok(mapping) = mapping else { return (null_mut(), 0, 0) };
+        self.mapped_bytes.set(total);
+        (mapping.leak(), bytes, 0)
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        null_mut()
+    }
+
+    fn free_part(&self, base: *mut u8, bytes: usize, kept_bytes: usize) -> bool {
+        self.free(base.wrapping_add(kept_bytes), bytes - kept_bytes)
+    }
+
+    fn free(&self, base: *mut u8, bytes: usize) -> bool {
+        drop(Mapping { base, len: bytes });
+        self.mapped_bytes.set(self.mapped_bytes.get() - bytes);
+        true
+    }
+
+    fn can_release_part(&self, _flags: u32) -> bool {
+        true
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        page_size()
+    }
+}
+
+struct SmallBlocks {
+    tag: Tag,
+    blocks: Dlmalloc<Segments>,
+}
+
+impl SmallBlocks {
+    const fn new(tag: Tag) -> Self {
+        Self { tag, blocks: Dlmalloc::new_with_allocator(Segments { mapped_bytes: Cell::new(0) }) }
+    }
+}
+
+static SMALL_BLOCKS: RobustLock<SmallBlocks> =
+    RobustLock::new(SmallBlocks::new(0), |heap| *heap = SmallBlocks::new(heap.tag + 1));
+
+fn is_large(layout: Layout) -> bool {
+    layout.size() >= LARGE_BYTES && layout.align() <= page_size()
+}
+
+/// The layout with room for the tag.
+fn tagged(layout: Layout) -> Layout {
+    Layout::from_size_align(layout.size() + size_of::<Tag>(), layout.align()).unwrap_or(layout)
+}
+
+fn tag_of(block: *mut u8, layout: Layout) -> *mut Tag {
+    block.wrapping_add(layout.size()).cast()
+}
+
+/// The allocator of the C libraries. It never calls `malloc`, and works under `mlockall` at any limit.
+pub struct Heap;
+
+// SAFETY: each block goes back to where it came from: its size and its tag say where that is.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the size is not zero, and a tagged block has room for its tag.
+        unsafe {
+            // A leak checker must see the pointers that we keep for the host.
+            if sanitizer::has_allocator() {
+                return System.alloc(layout);
+            }
+            if is_large(layout) {
+                return Mapping::unlocked(layout.size()).map_or(null_mut(), Mapping::leak);
+            }
+            let whole = tagged(layout);
+            let (block, tag) = SMALL_BLOCKS
+                .with(|heap| (heap.blocks.malloc(whole.size(), whole.align()), heap.tag));
+            if !block.is_null() {
+                tag_of(block, layout).write_unaligned(tag);
+            }
+            block
+        }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the block has that size.
+        unsafe {
+            let block = self.alloc(layout);
+            let is_fresh_mapping = is_large(layout) && !sanitizer::has_allocator();
+            if !block.is_null() && !is_fresh_mapping {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block came from `alloc` with this layout.
+        unsafe {
+            if sanitizer::has_allocator() {
+                return System.dealloc(block, layout);
+            }
+            if is_large(layout) {
+                return drop(Mapping { base: block, len: layout.size() });
+            }
+            let whole = tagged(layout);
+            let tag = tag_of(block, layout).read_unaligned();
+            SMALL_BLOCKS.with(|heap| {
+                if heap.tag == tag {
+                    heap.blocks.free(block, whole.size(), whole.align());
+                }
+            });
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        // SAFETY: the caller vouches for the block and the new size.
+        unsafe {
+            let new_layout = Layout::from_size_align_unchecked(bytes, layout.align());
+            if is_large(layout) && is_large(new_layout) && !sanitizer::has_allocator() {
+                let mut mapping = Mapping { base: block, len: layout.size() };
+                let outcome = mapping.resize(bytes);
+                let base = mapping.leak();
+                if outcome.is_ok() {
+                    return base;
+                }
+            }
+            if !is_large(layout) && !is_large(new_layout) && !sanitizer::has_allocator() {
+                let whole = tagged(layout);
+                let tag = tag_of(block, layout).read_unaligned();
+                let new_bytes = tagged(new_layout).size();
+                let resized = SMALL_BLOCKS.with(|heap| match heap.tag == tag {
+                    true => heap.blocks.realloc(block, whole.size(), whole.align(), new_bytes),
+                    false => null_mut(),
+                });
+                if !resized.is_null() {
+                    tag_of(resized, new_layout).write_unaligned(tag);
+                    return resized;
+                }
+            }
+            let moved = self.alloc(new_layout);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, bytes.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn blocks_keep_their_bytes_through_every_size(histories in vec((0..9u32, vec(prop_oneof![1..300usize, 1..100_000usize, LARGE_BYTES - 9..LARGE_BYTES + 9999], 1..5)), 1..5)) {
+            let mut live = Vec::new();
+            // SAFETY: each block is used within its layout, and freed once.
+            unsafe {
+                for (filler, (shift, sizes)) in (1..).zip(histories) {
+                    let mut layout = Layout::from_size_align(sizes[0], 1 << shift).unwrap();
+                    let mut block = Heap.alloc_zeroed(layout);
+                    prop_assert!(std::slice::from_raw_parts(block, sizes[0]) == vec![0; sizes[0]]);
+                    for size in sizes {
+                        block.write_bytes(filler, layout.size());
+                        block = Heap.realloc(block, layout, size);
+                        let kept = size.min(layout.size());
+                        prop_assert!(std::slice::from_raw_parts(block, kept) == vec![filler; kept]);
+                        prop_assert_eq!(block.addr() % layout.align(), 0);
+                        layout = Layout::from_size_align(size, layout.align()).unwrap();
+                    }
+                    block.write_bytes(filler, layout.size());
+                    live.push((block, layout, filler));
+                }
+                for (block, layout, filler) in live {
+                    prop_assert!(std::slice::from_raw_parts(block, layout.size()) == vec![filler; layout.size()]);
+                    Heap.dealloc(block, layout);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Threads, processes, memory, descriptors and the loader.
+
+pub mod clock;
+pub mod descriptor_limit;
+pub mod detached_process;
+pub mod environment;
+pub mod epoch;
+pub mod heap;
+pub mod loader;
+pub mod lock;
+pub mod mailbox;
+pub mod mapping;
+pub mod marked_fd;
+pub mod output;
+pub mod poll;
+pub mod process;
+pub mod process_local;
+pub mod residency;
+pub mod robust_lock;
+pub mod sanitizer;
+mod signals;
+pub mod spawn;
+pub mod stack;
+pub mod thread;

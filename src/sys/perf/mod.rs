@@ -1,0 +1,11 @@
+//! Perf events: one open call, one ring reader and one record parser.
+
+pub mod event;
+pub mod event_clock;
+pub mod libpfm;
+pub mod rdpmc;
+pub mod record;
+pub mod ring;
+mod ring_mapping;
+pub mod tagged_fd;
+pub mod thread_ring;

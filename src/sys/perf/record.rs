@@ -1,0 +1,375 @@
+//! The one parser of perf records. It borrows from the ring and checks every length.
+
+use std::ffi::CStr;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::event::{Attr, Feature};
+use crate::sys::proc::maps::Region;
+
+/// A record as the kernel wrote it, header included.
+#[derive(Clone, Copy)]
+pub struct Raw<'a>(pub &'a [u64]);
+
+/// Which fields samples have. All events that share a ring use the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout(u32);
+
+/// Which event wrote a record, on which thread, and when.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// For an inherited event, the id of the one that was opened.
+    pub id: u64,
+    pub pid: i32,
+    pub tid: i32,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample<'a> {
+    pub ip: u64,
+    pub addr: u64,
+    pub in_kernel: bool,
+    /// Innermost first, with the kernel's context markers.
+    pub callchain: &'a [u64],
+    /// What a `read` of the group would have given.
+    pub group: GroupReading<'a>,
+    /// Memory, instruction and retirement latency, in cycles.
+    pub weights: (u32, u16, u16),
+    pub user: UserFrame<'a>,
+}
+
+/// Where the thread was in user mode, also if the sample is from the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct UserFrame<'a> {
+    pub ip: u64,
+    pub sp: u64,
+    /// Where a function without a frame keeps its return address: the top of the stack, or the
+    /// link register.
+    pub returns: &'a [u64],
+}
+
+impl<'a> UserFrame<'a> {
+    /// Enough for the frame of a system call's wrapper in libc.
+    pub const MOST_RETURNS: usize = 6;
+    /// The stack pointer and the instruction pointer; on arm64 the link register before them.
+    const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b11 << 7 } else { 0b111 << 30 };
+
+    #[inline(always)]
+    fn take(words: &mut &'a [u64], has_stack: bool) -> Option<Self> {
+        let mut frame = Self::default();
+        if *words.split_off_first()? != 0 {
+            let (returns, &[sp, ip]) =
+                words.split_off(..Self::REGISTERS.count_ones() as usize)?.split_last_chunk()?;
+            frame = Self { ip, sp, returns };
+        }
+        let bytes = if has_stack { *words.split_off_first()? } else { 0 };
+        if bytes != 0 {
+            let stack = words.split_off(..bytes as usize / 8)?;
+            frame.returns = stack.get(..*words.split_off_first()? as usize / 8)?;
+        }
+        Some(frame)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GroupReading<'a> {
+    pub enabled: u64,
+    pub running: u64,
+    /// The leader's comes first.
+    pub counts: &'a [u64],
+}
+
+impl<'a> GroupReading<'a> {
+    pub const LONE_FORMAT: u64 =
+        (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING) as u64;
+    pub const FORMAT: u64 = Self::LONE_FORMAT | abi::PERF_FORMAT_GROUP as u64;
+    /// Those before a group's counts, and all those of a lone event.
+    pub const HEADER_WORDS: usize = 3;
+
+    /// The length of a reading of that many events, in `LONE_FORMAT` if there is one.
+    #[inline(always)]
+    pub fn words_for(events: usize) -> usize {
+        Self::HEADER_WORDS + if events == 1 { 0 } else { events }
+    }
+
+    /// Takes a reading in `LONE_FORMAT` off the front of `words`.
+    #[inline(always)]
+    pub fn of_lone_event(words: &mut &'a [u64]) -> Option<Self> {
+        let counts = words.split_off(..1)?;
+        let enabled = *words.split_off_first()?;
+        Some(Self { enabled, running: *words.split_off_first()?, counts })
+    }
+
+    /// Takes it off the front of `words`.
+    #[inline(always)]
+    pub fn take(words: &mut &'a [u64]) -> Option<Self> {
+        let (&[members, enabled, running], rest) = words.split_first_chunk()?;
+        *words = rest;
+        Some(Self { enabled, running, counts: words.split_off(..members as usize)? })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub pid: i32,
+    pub parent_pid: i32,
+    pub tid: i32,
+    pub parent_tid: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    Sample(Sample<'a>),
+    Mmap(Region, &'a CStr),
+    Fork(Task),
+    Exit(Task),
+    Exec,
+    Lost(u64),
+    Throttle,
+    SwitchOut,
+    /// Well-formed, and only its origin is of use.
+    Other,
+}
+
+impl<'a> Raw<'a> {
+    #[inline(always)]
+    pub fn is_sample(self) -> bool {
+        self.0.first().is_some_and(|&header| header as u32 == abi::PERF_RECORD_SAMPLE)
+    }
+
+    /// For any other record than a sample.
+    pub fn without_origin(self) -> &'a [u64] {
+        self.0.split_last_chunk::<3>().map_or(&[], |(rest, _)| rest)
+    }
+
+    /// For a sample, two words that identify its event and its thread.
+    #[inline(always)]
+    pub fn sample_source(self) -> Option<(u64, u64)> {
+        let &[header, id, _, thread, _, _] = self.0.first_chunk()?;
+        (header as u32 == abi::PERF_RECORD_SAMPLE).then_some((id, thread))
+    }
+}
+
+impl Body<'_> {
+    /// The address that it is about, or 0.
+    pub fn address(&self) -> u64 {
+        match self {
+            Self::Sample(sample) => sample.addr,
+            Self::Mmap(region, _) => region.addr,
+            _ => 0,
+        }
+    }
+}
+
+fn misc(header: u64) -> u32 {
+    u32::from((header >> 32) as u16)
+}
+
+fn halves(word: u64) -> (i32, i32) {
+    (word as i32, (word >> 32) as i32)
+}
+
+fn as_bytes(words: &[u64]) -> &[u8] {
+    // SAFETY: the same memory, at a smaller alignment.
+    unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
+}
+
+/// The addresses in a call chain, without its context markers.
+pub fn frames(callchain: &[u64]) -> impl Iterator<Item = u64> {
+    callchain.iter().copied().filter(|&entry| entry < abi::PERF_CONTEXT_MAX)
+}
+
+impl Layout {
+    pub const BASIC: Self = Self(
+        abi::PERF_SAMPLE_IDENTIFIER
+            | abi::PERF_SAMPLE_IP
+            | abi::PERF_SAMPLE_TID
+            | abi::PERF_SAMPLE_TIME
+            | abi::PERF_SAMPLE_ADDR,
+    );
+
+    pub fn with_callchain(self) -> Self {
+        Self(self.0 | abi::PERF_SAMPLE_CALLCHAIN)
+    }
+
+    /// Call chains then leave out the kernel's part.
+    pub fn with_user_frame(self) -> Self {
+        Self(
+            self.0
+                | abi::PERF_SAMPLE_REGS_USER
+                | if cfg!(target_arch = "x86_64") { abi::PERF_SAMPLE_STACK_USER } else { 0 },
+        )
+    }
+
+    pub fn with_group(self) -> Self {
+        Self(self.0 | abi::PERF_SAMPLE_READ)
+    }
+
+    /// Before Linux 5.12 that is only the first weight.
+    pub fn with_weights(self) -> Self {
+        static WEIGHT_STRUCT: Feature =
+            Feature::new(|attr| attr.sample_type = abi::PERF_SAMPLE_WEIGHT_STRUCT.into());
+        let has_struct = WEIGHT_STRUCT.is_supported();
+        Self(
+            self.0
+                | if has_struct { abi::PERF_SAMPLE_WEIGHT_STRUCT } else { abi::PERF_SAMPLE_WEIGHT },
+        )
+    }
+
+    pub fn apply(self, attr: &mut Attr) {
+        attr.sample_type = self.0.into();
+        attr.set_sample_id_all(1);
+        attr.set_exclude_callchain_kernel(attr.exclude_kernel());
+        if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
+            attr.set_exclude_callchain_kernel(1);
+            attr.sample_regs_user = UserFrame::REGISTERS;
+            attr.sample_stack_user = 8 * UserFrame::MOST_RETURNS as u32;
+        }
+    }
+
+    /// `None` for a record that is malformed or of an unknown type.
+    #[inline(always)]
+    pub fn parse(self, record: Raw<'_>) -> Option<(Origin, Body<'_>)> {
+        let (&header, words) = record.0.split_first()?;
+        match header as u32 {
+            abi::PERF_RECORD_SAMPLE => {
+                self.parse_sample(record).map(|(origin, sample)| (origin, Body::Sample(sample)))
+            }
+            kind => parse_side_band(kind, misc(header), words),
+        }
+    }
+
+    /// The record must be a sample.
+    #[inline(always)]
+    pub fn parse_sample(self, record: Raw<'_>) -> Option<(Origin, Sample<'_>)> {
+        let (&header, mut words) = record.0.split_first()?;
+        let mut word = |field: u32| {
+            if self.0 & field == 0 { Some(0) } else { words.split_off_first().copied() }
+        };
+        let id = word(abi::PERF_SAMPLE_IDENTIFIER)?;
+        let ip = word(abi::PERF_SAMPLE_IP)?;
+        let thread = word(abi::PERF_SAMPLE_TID)?;
+        let time = word(abi::PERF_SAMPLE_TIME)?;
+        let addr = word(abi::PERF_SAMPLE_ADDR)?;
+        let _ = word(abi::PERF_SAMPLE_ID)?;
+        let _ = word(abi::PERF_SAMPLE_CPU)?;
+        let in_kernel =
+            misc(header) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
+        let mut sample = Sample { ip, addr, in_kernel, ..Sample::default() };
+        if self.0 & abi::PERF_SAMPLE_READ != 0 {
+            sample.group = GroupReading::take(&mut words)?;
+        }
+        if self.0 & abi::PERF_SAMPLE_CALLCHAIN != 0 {
+            let depth = *words.split_off_first()?;
+            sample.callchain = words.split_off(..depth as usize)?;
+        }
+        if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
+            sample.user = UserFrame::take(&mut words, self.0 & abi::PERF_SAMPLE_STACK_USER != 0)?;
+        }
+        if self.0 & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
+            let weights = *words.first()?;
+            sample.weights = (weights as u32, (weights >> 32) as u16, (weights >> 48) as u16);
+        }
+        // Words may be left over: on some kernels another sampler inflates the size.
+        let (pid, tid) = halves(thread);
+        Some((Origin { id, pid, tid, time }, sample))
+    }
+}
+
+#[inline(always)]
+fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<'_>)> {
+    let (words, &[thread, time, id]) = words.split_last_chunk()?;
+    let task = |processes: u64, threads: u64| {
+        let (pid, parent_pid) = halves(processes);
+        let (tid, parent_tid) = halves(threads);
+        Task { pid, parent_pid, tid, parent_tid }
+    };
+    let body = match (kind, words) {
+        (abi::PERF_RECORD_MMAP2, &[_, addr, len, offset, _, inode, _, access, ref name @ ..]) => {
+            let (prot, flags) = halves(access);
+            let is_locked = flags & libc::MAP_LOCKED != 0;
+            let region = Region { addr, len, offset, inode, prot: prot as u32, is_locked };
+            Body::Mmap(region, CStr::from_bytes_until_nul(as_bytes(name)).ok()?)
+        }
+        (abi::PERF_RECORD_FORK, &[processes, threads, _]) => Body::Fork(task(processes, threads)),
+        (abi::PERF_RECORD_EXIT, &[processes, threads, _]) => Body::Exit(task(processes, threads)),
+        (abi::PERF_RECORD_LOST, &[_, records]) => Body::Lost(records),
+        (abi::PERF_RECORD_THROTTLE, _) => Body::Throttle,
+        (abi::PERF_RECORD_SWITCH, []) if misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
+            Body::SwitchOut
+        }
+        (abi::PERF_RECORD_COMM, _) if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Body::Exec,
+        (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_UNTHROTTLE | abi::PERF_RECORD_COMM, _) => {
+            Body::Other
+        }
+        _ => return None,
+    };
+    let (pid, tid) = halves(thread);
+    Some((Origin { id, pid, tid, time }, body))
+}
+
+#[cfg(test)]
+pub fn made_up(kind: u32, misc: u32, body: &[u64]) -> Vec<u64> {
+    let size = 8 * (body.len() as u64 + 1);
+    [&[u64::from(kind) | u64::from(misc) << 32 | size << 48], body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_sample_parses_only_when_it_is_all_there(id: u64, ip: u64, time: u64, addr: u64, chain in vec(any::<u64>(), 0..9), padding in 0..3usize) {
+            let body = [&[id, ip, 7 | 9 << 32, time, addr, chain.len() as u64], &chain[..]].concat();
+            let layout = Layout::BASIC.with_callchain();
+            for short in 0..body.len() {
+                let record = made_up(abi::PERF_RECORD_SAMPLE, 1, &body[..short]);
+                prop_assert_eq!(layout.parse(Raw(&record)), None);
+            }
+            let record = made_up(abi::PERF_RECORD_SAMPLE, 1, &[body, vec![0; padding]].concat());
+            let sample = Sample { ip, addr, in_kernel: true, callchain: &chain, ..Sample::default() };
+            prop_assert_eq!(layout.parse(Raw(&record)), Some((Origin { id, pid: 7, tid: 9, time }, Body::Sample(sample))));
+        }
+
+        #[test]
+        fn arbitrary_records_are_refused_or_stay_in_bounds(kind in 0..40u32, misc: u16, body in vec(prop_oneof![any::<u64>(), 0..9u64], 0..16), optional: u32) {
+            let record = made_up(kind, misc.into(), &body);
+            match Layout(Layout::BASIC.0 | optional & (abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER | abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_WEIGHT_STRUCT)).parse(Raw(&record)) {
+                Some((_, Body::Sample(sample))) => prop_assert!(sample.callchain.len() + 5 <= body.len()),
+                Some((_, Body::Mmap(_, name))) => prop_assert!(name.count_bytes() < 8 * (body.len() - 11)),
+                Some((origin, _)) => prop_assert!(kind < 15 && Some(&origin.id) == body.last()),
+                None => {}
+            }
+        }
+    }
+
+    /// A recording from real hardware: `perf.data.weight_struct` of Google's perf_data_converter.
+    #[test]
+    #[ignore = "needs that file's path in PERFCORE_TEST_WEIGHTS"]
+    fn weights_of_a_real_recording() {
+        let bytes = std::fs::read(std::env::var("PERFCORE_TEST_WEIGHTS").unwrap()).unwrap();
+        let word = |at: usize| u64::from_ne_bytes(bytes[at..at + 8].try_into().unwrap());
+        let attr = word(24) as usize;
+        let mut at = word(40) as usize;
+        let layout = Layout(word(attr + 24) as u32);
+        let end = at + word(48) as usize;
+        let mut weights = Vec::new();
+        while at < end {
+            let size = (word(at) >> 48) as usize;
+            if word(at) as u32 == abi::PERF_RECORD_SAMPLE {
+                let record: Vec<u64> = (at..at + size).step_by(8).map(word).collect();
+                weights.push(layout.parse_sample(Raw(&record)).unwrap().1.weights);
+            }
+            at += size;
+        }
+        assert_eq!(weights[..5], [71, 225, 70, 96, 92].map(|first| (first, 0, 0)));
+        assert_eq!((weights.len(), weights.iter().map(|weights| weights.0).sum()), (14, 1725));
+    }
+}

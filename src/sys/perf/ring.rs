@@ -1,0 +1,391 @@
+//! The one reader of perf rings.
+
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+use super::event::Event;
+use super::record::Raw;
+use super::ring_mapping::RingMapping;
+use crate::sys::os::mapping::page_size;
+use crate::sys::{Errno, Fd, SysResult};
+
+/// Space goes back to the kernel after each batch, which costs a cache miss.
+const BATCH_WORDS: usize = 1 << 12;
+/// Our events write no record this large, so with more room than this none was lost.
+const CROWDED_MARGIN: u64 = 1 << 14;
+/// In a ring that has an observer.
+const LARGEST_SAMPLE: u64 = 1 << 10;
+
+#[derive(Clone)]
+struct Memory {
+    _mapping: Arc<RingMapping>,
+    header: *mut perf_event_mmap_page,
+    data: *const u64,
+    bytes: u64,
+}
+
+// SAFETY: the mapping belongs to the process, not to a thread.
+unsafe impl Send for Memory {}
+// SAFETY: by itself it gives access only to atomics.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    fn over(mapping: RingMapping) -> Self {
+        Self {
+            header: mapping.base.cast(),
+            data: mapping.base.wrapping_add(page_size()).cast(),
+            bytes: (mapping.len - page_size()) as u64,
+            _mapping: Arc::new(mapping),
+        }
+    }
+
+    #[inline(always)]
+    fn head(&self) -> &AtomicU64 {
+        // SAFETY: it is an aligned word of the mapped header page.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.header).data_head) }
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        // SAFETY: as in `head`.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.header).data_tail) }
+    }
+
+    fn word(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: the position is wrapped into the mapping.
+        unsafe {
+            AtomicU64::from_ptr(self.data.add((position % self.bytes) as usize / 8).cast_mut())
+        }
+    }
+}
+
+/// Lets another thread see what is in a ring, and takes nothing out.
+pub struct RingObserver(Memory);
+
+pub struct RingSnapshot {
+    /// That of the first word.
+    pub position: u64,
+    pub words: Vec<u64>,
+    pub is_full: bool,
+}
+
+#[derive(Default)]
+pub struct RecordCounts {
+    pub samples: u64,
+    pub others: u64,
+}
+
+impl RingObserver {
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.0.head().load(Acquire)
+    }
+
+    /// Whether the next records will fit.
+    pub fn has_room(&self) -> bool {
+        self.head() - self.position() + CROWDED_MARGIN <= self.0.bytes
+    }
+
+    /// Counts the records since an earlier head, while the reader stands still. `None` if some may
+    /// not have fitted.
+    pub fn count_since(&self, mut position: u64) -> Option<RecordCounts> {
+        let head = self.head();
+        let mut counts = RecordCounts::default();
+        while position < head {
+            let header = self.0.word(position).load(Relaxed);
+            *if Raw(&[header]).is_sample() { &mut counts.samples } else { &mut counts.others } += 1;
+            position += 8 * Some(record_words(header)).filter(|&words| words > 0)? as u64;
+        }
+        self.has_room().then_some(counts)
+    }
+
+    /// Everything before this has been drained.
+    pub fn position(&self) -> u64 {
+        self.0.tail().load(Acquire)
+    }
+
+    /// It has no words if the ring was drained meanwhile, as they may have been overwritten.
+    pub fn snapshot(&self) -> RingSnapshot {
+        let Self(memory) = self;
+        let tail = self.position();
+        let head = memory.head().load(Acquire).min(tail + memory.bytes);
+        let mut words: Vec<u64> =
+            (tail..head).step_by(8).map(|position| memory.word(position).load(Relaxed)).collect();
+        fence(Acquire);
+        let position = self.position();
+        if position != tail {
+            words.clear();
+        }
+        let is_full = size_of_val(&words[..]) as u64 + LARGEST_SAMPLE > memory.bytes;
+        RingSnapshot { position, words, is_full }
+    }
+}
+
+/// The heads of up to three rings, laid out to be read with the fewest loads.
+pub struct Heads {
+    words: [&'static AtomicU64; 3],
+    /// These keep the words mapped.
+    _memories: Vec<Memory>,
+}
+
+impl Default for Heads {
+    fn default() -> Self {
+        static ZERO: AtomicU64 = AtomicU64::new(0);
+        Self { words: [&ZERO; 3], _memories: Vec::new() }
+    }
+}
+
+impl Heads {
+    pub fn of(first: &RingObserver, others: [Option<&OverwriteRing>; 2]) -> Self {
+        let others = others.into_iter().flatten().map(|ring| ring.0.clone());
+        let memories: Vec<Memory> = others.chain([first.0.clone()]).collect();
+        let mut words = Self::default().words;
+        for (word, memory) in words.iter_mut().zip(&memories) {
+            // SAFETY: the reference never leaves this struct, which keeps the mapping.
+            *word = unsafe { &*std::ptr::from_ref(memory.head()) };
+        }
+        Self { words, _memories: memories }
+    }
+
+    #[inline(always)]
+    pub fn sum(&self) -> u64 {
+        self.words.iter().map(|word| word.load(Relaxed)).sum()
+    }
+}
+
+/// A ring of one page, in which the kernel overwrites the oldest records. It keeps its event alive
+/// with no descriptor, so the host cannot end that.
+pub struct OverwriteRing(Memory);
+
+impl OverwriteRing {
+    pub fn map(fd: Fd) -> SysResult<Self> {
+        let ring = Self(Memory::over(RingMapping::new(fd.event(), page_size(), libc::PROT_READ)?));
+        // On some kernels the first read of each page faults.
+        std::hint::black_box([ring.head(), ring.word(0)]);
+        Ok(ring)
+    }
+
+    /// A relaxed load may be made from read-only memory.
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.0.head().load(Relaxed)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    pub fn word(&self, position: u64) -> u64 {
+        self.0.word(position).load(Relaxed)
+    }
+}
+
+pub struct Ring {
+    memory: Memory,
+    tail: u64,
+    /// A record that straddles the end is put together here.
+    whole: Vec<u64>,
+    was_crowded: bool,
+}
+
+impl Ring {
+    /// `bytes` must be a power of two, and at least a page.
+    pub fn map(event: Event, bytes: usize) -> SysResult<Self> {
+        RingMapping::new(event, bytes, libc::PROT_READ | libc::PROT_WRITE).map(Self::over)
+    }
+
+    /// It is EAGAIN under `mlockall`.
+    pub fn may_fit_smaller(errno: Errno, bytes: usize) -> bool {
+        matches!(errno.0, libc::EPERM | libc::ENOMEM | libc::EAGAIN) && bytes > page_size()
+    }
+
+    /// Halves the size until it fits in the locked memory that is left.
+    pub fn map_at_most(event: Event, bytes: usize) -> SysResult<Self> {
+        match Self::map(event, bytes.max(page_size())) {
+            Err(errno) if Self::may_fit_smaller(errno, bytes) => {
+                Self::map_at_most(event, bytes / 2)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn over(mapping: RingMapping) -> Self {
+        let bytes = mapping.len - page_size();
+        let mut ring = Self {
+            memory: Memory::over(mapping),
+            tail: 0,
+            // Written now, so that it does not fault later.
+            whole: vec![u64::MAX; bytes.min(CROWDED_MARGIN as usize) / 8],
+            was_crowded: false,
+        };
+        // The first write to the header page faults.
+        ring.release(0);
+        ring
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.bytes as usize
+    }
+
+    pub fn observer(&self) -> RingObserver {
+        RingObserver(self.memory.clone())
+    }
+
+    /// That of the next record, in bytes since the first.
+    pub fn position(&self) -> u64 {
+        self.tail
+    }
+
+    /// Where the kernel has written up to.
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.memory.head().load(Acquire)
+    }
+
+    /// Whether the ring may ever have been too full for a record.
+    pub fn was_crowded(&mut self) -> bool {
+        self.release(self.tail);
+        self.was_crowded
+    }
+
+    /// The same, since the last call.
+    pub fn take_crowded(&mut self) -> bool {
+        std::mem::take(&mut self.was_crowded)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.head() == self.tail
+    }
+
+    fn release(&mut self, tail: u64) {
+        self.memory.tail().store(tail, SeqCst);
+        fence(SeqCst);
+        self.was_crowded |= self.head() - self.tail + CROWDED_MARGIN > self.memory.bytes;
+        self.tail = tail;
+    }
+
+    /// Hands over the records up to `head`, which came from `head()`, a batch at a time. `visit`
+    /// must take them all. Returns false if a record's size was impossible; the rest is then skipped.
+    pub fn drain_to(&mut self, head: u64, mut visit: impl FnMut(&mut Records<'_>)) -> bool {
+        let head = head.clamp(self.tail, self.head());
+        let data = self.memory.data;
+        let capacity = self.bytes() / 8;
+        // SAFETY: each range lies in the ring, between the tail and the head, where the kernel does
+        // not write.
+        let words =
+            |first: usize, count: usize| unsafe { slice::from_raw_parts(data.add(first), count) };
+        while (8..=self.memory.bytes).contains(&(head - self.tail)) {
+            let first = (self.tail / 8) as usize & (capacity - 1);
+            let waiting = (head - self.tail) as usize / 8;
+            let first_record = record_words(words(first, 1)[0]);
+            let count = (capacity - first).min(BATCH_WORDS).max(first_record).min(waiting);
+            let mut batch = Records(if first + count <= capacity {
+                words(first, count)
+            } else {
+                self.whole.clear();
+                self.whole.extend_from_slice(words(first, capacity - first));
+                self.whole.extend_from_slice(words(0, first + count - capacity));
+                &self.whole
+            });
+            visit(&mut batch);
+            match count - batch.0.len() {
+                0 => break,
+                taken => self.release(self.tail + 8 * taken as u64),
+            }
+        }
+        let is_intact = self.tail == head;
+        if !is_intact {
+            self.release(head);
+        }
+        is_intact
+    }
+
+    pub fn drain(&mut self, mut visit: impl FnMut(Raw<'_>)) -> bool {
+        self.drain_to(self.head(), |batch| batch.for_each(&mut visit))
+    }
+}
+
+/// Zero for a size that no record can have.
+#[inline(always)]
+fn record_words(header: u64) -> usize {
+    if header >> 48 & 7 == 0 { (header >> 51) as usize } else { 0 }
+}
+
+/// Records that lie one after another. It ends before the first that is not all there.
+#[derive(Clone)]
+pub struct Records<'a>(pub &'a [u64]);
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Raw<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Raw<'a>> {
+        let (record, rest) = self.0.split_at_checked(record_words(*self.0.first()?))?;
+        self.0 = rest;
+        (!record.is_empty()).then_some(Raw(record))
+    }
+}
+
+/// A ring in ordinary memory, in which a test plays the kernel.
+#[cfg(any(test, fuzzing))]
+impl Ring {
+    pub fn made_up() -> Self {
+        let memory = crate::sys::os::mapping::Mapping::anonymous(2 * page_size());
+        Self::over(memory.and_then(RingMapping::own).unwrap())
+    }
+
+    /// Returns false if there is no room.
+    pub fn write(&mut self, record: &[u64]) -> bool {
+        let head = self.head();
+        let end = self.head() + 8 * record.len() as u64;
+        let fits = end - self.memory.tail().load(Acquire) <= self.memory.bytes;
+        if fits {
+            for (position, &word) in (head..).step_by(8).zip(record) {
+                self.memory.word(position).store(word, Relaxed);
+            }
+            self.memory.head().store(end, SeqCst);
+        }
+        fits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sys::perf::record::made_up;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn records_come_out_whole_across_the_end(batches in vec(vec(vec(any::<u64>(), 0..90), 0..12), 0..12)) {
+            let mut ring = Ring::made_up();
+            for batch in batches {
+                let written: Vec<_> = batch.iter().map(|body| made_up(99, 0, body)).filter(|record| ring.write(record)).collect();
+                let mut read = Vec::new();
+                prop_assert!(ring.drain(|record| read.push(record.0.to_vec())));
+                prop_assert_eq!(read, written);
+            }
+        }
+
+        #[test]
+        fn reading_resumes_after_an_impossible_size(size in prop_oneof![0..8u64, 9..16u64, 25..65536u64]) {
+            let mut ring = Ring::made_up();
+            let good = made_up(99, 0, &[7]);
+            ring.write(&good);
+            ring.write(&[size << 48, 0, 0]);
+            let mut read = Vec::new();
+            prop_assert!(!ring.drain(|record| read.push(record.0.to_vec())));
+            ring.write(&good);
+            prop_assert!(ring.drain(|record| read.push(record.0.to_vec())));
+            prop_assert_eq!(read, [good.clone(), good]);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The memory that an event shares with the kernel: a header page, and then its ring.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+
+use super::event::Event;
+use crate::sys::SysResult;
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::mapping::{Mapping, page_size};
+
+/// Unmapped on drop, except in a forked child. That does not get the mapping, and must not unmap
+/// what took its place.
+pub struct RingMapping {
+    mapping: ManuallyDrop<Mapping>,
+    epoch: Epoch,
+}
+
+impl RingMapping {
+    /// The kernel overwrites a ring that is mapped read-only.
+    pub(super) fn new(event: Event, data_bytes: usize, protection: i32) -> SysResult<Self> {
+        let flags = libc::MAP_SHARED | libc::MAP_POPULATE;
+        Self::own(Mapping::new(page_size() + data_bytes, protection, flags, event.raw())?)
+    }
+
+    pub(super) fn own(mapping: Mapping) -> SysResult<Self> {
+        let epoch = Epoch::current()?;
+        Ok(Self { mapping: ManuallyDrop::new(mapping), epoch })
+    }
+
+    pub(super) fn leak(self) -> *mut u8 {
+        ManuallyDrop::new(self).mapping.as_ptr()
+    }
+}
+
+impl Deref for RingMapping {
+    type Target = Mapping;
+
+    #[inline(always)]
+    fn deref(&self) -> &Mapping {
+        &self.mapping
+    }
+}
+
+impl Drop for RingMapping {
+    fn drop(&mut self) {
+        if self.epoch.is_current() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.mapping) }
+        }
+    }
+}

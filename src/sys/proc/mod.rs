@@ -1,0 +1,7 @@
+//! What `/proc` and `/sys` say.
+
+pub mod cpus;
+pub mod directory;
+pub mod maps;
+pub mod procfs;
+pub mod sysfs;

@@ -67,10 +67,10 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     let first = open_stamper(Some(outer_clock))?;
     let middle = open_stamper(middle_clock)?;
     let last = open_stamper(Some(outer_clock))?;
-    let map = |fd: &Fd| Ring::map(fd.event(), page_size()).map_err(diagnose::map_failed);
+    let map = |fd: &Fd| Ring::map(fd.perf_fd(), page_size()).map_err(diagnose::map_failed);
     let mut outer_ring = map(&first)?;
     let mut middle_ring = map(&middle)?;
-    last.event().redirect_to(first.event()).context("share a ring")?;
+    last.perf_fd().redirect_to(first.perf_fd()).context("share a ring")?;
     let now = || [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW].map(clock::now_ns);
     let began = now();
     let mut tightest: Option<(u64, u64)> = None;

@@ -59,7 +59,9 @@ impl Paths {
             UseTree::Name(name) => self.add(longer(&name.ident)),
             UseTree::Rename(rename) => self.add(longer(&rename.ident)),
             UseTree::Glob(_) => self.add(prefix.to_vec()),
-            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(prefix, tree)),
+            UseTree::Group(group) => {
+                group.items.iter().for_each(|tree| self.add_tree(prefix, tree))
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::error::{Context, Error, Result};
 use crate::sys::Fd;
 use crate::sys::os::descriptor_limit::{LimitLock, grow_descriptor_table};
 use crate::sys::os::process::Limit;
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::procfs::PROC;
 
 /// Growing the descriptor table waits for all CPUs. From this many on, it is grown in one step.
@@ -97,7 +97,7 @@ impl Budget {
         Ok(())
     }
 
-    pub fn place(&mut self, mut fd: Fd) -> Result<Held> {
+    pub fn place(&mut self, mut fd: Fd) -> Result<OwnedEvent> {
         if self.to_move > 0 {
             fd = fd
                 .duplicate_from(self.next_above)
@@ -107,12 +107,12 @@ impl Budget {
         } else {
             self.to_stay = self.to_stay.saturating_sub(1);
         }
-        Held::new(fd).context("get an event's id")
+        OwnedEvent::new(fd).context("get an event's id")
     }
 
     /// Closes an event, and takes its room back.
-    pub fn release(&mut self, held: Held) {
-        let number = held.event().raw() as u64;
+    pub fn release(&mut self, event: OwnedEvent) {
+        let number = event.perf_fd().raw() as u64;
         if number >= self.limit.soft {
             self.room_above += 1;
             self.next_above = self.next_above.min(number);

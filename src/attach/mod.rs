@@ -8,7 +8,7 @@ pub use self::threads::{Birth, Opener, follow_threads, no_such_thread};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::perf::event::{self, Attr, Feature, Link, Target};
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::{self, CpuSet};
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SYS;
@@ -46,12 +46,12 @@ pub fn open(
     target: Target,
     link: Link,
     budget: Option<&mut Budget>,
-) -> Result<Option<Held>> {
+) -> Result<Option<OwnedEvent>> {
     let is_gone = || target.tid > 0 && !PROC.has_thread(target.tid, target.tid);
     match event::open(attr, target, link) {
         Ok(fd) => match budget {
             Some(budget) => budget.place(fd),
-            None => Held::new(fd).context("get an event's id"),
+            None => OwnedEvent::new(fd).context("get an event's id"),
         }
         .map(Some),
         Err(errno) if errno == Errno(libc::ESRCH) || is_gone() => Ok(None),

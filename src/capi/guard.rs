@@ -8,7 +8,7 @@ use super::arguments::{
 };
 use super::error::{count, silence_panics, status};
 use crate::error::{Context, Error, Result};
-use crate::guard::{self, Blocks, Log, Options, Scope, Unknown};
+use crate::guard::{self, BlockId, Blocks, Log, Options, Unknown};
 use crate::report;
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::stack::on_large_stack;
@@ -200,7 +200,7 @@ pub unsafe extern "C" fn perfcore_guard_enter_scope(guard: *mut perfcore_guard) 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, scope: u64) -> u64 {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { leave(guard, Some(Scope(scope))) }
+    unsafe { leave(guard, Some(BlockId(scope))) }
 }
 
 /// The same for perfcore_guard_leave_clean.
@@ -214,7 +214,7 @@ pub unsafe extern "C" fn perfcore_guard_leave_scope_clean(
     scope: u64,
 ) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    unsafe { leave_clean(guard, Some(Scope(scope))) }
+    unsafe { leave_clean(guard, Some(BlockId(scope))) }
 }
 
 type Faults = std::result::Result<u64, Unknown>;
@@ -226,7 +226,7 @@ type Faults = std::result::Result<u64, Unknown>;
 ///
 /// `guard` must be NULL or an open handle.
 #[inline(always)]
-unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
+unsafe fn enter(guard: *mut perfcore_guard) -> BlockId {
     /// # Safety
     ///
     /// `guard` must be NULL or an open handle.
@@ -238,7 +238,7 @@ unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe {
         let quickly = guard.as_ref().and_then(|guard| guard.blocks.enter_quickly());
-        quickly.unwrap_or_else(|| Scope(slowly(guard)))
+        quickly.unwrap_or_else(|| BlockId(slowly(guard)))
     }
 }
 
@@ -246,13 +246,13 @@ unsafe fn enter(guard: *mut perfcore_guard) -> Scope {
 ///
 /// `guard` must be NULL or an open handle.
 #[inline(always)]
-unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
+unsafe fn leave(guard: *mut perfcore_guard, scope: Option<BlockId>) -> u64 {
     /// # Safety
     ///
     /// `guard` must be NULL or an open handle.
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
-    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
+    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<BlockId>) -> u64 {
         // SAFETY: as below.
         unsafe { faults_at_leave(guard, scope) }.unwrap_or(u64::MAX)
     }
@@ -264,13 +264,13 @@ unsafe fn leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> u64 {
 ///
 /// `guard` must be NULL or an open handle.
 #[inline(always)]
-unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
+unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<BlockId>) -> c_int {
     /// # Safety
     ///
     /// `guard` must be NULL or an open handle.
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
-    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int {
+    unsafe extern "C" fn slowly(guard: *mut perfcore_guard, scope: Option<BlockId>) -> c_int {
         // SAFETY: as below.
         unsafe {
             match faults_at_leave(guard, scope) {
@@ -287,7 +287,7 @@ unsafe fn leave_clean(guard: *mut perfcore_guard, scope: Option<Scope>) -> c_int
 ///
 /// `guard` must be NULL or an open handle.
 #[inline(always)]
-unsafe fn left_quickly(guard: *mut perfcore_guard, scope: Option<Scope>) -> bool {
+unsafe fn left_quickly(guard: *mut perfcore_guard, scope: Option<BlockId>) -> bool {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe { guard.as_ref() }.and_then(|guard| guard.blocks.leave_quickly(scope)).is_some()
 }
@@ -295,7 +295,7 @@ unsafe fn left_quickly(guard: *mut perfcore_guard, scope: Option<Scope>) -> bool
 /// # Safety
 ///
 /// `guard` must be NULL or an open handle.
-unsafe fn faults_at_leave(guard: *mut perfcore_guard, scope: Option<Scope>) -> Faults {
+unsafe fn faults_at_leave(guard: *mut perfcore_guard, scope: Option<BlockId>) -> Faults {
     // SAFETY: the caller passes an open handle or NULL.
     unsafe { with_blocks(guard, |blocks| blocks.leave(scope)) }
         .unwrap_or(Err(Unknown::NotEnteredOrUnreadable))

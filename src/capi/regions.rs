@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
 use super::error::{count, quick_status, silence_panics, status};
 use super::rehearsal::{self, Piece};
-use crate::count::regions::{Call, Regions};
+use crate::count::regions::{RegionCall, Regions};
 use crate::error::{Error, Result};
 use crate::{event, report};
 
@@ -148,7 +148,9 @@ pub unsafe extern "C" fn perfcore_region_leave_scope(
     // SAFETY: the caller passes valid pointers or NULL.
     quick_status(|| unsafe {
         let scope = reference(scope, "scope")?;
-        reference(regions, "regions")?.0.leave(Some(Call { row: scope.region, number: scope.call }))
+        reference(regions, "regions")?
+            .0
+            .leave(Some(RegionCall { row: scope.region, number: scope.call }))
     })
 }
 

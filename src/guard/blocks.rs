@@ -20,7 +20,7 @@ const UNKNOWN: u64 = u64::MAX;
 
 /// Names one block, so that its end can be told from another's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
-pub struct Scope(pub u64);
+pub struct BlockId(pub u64);
 
 /// Why the faults of a block are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub enum Unknown {
 #[derive(Clone, Copy, Default, Zeroable)]
 struct OpenBlock {
     start: u64,
-    scope: Scope,
+    id: BlockId,
 }
 
 #[derive(Default, Zeroable)]
@@ -52,14 +52,14 @@ impl Stack {
     }
 
     #[inline(always)]
-    fn push(&mut self, start: u64) -> Scope {
+    fn push(&mut self, start: u64) -> BlockId {
         self.blocks_entered += 1;
-        let scope = Scope(self.blocks_entered);
+        let id = BlockId(self.blocks_entered);
         if let Some(open) = self.open.get_mut(self.depth) {
-            *open = OpenBlock { start, scope };
+            *open = OpenBlock { start, id };
         }
         self.depth += 1;
-        scope
+        id
     }
 
     #[inline(always)]
@@ -70,22 +70,22 @@ impl Stack {
 
     /// Takes out a block that is not the innermost.
     #[cold]
-    fn remove(&mut self, scope: Scope) {
+    fn remove(&mut self, id: BlockId) {
         let depth = self.depth;
-        if let Some(index) = self.open[..depth].iter().position(|open| open.scope == scope) {
+        if let Some(index) = self.open[..depth].iter().position(|open| open.id == id) {
             self.open.copy_within(index + 1..depth, index);
             self.pop();
         }
     }
 }
 
-struct Counting {
+struct ThreadSide {
     total: RunningTotal,
     stack: Wiped<Stack>,
 }
 
 pub struct Blocks {
-    counting: ThreadCell<Counting>,
+    thread_side: ThreadCell<ThreadSide>,
     interrupting: Wiped<InterruptingBlocks>,
     events: Option<Arc<Events>>,
     channel: Arc<Channel>,
@@ -96,31 +96,31 @@ impl Blocks {
     pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
         let events = sampling.as_ref().map(|(events, _)| events.clone());
         let total = RunningTotal::new(sampling, channel.clone())?;
-        let counting = ThreadCell::new(Counting { total, stack: Wiped::new(1)? })?;
-        Ok(Self { counting, interrupting: Wiped::new(1)?, events, channel })
+        let thread_side = ThreadCell::new(ThreadSide { total, stack: Wiped::new(1)? })?;
+        Ok(Self { thread_side, interrupting: Wiped::new(1)?, events, channel })
     }
 
     /// Makes it as if no block had been entered, and hands it to the thread that it guards.
     pub fn begin_on(&mut self, tid: i32) {
-        let Counting { total, stack } = self.counting.get_mut();
+        let ThreadSide { total, stack } = self.thread_side.get_mut();
         *stack.only_mut() = Stack::default();
         total.forget_fills(|| match tid == thread::id() {
             true => rusage_total(),
             false => PROC.faults(format_args!("self/task/{tid}")).ok().map(|all| all.iter().sum()),
         });
         self.channel.clear();
-        self.counting.give_to(tid);
+        self.thread_side.give_to(tid);
     }
 
     /// Runs the code that only a signal handler otherwise would.
     pub fn rehearse_interruption(&self) {
-        let _ = self.counting.with(|_| self.leave(Some(self.enter())));
+        let _ = self.thread_side.with(|_| self.leave(Some(self.enter())));
     }
 
     /// Enters an outermost block if nothing has happened since the last call.
     #[inline(always)]
-    pub fn enter_quickly(&self) -> Option<Scope> {
-        self.counting.with_quickly(|Counting { total, stack }| {
+    pub fn enter_quickly(&self) -> Option<BlockId> {
+        self.thread_side.with_quickly(|ThreadSide { total, stack }| {
             let stack = stack.only_mut();
             let start = total.if_unchanged().filter(|_| stack.depth == 0)?;
             self.channel.set_open_block(Some(stack.blocks_ended));
@@ -130,11 +130,11 @@ impl Blocks {
 
     /// Leaves an outermost block in which nothing has happened.
     #[inline(always)]
-    pub fn leave_quickly(&self, scope: Option<Scope>) -> Option<()> {
-        self.counting.with_quickly(|Counting { total, stack }| {
+    pub fn leave_quickly(&self, id: Option<BlockId>) -> Option<()> {
+        self.thread_side.with_quickly(|ThreadSide { total, stack }| {
             let stack = stack.only_mut();
             let open = stack.open[0];
-            let is_that_block = stack.depth == 1 && scope.is_none_or(|scope| scope == open.scope);
+            let is_that_block = stack.depth == 1 && id.is_none_or(|id| id == open.id);
             total.if_unchanged().filter(|&end| is_that_block && end == open.start)?;
             stack.pop();
             self.channel.set_open_block(None);
@@ -143,38 +143,38 @@ impl Blocks {
     }
 
     #[inline(never)]
-    pub fn enter(&self) -> Scope {
-        let enter = |Counting { total, stack }: &mut Counting| {
+    pub fn enter(&self) -> BlockId {
+        let enter = |ThreadSide { total, stack }: &mut ThreadSide| {
             let stack = stack.only_mut();
-            let scope = stack.push(total.get(stack.open_block()).unwrap_or(UNKNOWN));
+            let id = stack.push(total.get(stack.open_block()).unwrap_or(UNKNOWN));
             self.channel.set_open_block(Some(stack.blocks_ended));
-            scope
+            id
         };
-        self.counting.with(enter).unwrap_or_else(|refusal| self.enter_refused(refusal))
+        self.thread_side.with(enter).unwrap_or_else(|refusal| self.enter_refused(refusal))
     }
 
     #[cold]
     #[inline(never)]
-    fn enter_refused(&self, refusal: Refusal) -> Scope {
+    fn enter_refused(&self, refusal: Refusal) -> BlockId {
         match refusal {
             Refusal::OtherThread => self.channel.add_block_on_other_thread(),
             Refusal::Interrupted => self.interrupting.only().enter(self.events.as_deref()),
         }
-        Scope::default()
+        BlockId::default()
     }
 
-    /// The faults since the matching `enter`. With no `scope`, that is the innermost block's.
+    /// The faults since the matching `enter`. With no `id`, that is the innermost block's.
     #[inline(never)]
-    pub fn leave(&self, scope: Option<Scope>) -> Result<u64, Unknown> {
-        let leave = |Counting { total, stack }: &mut Counting| {
+    pub fn leave(&self, id: Option<BlockId>) -> Result<u64, Unknown> {
+        let leave = |ThreadSide { total, stack }: &mut ThreadSide| {
             let stack = stack.only_mut();
             let end = total.get(stack.open_block());
             let depth = stack.depth.checked_sub(1).ok_or(Unknown::NotEnteredOrUnreadable)?;
             let innermost = stack.open.get(depth).copied();
-            if let Some((scope, innermost)) = scope.zip(innermost)
-                && scope != innermost.scope
+            if let Some((id, innermost)) = id.zip(innermost)
+                && id != innermost.id
             {
-                stack.remove(scope);
+                stack.remove(id);
                 return Err(Unknown::OutOfOrder);
             }
             stack.pop();
@@ -182,7 +182,7 @@ impl Blocks {
             let faults = end.zip(innermost).and_then(|(end, open)| end.checked_sub(open.start));
             faults.ok_or(Unknown::NotEnteredOrUnreadable)
         };
-        self.counting.with(leave).unwrap_or_else(|refusal| self.leave_refused(refusal))
+        self.thread_side.with(leave).unwrap_or_else(|refusal| self.leave_refused(refusal))
     }
 
     #[cold]
@@ -203,7 +203,7 @@ impl Blocks {
     /// are still open. It gets the number of the block that was left, or of the one around it.
     /// `None` in a signal handler that has interrupted a call.
     pub fn after_leave<T>(&self, work: impl FnOnce(u64) -> T) -> Option<T> {
-        let run_apart = |Counting { total, stack }: &mut Counting| {
+        let run_apart = |ThreadSide { total, stack }: &mut ThreadSide| {
             let stack = stack.only_mut();
             let open_block = stack.open_block();
             let before = total.get(open_block);
@@ -218,6 +218,6 @@ impl Blocks {
             self.channel.set_open_block(open_block);
             outcome
         };
-        self.counting.with(run_apart).ok()
+        self.thread_side.with(run_apart).ok()
     }
 }

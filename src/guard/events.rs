@@ -11,7 +11,7 @@ use crate::sys::os::{process, thread};
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
 use crate::sys::perf::record::{GroupReading, Layout};
 use crate::sys::perf::ring::{Heads, OverwriteRing, Ring, RingObserver};
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::{attach, event, session};
 
 /// A ring holds about half as many faults as can wait. A smaller one than the least is always crowded.
@@ -21,8 +21,8 @@ const NAME: &str = "a page-fault sampler";
 
 /// A group of the minor and the major faults, which share one ring.
 pub struct Events {
-    minor: Held,
-    major: Held,
+    minor: OwnedEvent,
+    major: OwnedEvent,
     pub ring: RingObserver,
     /// A ring keeps its own event alive, but `major` ends if the host closes its descriptor. This
     /// second sampler of major faults then shows that they go unrecorded.
@@ -38,11 +38,11 @@ pub struct Readers {
     pub remaps: Option<Remaps>,
 }
 
-fn open_sampler(attr: &Attr, tid: i32, link: Link) -> Result<Held> {
-    let held = attach::open(NAME, attr, Target { tid, cpu: -1 }, link, None)?
+fn open_sampler(attr: &Attr, tid: i32, link: Link) -> Result<OwnedEvent> {
+    let event = attach::open(NAME, attr, Target { tid, cpu: -1 }, link, None)?
         .ok_or_else(|| attach::no_such_thread(process::id(), tid))?;
-    session::remember(held.id, attr);
-    Ok(held)
+    session::remember(event.id, attr);
+    Ok(event)
 }
 
 impl Events {
@@ -67,18 +67,18 @@ impl Events {
         report_mappings(&mut minor_attr, true);
 
         let minor = open_sampler(&minor_attr, tid, Link::Alone)?;
-        let major = open_sampler(&major_attr, tid, Link::InGroupOf(minor.event()))?;
+        let major = open_sampler(&major_attr, tid, Link::InGroupOf(minor.perf_fd()))?;
         let witness = sys_event::open(&witness_attr, Target { tid, cpu: -1 }, Link::Alone)
             .context("open a page-fault sampler")?;
         let Ok(major_witness) = OverwriteRing::map(witness) else { return Ok(None) };
         let remaps = Remaps::watch(tid);
         let bytes = (capacity * RING_BYTES_PER_FAULT).next_power_of_two().max(LEAST_RING_BYTES);
-        let ring = Ring::map_at_most(minor.event(), bytes).ok();
+        let ring = Ring::map_at_most(minor.perf_fd(), bytes).ok();
         let Some(ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
             return Ok(None);
         };
-        major.event().redirect_to(minor.event()).context("share a ring")?;
-        minor.event().enable().context("enable a page-fault sampler")?;
+        major.perf_fd().redirect_to(minor.perf_fd()).context("share a ring")?;
+        minor.perf_fd().enable().context("enable a page-fault sampler")?;
         let events = Self {
             minor,
             major,
@@ -106,7 +106,7 @@ impl Events {
     }
 
     pub fn records_major_faults(&self) -> bool {
-        self.major.kept().checked().is_ok()
+        self.major.tagged().checked().is_ok()
     }
 
     pub fn is_major(&self, event_id: u64) -> bool {
@@ -117,7 +117,7 @@ impl Events {
     /// The faults so far, from the kernel.
     pub fn read_total(&self) -> Option<u64> {
         let mut words = [0; GroupReading::HEADER_WORDS + 2];
-        self.minor.kept().read(&mut words).ok()?;
+        self.minor.tagged().read(&mut words).ok()?;
         Some(GroupReading::take(&mut &words[..])?.counts.iter().sum())
     }
 }

@@ -16,7 +16,7 @@ use bytemuck::Zeroable;
 use super::record::Fill;
 use crate::sys::os::mapping::page_size;
 use crate::sys::os::residency;
-use crate::sys::proc::maps::Region;
+use crate::sys::proc::maps::MappedRange;
 
 const MOST_MAPPINGS: usize = 8;
 /// Looking through a vast reservation would take seconds.
@@ -79,7 +79,7 @@ pub struct Fills {
 }
 
 impl Fills {
-    pub fn add_mapping(&mut self, region: Region, is_in_block: bool) {
+    pub fn add_mapping(&mut self, region: MappedRange, is_in_block: bool) {
         let start = region.addr;
         let end = start.saturating_add(region.len);
         for earlier in &mut self.mappings[..self.count] {
@@ -203,7 +203,7 @@ mod tests {
                 for (sizes, is_in_block) in [(&between, false), (&inside, true)] {
                     for pages in sizes {
                         filled += pages;
-                        let region = Region { addr: (1 << 40) - filled * page, len: filled * page, prot: 3, is_locked: true, ..Region::default() };
+                        let region = MappedRange { addr: (1 << 40) - filled * page, len: filled * page, prot: 3, is_locked: true, ..MappedRange::default() };
                         fills.add_mapping(region, is_in_block);
                     }
                     prop_assert_eq!(fills.needs_rusage(), !sizes.is_empty());

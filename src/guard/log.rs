@@ -18,7 +18,7 @@ use crate::sys::os::{process, stack};
 use crate::sys::perf::event_clock::EventClock;
 use crate::sys::perf::record::Origin;
 use crate::sys::perf::ring::Records;
-use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::maps::{self, MappedRange};
 
 /// The faults that the kernel took to fill each area, or memory whose place is not known.
 pub type FilledAreas = BTreeMap<Option<u32>, u64>;
@@ -55,7 +55,11 @@ pub struct Log {
 
 /// Keeps a mapping from being blamed for whatever took its place. Anonymous memory is mostly
 /// followed by more of it, and may stay.
-fn forget(tally: &mut Tally, mapped: impl Iterator<Item = (Region, bool)>, anonymous_too: bool) {
+fn forget(
+    tally: &mut Tally,
+    mapped: impl Iterator<Item = (MappedRange, bool)>,
+    anonymous_too: bool,
+) {
     for (region, _) in mapped.filter(|&(_, is_file)| is_file || anonymous_too) {
         tally.space.remove(region.addr, region.addr.saturating_add(region.len));
     }

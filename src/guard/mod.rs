@@ -12,7 +12,7 @@ mod total;
 
 use std::sync::Arc;
 
-pub use self::blocks::{Blocks, Scope, Unknown};
+pub use self::blocks::{BlockId, Blocks, Unknown};
 use self::channel::Channel;
 use self::events::Events;
 pub use self::log::{Log, Total};

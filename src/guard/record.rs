@@ -3,7 +3,7 @@
 use std::ffi::CString;
 
 use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, Sample, UserFrame};
-use crate::sys::proc::maps::Region;
+use crate::sys::proc::maps::MappedRange;
 
 /// Those of a fault before its return addresses and its call chain.
 const FIXED_WORDS: usize = 6;
@@ -33,7 +33,7 @@ pub struct Fill {
 pub enum RecordBody {
     Fill(Fill),
     Fault(Fault),
-    Mapping(Region, CString),
+    Mapping(MappedRange, CString),
     /// There was no room for them.
     MappingsMissed,
 }

@@ -16,7 +16,7 @@ use crate::sys::perf::ring::Heads;
 const OUT_OF_DATE: u64 = u64::MAX;
 
 #[derive(Default, Zeroable)]
-struct State {
+struct Totals {
     /// The sum of the rings' heads as of which the totals hold. It grows with every record.
     activity: u64,
     /// The faults that the events counted, or rusage if there are no events.
@@ -34,12 +34,12 @@ pub struct RunningTotal {
     /// Without events, their sum is never the state's `activity`.
     heads: Heads,
     channel: Arc<Channel>,
-    state: Wiped<State>,
+    state: Wiped<Totals>,
 }
 
 impl RunningTotal {
     pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
-        let mut state = Wiped::<State>::new(1)?;
+        let mut state = Wiped::<Totals>::new(1)?;
         state.only_mut().activity = OUT_OF_DATE;
         let heads = sampling.as_ref().map_or_else(Heads::default, |(events, _)| events.heads());
         Ok(Self { sampling, heads, channel, state })
@@ -89,7 +89,7 @@ impl RunningTotal {
     }
 }
 
-impl State {
+impl Totals {
     fn set_counted(&mut self, total: Option<u64>) {
         self.counted = total.unwrap_or(self.counted);
         self.is_unknown = total.is_none();

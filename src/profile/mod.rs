@@ -17,11 +17,11 @@ use self::symbols::Symbols;
 use self::tally::{Kind, Tally};
 use crate::error::{Context, Result};
 use crate::event::{self, Event};
-use crate::session::{Config, Listener, Rate, Session, Spec, Stats};
+use crate::session::{Config, Consumer, Rate, Session, Spec, Stats};
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::{clock, stack};
 use crate::sys::perf::record::{Origin, Sample};
-use crate::sys::proc::maps::Region;
+use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SYS;
 
@@ -31,12 +31,12 @@ const ALL_RINGS_BYTES: usize = 16 << 20;
 
 struct Tallier(Arc<Mutex<Tally>>);
 
-impl Listener for Tallier {
+impl Consumer for Tallier {
     fn sample(&mut self, spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
         self.0.lock().add_sample(spec, origin, sample);
     }
 
-    fn mapping(&mut self, origin: Origin, region: Region, name: &CStr) {
+    fn mapping(&mut self, origin: Origin, region: MappedRange, name: &CStr) {
         self.0.lock().add_mapping(origin.time, region, name);
     }
 

@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString};
 use rustc_hash::FxHashSet;
 
 use super::interner::Interner;
-use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::maps::{self, MappedRange};
 
 const MOST_ANONYMOUS_AREAS: usize = 2048;
 const MOST_AREAS: usize = 16_384;
@@ -141,7 +141,7 @@ impl Space {
         )
     }
 
-    fn classify(&self, region: Region, name: &CStr) -> (Area, u64) {
+    fn classify(&self, region: MappedRange, name: &CStr) -> (Area, u64) {
         let extends_heap = self
             .find(region.addr.wrapping_sub(1))
             .is_some_and(|(below, _)| *self.area(below.area) == Area::Heap);
@@ -178,7 +178,7 @@ impl Space {
     }
 
     /// Returns its area.
-    pub fn insert(&mut self, time: u64, mut region: Region, name: &CStr) -> u32 {
+    pub fn insert(&mut self, time: u64, mut region: MappedRange, name: &CStr) -> u32 {
         // A thread's stack is reserved and then made writable, whereupon the kernel may merge it with
         // the memory above and report the two as one.
         if let Some((reserved, _)) = self
@@ -213,7 +213,7 @@ impl Space {
 
     /// Brings the spans from before `taken` in line with what `/proc` showed then. Returns the areas
     /// that something else had replaced unreported.
-    pub fn reconcile(&mut self, taken: u64, actual: &[(Region, CString)]) -> Vec<u32> {
+    pub fn reconcile(&mut self, taken: u64, actual: &[(MappedRange, CString)]) -> Vec<u32> {
         let mut displaced = Vec::new();
         let mut gone = Vec::new();
         for (&start, span) in self.spans.iter().filter(|(_, span)| span.born < taken) {
@@ -246,7 +246,7 @@ impl Space {
     }
 
     /// Adds the part of a mapping from `/proc` that lies around `address`, where nothing was known.
-    pub fn fill_gap(&mut self, time: u64, address: u64, region: Region, name: &CStr) {
+    pub fn fill_gap(&mut self, time: u64, address: u64, region: MappedRange, name: &CStr) {
         let start = self
             .spans
             .range(..=address)
@@ -261,7 +261,7 @@ impl Space {
             .min(region.addr + region.len);
         self.insert(
             time,
-            Region {
+            MappedRange {
                 addr: start,
                 len: end - start,
                 offset: region.offset + (start - region.addr),
@@ -287,7 +287,7 @@ mod tests {
             let mut space = Space::new(u64::MAX);
             let mut model = [None; 60];
             for (inode, &(addr, len, offset)) in (0..).zip(&mappings) {
-                space.insert(0, Region { addr, len, offset, inode, prot: 1, is_locked: false }, c"/file");
+                space.insert(0, MappedRange { addr, len, offset, inode, prot: 1, is_locked: false }, c"/file");
                 (0..len).for_each(|step| model[(addr + step) as usize] = Some((inode, offset + step)));
             }
             for (address, expected) in (0..).zip(model) {
@@ -301,7 +301,7 @@ mod tests {
     fn a_stack_is_not_merged_with_the_memory_above_it() {
         let mut space = Space::new(0);
         for (addr, len, prot) in [(200, 50, 3), (100, 100, 0), (110, 140, 3)] {
-            space.insert(0, Region { addr, len, prot, ..Region::default() }, c"//anon");
+            space.insert(0, MappedRange { addr, len, prot, ..MappedRange::default() }, c"//anon");
         }
         let areas =
             [150, 220].map(|address| space.area(space.find(address).unwrap().0.area).clone());

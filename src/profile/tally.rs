@@ -10,7 +10,7 @@ use super::stacks::Stacks;
 use crate::sys::os::clock;
 use crate::sys::os::mapping::page_size;
 use crate::sys::perf::record::{Origin, Sample};
-use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::maps::{self, MappedRange};
 use crate::sys::proc::procfs::PROC;
 
 const MOST_SITES: usize = 1 << 17;
@@ -68,7 +68,7 @@ pub struct Single {
 struct Snapshot {
     began: u64,
     ended: u64,
-    mappings: Vec<(Region, CString)>,
+    mappings: Vec<(MappedRange, CString)>,
     is_reconciled: bool,
 }
 
@@ -132,7 +132,7 @@ impl Tally {
         Self { snapshot, ..Self::new(self.pid, self.kinds.clone()) }
     }
 
-    pub fn add_mapping(&mut self, time: u64, region: Region, name: &CStr) {
+    pub fn add_mapping(&mut self, time: u64, region: MappedRange, name: &CStr) {
         if !self.has_ended {
             self.catch_up(time);
             let area = self.space.insert(time, region, name);

@@ -39,7 +39,7 @@ fn sample() -> Result<String> {
     let attr = sys_event::dummy_attr();
     let fd = sys_event::open(&attr, Target::CALLER, Link::Alone)
         .map_err(|errno| event::open_failed("any perf event", &attr, Target::CALLER, errno))?;
-    Ring::map(fd.event(), page_size()).map_err(diagnose::map_failed)?;
+    Ring::map(fd.perf_fd(), page_size()).map_err(diagnose::map_failed)?;
     Ok("yes".into())
 }
 

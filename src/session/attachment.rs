@@ -14,10 +14,10 @@ use crate::sys::perf::event::{Link, Target, report_mappings};
 use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::perf::ring::Ring;
 use crate::sys::proc::cpus::CpuSet;
-use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::maps::{self, MappedRange};
 use crate::sys::proc::procfs::PROC;
 
-pub type KnownMapping = (Origin, Region, CString);
+pub type KnownMapping = (Origin, MappedRange, CString);
 
 pub struct Attachment {
     pub plan: Plan,
@@ -52,7 +52,7 @@ fn open_cpu_rings(
     while let Some(&cpu) = cpus.iter().nth(cpu_rings.len()) {
         budget.reserve(1)?;
         let owner = budget.place(CpuRing::open_owner(config, cpu, bytes)?)?;
-        match Ring::map(owner.event(), bytes) {
+        match Ring::map(owner.perf_fd(), bytes) {
             Ok(ring) => cpu_rings.push(CpuRing::new(cpu, owner, ring, plan)),
             Err(errno) if Ring::may_fit_smaller(errno, bytes) => {
                 cpu_rings
@@ -143,13 +143,13 @@ impl Attachment {
                     report_mappings(&mut attr, self.wants_mappings);
                 }
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
-                let link = Link::WritingTo(cpu_ring.owner.event());
-                let Some(held) = attach::open(&planned.name, &attr, target, link, Some(budget))?
+                let link = Link::WritingTo(cpu_ring.owner.perf_fd());
+                let Some(event) = attach::open(&planned.name, &attr, target, link, Some(budget))?
                 else {
                     return Ok(false);
                 };
-                foreign::remember(held.id, &attr);
-                cpu_ring.add_writer(held, index, late);
+                foreign::remember(event.id, &attr);
+                cpu_ring.add_writer(event, index, late);
             }
         }
         Ok(true)

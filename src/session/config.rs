@@ -7,7 +7,7 @@ use crate::attach::BudgetRules;
 use crate::event::Event;
 use crate::sys::perf::record::{Layout, Origin, Sample, Task};
 use crate::sys::proc::cpus::CpuSet;
-use crate::sys::proc::maps::Region;
+use crate::sys::proc::maps::MappedRange;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -78,10 +78,10 @@ impl Config {
 }
 
 /// Called on one thread at a time.
-pub trait Listener: Send + 'static {
+pub trait Consumer: Send + 'static {
     fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &Sample<'_>);
     /// `name` is a path, a word in brackets, or for anonymous memory empty or "//anon".
-    fn mapping(&mut self, _origin: Origin, _region: Region, _name: &CStr) {}
+    fn mapping(&mut self, _origin: Origin, _region: MappedRange, _name: &CStr) {}
     fn fork(&mut self, _time: u64, _task: Task) {}
     fn exit(&mut self, _time: u64, _task: Task) {}
     fn exec(&mut self) {}

@@ -8,10 +8,10 @@ use crate::attach::Budget;
 use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Result};
 use crate::sys::os::poll::Epoll;
-use crate::sys::perf::event::{self, Event, Link, Target};
+use crate::sys::perf::event::{self, Link, PerfFd, Target};
 use crate::sys::perf::record::Origin;
 use crate::sys::perf::ring::Ring;
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::{Fd, SysResult};
 
 /// Waking this early leaves most of the ring to absorb a slow wake-up.
@@ -21,7 +21,7 @@ const WAKE_AT_MOST_BYTES: usize = 256 << 10;
 pub struct Writer {
     pub id: u64,
     /// `None` once it has been closed, for want of any thread to record.
-    pub held: Option<Held>,
+    pub event: Option<OwnedEvent>,
     /// Its index in the plan.
     pub planned: u32,
     /// It was opened on a thread that may have inherited the same event.
@@ -33,11 +33,11 @@ pub struct Writer {
 
 impl Writer {
     pub fn check(&self) -> SysResult<()> {
-        self.held.iter().try_for_each(|held| held.kept().checked().map(drop))
+        self.event.iter().try_for_each(|event| event.tagged().checked().map(drop))
     }
 
     pub fn disable(&self) {
-        let _ = self.held.as_ref().map(|held| held.kept().checked().and_then(Event::disable));
+        let _ = self.event.as_ref().map(|event| event.tagged().checked().and_then(PerfFd::disable));
     }
 
     /// How many records it lost or, on a kernel that does not count that, how many countable
@@ -45,10 +45,10 @@ impl Writer {
     fn read_total(&self, plan: &Plan) -> Result<u64> {
         let mut values = [0; 2];
         let words = 1 + usize::from(plan.counts_losses);
-        if let Some(held) = &self.held
+        if let Some(event) = &self.event
             && (plan.counts_losses || plan.events[self.planned as usize].samples_every_occurrence())
         {
-            held.kept().read(&mut values[..words]).context("read how many records were lost")?;
+            event.tagged().read(&mut values[..words]).context("read how many records were lost")?;
         }
         Ok(values[words - 1])
     }
@@ -65,7 +65,7 @@ pub struct EventTotals {
 pub struct Writers {
     /// In order of id.
     pub all: Vec<Writer>,
-    pub tallies: Vec<EventTotals>,
+    pub totals: Vec<EventTotals>,
     pub may_duplicate: bool,
     pub twins: Twins,
 }
@@ -83,7 +83,7 @@ impl Writers {
         origin: Origin,
         addr: u64,
     ) -> bool {
-        let dedup = &mut self.tallies[planned].dedup;
+        let dedup = &mut self.totals[planned].dedup;
         let Some(writer) = writer else { return dedup.is_repeat(origin, addr) };
         match dedup.judge(origin, addr, self.all[writer].is_retired) {
             Verdict::Deliver => false,
@@ -128,7 +128,7 @@ pub struct CpuRing {
     pub cpu: u32,
     pub ring: Ring,
     /// An idle event that has the ring mapped.
-    pub owner: Held,
+    pub owner: OwnedEvent,
     pub writers: Writers,
     pub losses: Losses,
     /// Which descriptor is polled: the owner's, then each writer's as the one before hangs up.
@@ -147,21 +147,21 @@ impl CpuRing {
             .map_err(|errno| diagnose::open_failed("an event for a ring", errno, USER_MODE_LEVEL))
     }
 
-    pub fn new(cpu: u32, owner: Held, ring: Ring, plan: &Plan) -> Self {
+    pub fn new(cpu: u32, owner: OwnedEvent, ring: Ring, plan: &Plan) -> Self {
         let writers = Writers {
-            tallies: vec![EventTotals::default(); plan.events.len()],
+            totals: vec![EventTotals::default(); plan.events.len()],
             ..Writers::default()
         };
         Self { cpu, ring, owner, writers, losses: Losses::default(), polled: 0, closed_total: 0 }
     }
 
-    pub fn add_writer(&mut self, held: Held, planned: usize, is_late: bool) {
+    pub fn add_writer(&mut self, event: OwnedEvent, planned: usize, is_late: bool) {
         self.writers.may_duplicate |= is_late;
-        let id = held.id;
+        let id = event.id;
         let planned = planned as u32;
         self.writers.all.push(Writer {
             id,
-            held: Some(held),
+            event: Some(event),
             planned,
             is_late,
             is_retired: false,
@@ -171,29 +171,29 @@ impl CpuRing {
 
     pub fn prune(&mut self, plan: &Plan, budget: &mut Budget) {
         for writer in self.writers.all.iter_mut().filter(|writer| writer.is_late) {
-            if writer.held.as_ref().is_some_and(|held| held.event().has_hung_up())
+            if writer.event.as_ref().is_some_and(|event| event.perf_fd().has_hung_up())
                 && let Ok(total) = writer.read_total(plan)
-                && let Some(held) = writer.held.take()
+                && let Some(event) = writer.event.take()
             {
                 self.closed_total += total;
-                budget.release(held);
+                budget.release(event);
             }
         }
     }
 
     /// Polls the next writer instead of one whose threads are gone, and that would say so for ever.
     pub fn poll_next(&mut self, epoll: &Epoll, token: u64) -> SysResult<()> {
-        let writers = self.writers.all.iter().map(|writer| writer.held.as_ref());
+        let writers = self.writers.all.iter().map(|writer| writer.event.as_ref());
         let mut candidates = [Some(&self.owner)]
             .into_iter()
             .chain(writers)
             .enumerate()
             .skip(self.polled)
-            .filter_map(|(place, held)| Some((place, held?.kept())));
-        candidates.next().map_or(Ok(()), |(_, kept)| epoll.remove(kept.checked()?.raw()))?;
-        let Some((place, kept)) = candidates.next() else { return Ok(()) };
+            .filter_map(|(place, event)| Some((place, event?.tagged())));
+        candidates.next().map_or(Ok(()), |(_, tagged)| epoll.remove(tagged.checked()?.raw()))?;
+        let Some((place, tagged)) = candidates.next() else { return Ok(()) };
         self.polled = place;
-        epoll.add(kept.checked()?.raw(), token)
+        epoll.add(tagged.checked()?.raw(), token)
     }
 
     pub fn read_total(&self, plan: &Plan) -> Result<u64> {

@@ -1,6 +1,6 @@
 //! Decides which records reach the listener, and hands them over.
 
-use super::config::{Config, Listener, Stats};
+use super::config::{Config, Consumer, Stats};
 use super::cpu_ring::{CpuRing, Losses, Writers};
 use super::foreign;
 use super::order::{Order, Tag};
@@ -21,7 +21,7 @@ impl Outlet {
     #[inline(always)]
     pub fn send(
         &mut self,
-        listener: &mut impl Listener,
+        consumer: &mut impl Consumer,
         (spec, cpu): Tag,
         mut origin: Origin,
         body: Body<'_>,
@@ -30,21 +30,21 @@ impl Outlet {
         let sample = match body {
             Body::Sample(sample) => sample,
             Body::SwitchOut => Sample::default(),
-            Body::Mmap(region, name) => return listener.mapping(origin, region, name),
-            Body::Fork(task) => return listener.fork(origin.time, task),
-            Body::Exit(task) => return listener.exit(origin.time, task),
-            Body::Exec => return listener.exec(),
+            Body::Mmap(region, name) => return consumer.mapping(origin, region, name),
+            Body::Fork(task) => return consumer.fork(origin.time, task),
+            Body::Exit(task) => return consumer.exit(origin.time, task),
+            Body::Exec => return consumer.exec(),
             Body::Lost(_) | Body::Throttle | Body::Other => return,
         };
         self.stats.samples += 1;
-        listener.sample(spec, cpu, origin, &sample);
+        consumer.sample(spec, cpu, origin, &sample);
     }
 
     /// Sends the samples at the front of `batch` that come from the usual source. This is the hot loop.
     #[inline(never)]
     fn send_run<const IS_BASIC: bool>(
         &mut self,
-        listener: &mut impl Listener,
+        consumer: &mut impl Consumer,
         checked_source: &CheckedSource,
         batch: &mut Records<'_>,
     ) -> u64 {
@@ -59,7 +59,7 @@ impl Outlet {
                 break;
             };
             origin.time = origin.time.wrapping_add(self.time_offset);
-            listener.sample(checked_source.tag.0, checked_source.tag.1, origin, &sample);
+            consumer.sample(checked_source.tag.0, checked_source.tag.1, origin, &sample);
             rest = after;
             samples += 1;
         }
@@ -68,10 +68,10 @@ impl Outlet {
         samples
     }
 
-    pub fn report_lost(&mut self, listener: &mut impl Listener, records: u64) {
+    pub fn report_lost(&mut self, consumer: &mut impl Consumer, records: u64) {
         if records > 0 {
             self.stats.lost += records;
-            listener.lost(records);
+            consumer.lost(records);
         }
     }
 }
@@ -152,19 +152,19 @@ impl Delivery {
         head: u64,
         plan: &Plan,
         own_times: &[OwnTime],
-        listener: &mut impl Listener,
+        consumer: &mut impl Consumer,
     ) {
         let CpuRing { ring, writers, losses, cpu, .. } = cpu_ring;
         let mut checks = Checks { cpu: *cpu, writers, losses, plan, own_times };
         let is_intact = ring.drain_to(head, |batch| {
             while let Some(raw) = batch.next() {
-                if let Some(checked_source) = self.check_and_send(&mut checks, raw, listener) {
+                if let Some(checked_source) = self.check_and_send(&mut checks, raw, consumer) {
                     let samples = match (&mut self.order, self.outlet.layout) {
                         (Some(order), _) => checked_source.hold_back(order, batch),
                         (_, Layout::BASIC) => {
-                            self.outlet.send_run::<true>(listener, &checked_source, batch)
+                            self.outlet.send_run::<true>(consumer, &checked_source, batch)
                         }
-                        _ => self.outlet.send_run::<false>(listener, &checked_source, batch),
+                        _ => self.outlet.send_run::<false>(consumer, &checked_source, batch),
                     };
                     checks.losses.countable_samples +=
                         if checked_source.is_countable { samples } else { 0 };
@@ -178,12 +178,12 @@ impl Delivery {
         &mut self,
         checks: &mut Checks<'_>,
         raw: Raw<'_>,
-        listener: &mut impl Listener,
+        consumer: &mut impl Consumer,
     ) -> Option<CheckedSource> {
         let Checks { cpu, writers, losses, plan, own_times } = checks;
         let parsed = self.outlet.layout.parse(raw);
         if let Some((_, Body::Lost(records))) = parsed {
-            self.outlet.report_lost(listener, losses.add_from_ring(records));
+            self.outlet.report_lost(consumer, losses.add_from_ring(records));
             return None;
         }
         let is_sample = matches!(parsed, Some((_, Body::Sample(_))));
@@ -222,7 +222,7 @@ impl Delivery {
         let is_wanted = match body {
             Body::Sample(_) => is_host,
             Body::SwitchOut if is_host => {
-                let switches = &mut writers.tallies[planned_index].switches;
+                let switches = &mut writers.totals[planned_index].switches;
                 *switches += 1;
                 planned.switch_period.is_some_and(|period| *switches % period == 0)
             }
@@ -239,12 +239,12 @@ impl Delivery {
         };
         if body == Body::Throttle {
             self.outlet.stats.throttles += 1;
-            listener.throttled();
+            consumer.throttled();
         }
         match &mut self.order {
             _ if !is_wanted => {}
             Some(order) => order.push(origin.time, (planned.spec, *cpu), raw),
-            None => self.outlet.send(listener, (planned.spec, *cpu), origin, body),
+            None => self.outlet.send(consumer, (planned.spec, *cpu), origin, body),
         }
         let is_checked_source = is_wanted
             && !writers.may_duplicate

@@ -16,10 +16,10 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use self::config::{Config, Listener, Rate, Spec, Stats};
+pub use self::config::{Config, Consumer, Rate, Spec, Stats};
 pub use self::foreign::{config_of, remember, share_samplers};
 use self::own_time::OwnCall;
-use self::reader::{Link, Reader};
+use self::reader::{Reader, SharedState};
 use crate::error::{Context, Error, Result};
 use crate::sys::cancellation::Uncancellable;
 use crate::sys::os::epoch::Epoch;
@@ -51,8 +51,8 @@ enum Turn {
 struct Control<L> {
     /// Whoever delivers takes these two out, so callbacks run with no lock held.
     reader: Option<Box<Reader>>,
-    listener: Option<L>,
-    link: Option<Arc<Link>>,
+    consumer: Option<L>,
+    shared: Option<Arc<SharedState>>,
     phase: Phase,
     /// The thread pointer of whoever delivers; zero for a thread that is still starting.
     deliverer: Option<usize>,
@@ -77,12 +77,12 @@ fn not_attached() -> Error {
     Error::new(libc::ENOTCONN, "the session is not attached. Call perfcore_session_attach first")
 }
 
-impl<L: Listener> Session<L> {
-    pub fn new(config: Config, listener: L) -> Result<Arc<Self>> {
+impl<L: Consumer> Session<L> {
+    pub fn new(config: Config, consumer: L) -> Result<Arc<Self>> {
         let control = Mutex::new(Control {
             reader: None,
-            listener: Some(listener),
-            link: None,
+            consumer: Some(consumer),
+            shared: None,
             phase: Phase::Stopped,
             deliverer: None,
             turns_ended: 0,
@@ -113,7 +113,7 @@ impl<L: Listener> Session<L> {
             matches!(control.phase, Phase::Fresh | Phase::StoppedEarly)
                 && control.deliverer.is_some_and(|other| other != thread::pointer())
         });
-        match (&control.link, control.deliverer) {
+        match (&control.shared, control.deliverer) {
             (None, _) => Err(not_attached()),
             (_, Some(_)) => {
                 Err(Error::new(libc::EBUSY, "the session is already delivering. Stop it first"))
@@ -124,11 +124,11 @@ impl<L: Listener> Session<L> {
 
     pub fn attach(&self) -> Result<()> {
         let mut control = self.lock()?;
-        if control.link.is_some() {
+        if control.shared.is_some() {
             return Err(Error::new(libc::EALREADY, "the session is already attached"));
         }
         let reader = Reader::attach(&self.config)?;
-        control.link = Some(reader.link.clone());
+        control.shared = Some(reader.shared.clone());
         control.phase = Phase::Fresh;
         control.reader = Some(reader);
         Ok(())
@@ -154,7 +154,7 @@ impl<L: Listener> Session<L> {
     pub fn start(self: &Arc<Self>) -> Result<()> {
         let mut control = self.lock_idle()?;
         let _own = self.own_call(&control);
-        control.link.as_deref().map_or(Ok(()), Link::check)?;
+        control.shared.as_deref().map_or(Ok(()), SharedState::check)?;
         let session = self.clone();
         let body = move || {
             let mut control = session.control.lock();
@@ -172,28 +172,28 @@ impl<L: Listener> Session<L> {
     }
 
     fn take_turn(&self, control: &mut Locked<'_, L>, turn: Turn) -> Result<u64> {
-        let (mut reader, mut listener) =
-            control.reader.take().zip(control.listener.take()).ok_or_else(not_attached)?;
+        let (mut reader, mut consumer) =
+            control.reader.take().zip(control.consumer.take()).ok_or_else(not_attached)?;
         control.deliverer = Some(thread::pointer());
         let mut unlocked =
             |control: &mut Locked<'_, L>, work: &dyn Fn(&mut Reader, &mut L) -> Result<u64>| {
                 let guarded =
-                    || panic::catch_unwind(AssertUnwindSafe(|| work(&mut reader, &mut listener)));
+                    || panic::catch_unwind(AssertUnwindSafe(|| work(&mut reader, &mut consumer)));
                 MutexGuard::unlocked(control, guarded).unwrap_or_else(|_| Err(Error::bug()))
             };
-        let mut outcome = unlocked(control, &|reader, listener| {
+        let mut outcome = unlocked(control, &|reader, consumer| {
             while turn == Turn::UntilStopped && !self.stopping.load(Ordering::Acquire) {
-                let flushes = reader.link.flushes.lock().asked;
-                let is_flush = flushes != reader.link.flushes.lock().done;
-                reader.pass(listener, is_flush)?;
+                let flushes = reader.shared.flushes.lock().asked;
+                let is_flush = flushes != reader.shared.flushes.lock().done;
+                reader.pass(consumer, is_flush)?;
                 if is_flush {
-                    reader.link.flushes.lock().done = flushes;
-                    reader.link.flushed.notify_all();
+                    reader.shared.flushes.lock().done = flushes;
+                    reader.shared.flushed.notify_all();
                 }
                 reader.wait(LONGEST_WAIT_MS)?;
             }
             if turn == Turn::Once {
-                reader.wait(0).and_then(|()| reader.pass(listener, false))
+                reader.wait(0).and_then(|()| reader.pass(consumer, false))
             } else {
                 Ok(0)
             }
@@ -202,10 +202,10 @@ impl<L: Listener> Session<L> {
         if is_last {
             let owes_stop = control.phase == Phase::Running;
             control.phase = if owes_stop { Phase::Stopped } else { Phase::StoppedEarly };
-            let last = unlocked(control, &|reader, listener| {
-                let samples = reader.pass(listener, true);
+            let last = unlocked(control, &|reader, consumer| {
+                let samples = reader.pass(consumer, true);
                 if owes_stop {
-                    listener.stop();
+                    consumer.stop();
                 }
                 samples
             });
@@ -213,7 +213,7 @@ impl<L: Listener> Session<L> {
         }
         self.stopping.store(false, Ordering::Release);
         control.reader = Some(reader);
-        control.listener = Some(listener);
+        control.consumer = Some(consumer);
         control.deliverer = None;
         control.turns_ended += 1;
         self.turn_ended.notify_all();
@@ -228,18 +228,18 @@ impl<L: Listener> Session<L> {
 
     fn stop_locked(&self, control: &mut Locked<'_, L>) -> Result<()> {
         let mut outcome = Ok(());
-        if let (Some(deliverer), Some(link)) = (control.deliverer, control.link.clone()) {
+        if let (Some(deliverer), Some(shared)) = (control.deliverer, control.shared.clone()) {
             let from_callback = deliverer == thread::pointer();
             let _own = (!from_callback).then(|| self.own_call(control));
             self.stopping.store(true, Ordering::Release);
             // Without a doorbell the reader wakes a little later, and reports that itself.
-            let _ = link.doorbell.ring();
+            let _ = shared.doorbell.ring();
             if from_callback {
                 return Ok(());
             }
             let turn = control.turns_ended;
             self.turn_ended.wait_while(control, |control| control.turns_ended == turn);
-        } else if control.link.is_some() && control.phase != Phase::Stopped {
+        } else if control.shared.is_some() && control.phase != Phase::Stopped {
             let _own = self.own_call(control);
             outcome = self.take_turn(control, Turn::Last).map(drop);
         }
@@ -252,12 +252,12 @@ impl<L: Listener> Session<L> {
 
     /// Has the thread that `start` made deliver everything so far, and carry on.
     pub fn flush(&self) -> Result<()> {
-        let link = self.lock()?.link.clone().ok_or_else(not_attached)?;
-        let mut flushes = link.flushes.lock();
+        let shared = self.lock()?.shared.clone().ok_or_else(not_attached)?;
+        let mut flushes = shared.flushes.lock();
         flushes.asked += 1;
         let asked = flushes.asked;
-        link.doorbell.ring().context("wake the reader thread")?;
-        while link.flushed.wait_while_for(
+        shared.doorbell.ring().context("wake the reader thread")?;
+        while shared.flushed.wait_while_for(
             &mut flushes,
             |flushes| flushes.done < asked,
             self.config.latency,
@@ -284,8 +284,8 @@ impl<L: Listener> Session<L> {
         while control.deliverer.is_some() {
             outcome = self.stop_locked(&mut control);
         }
-        if let Some((reader, link)) = control.reader.take().zip(control.link.take()) {
-            control.stats_at_detach = *link.stats.lock();
+        if let Some((reader, shared)) = control.reader.take().zip(control.shared.take()) {
+            control.stats_at_detach = *shared.stats.lock();
             reader.disable();
         }
         outcome
@@ -300,7 +300,7 @@ impl<L: Listener> Session<L> {
             // In a forked child the thread does not exist, and the events are the parent's.
             std::mem::forget(control.thread.take());
             control.reader = None;
-            control.link = None;
+            control.shared = None;
         } else {
             std::mem::forget(self.clone());
         }
@@ -312,18 +312,18 @@ impl<L: Listener> Session<L> {
         if control.phase == Phase::Fresh && control.deliverer.is_none() {
             control.phase = Phase::Running;
         }
-        let link = control.link.as_ref().ok_or_else(not_attached)?;
-        link.check()?;
-        link.epoll.fd().context("use the session")
+        let shared = control.shared.as_ref().ok_or_else(not_attached)?;
+        shared.check()?;
+        shared.epoll.fd().context("use the session")
     }
 
     pub fn is_attached(&self) -> bool {
-        self.lock().is_ok_and(|control| control.link.is_some())
+        self.lock().is_ok_and(|control| control.shared.is_some())
     }
 
     pub fn stats(&self) -> Result<Stats> {
         let control = self.lock()?;
-        Ok(control.link.as_ref().map_or(control.stats_at_detach, |link| *link.stats.lock()))
+        Ok(control.shared.as_ref().map_or(control.stats_at_detach, |shared| *shared.stats.lock()))
     }
 
     /// Runs work of the library's on this thread, and leaves its samples out.
@@ -333,6 +333,10 @@ impl<L: Listener> Session<L> {
     }
 
     fn own_call(&self, control: &Control<L>) -> Option<OwnCall> {
-        control.link.clone().zip(self.config.clock).map(|(link, clock)| OwnCall::begin(link, clock))
+        control
+            .shared
+            .clone()
+            .zip(self.config.clock)
+            .map(|(shared, clock)| OwnCall::begin(shared, clock))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::attachment::{self, Attachment, KnownMapping};
-use super::config::{Config, Listener, Stats};
+use super::config::{Config, Consumer, Stats};
 use super::delivery::Delivery;
 use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
@@ -20,7 +20,7 @@ const DOORBELL: u64 = u64::MAX - 1;
 const OWN_DESCRIPTORS: usize = 3;
 
 /// What other threads need of a reader while it delivers.
-pub struct Link {
+pub struct SharedState {
     pub doorbell: Doorbell,
     pub epoll: Epoll,
     timer: Timer,
@@ -36,7 +36,7 @@ pub struct Flushes {
     pub done: u64,
 }
 
-impl Link {
+impl SharedState {
     pub fn check(&self) -> Result<()> {
         let descriptors = [self.epoll.fd(), self.timer.fd(), self.doorbell.fd()];
         descriptors.into_iter().try_for_each(|fd| fd.map(drop)).context("use the session")
@@ -44,7 +44,7 @@ impl Link {
 }
 
 pub struct Reader {
-    pub link: Arc<Link>,
+    pub shared: Arc<SharedState>,
     attachment: Attachment,
     delivery: Delivery,
     /// The mappings from before the attach, until they are delivered.
@@ -58,7 +58,9 @@ impl Reader {
         let doorbell = Doorbell::new().context("create an eventfd")?;
         let timer = Timer::every(config.tick()).context("create a timer")?;
         for (cpu_ring, token) in attachment.cpu_rings.iter().zip(0..) {
-            epoll.add(cpu_ring.owner.event().raw(), token).context("add a descriptor to epoll")?;
+            epoll
+                .add(cpu_ring.owner.perf_fd().raw(), token)
+                .context("add a descriptor to epoll")?;
         }
         for (fd, token) in [(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)] {
             fd.and_then(|fd| epoll.add_edge_triggered(fd, token))
@@ -67,7 +69,9 @@ impl Reader {
         let events: usize = attachment
             .cpu_rings
             .iter()
-            .map(|cpu_ring| 1 + cpu_ring.writers.all.iter().flat_map(|writer| &writer.held).count())
+            .map(|cpu_ring| {
+                1 + cpu_ring.writers.all.iter().flat_map(|writer| &writer.event).count()
+            })
             .sum();
         let stats = Stats {
             ring_bytes: attachment.ring_bytes,
@@ -79,7 +83,7 @@ impl Reader {
             ..Stats::default()
         };
         let own_times = Mutex::new(std::array::from_fn(|_| (0, 0..=0)));
-        let link = Arc::new(Link {
+        let shared = Arc::new(SharedState {
             doorbell,
             epoll,
             timer,
@@ -89,12 +93,12 @@ impl Reader {
             own_times,
         });
         let mut reader = Box::new(Self {
-            link,
+            shared,
             attachment,
             delivery: Delivery::new(config, stats),
             mappings: Vec::new(),
         });
-        let _own = config.clock.map(|clock| OwnCall::begin(reader.link.clone(), clock));
+        let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.clone(), clock));
         reader.mappings = reader.attachment.begin(config.pid)?;
         Ok(reader)
     }
@@ -105,11 +109,11 @@ impl Reader {
 
     /// Returns when a ring reaches its watermark, the timer ticks or the doorbell rings.
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
-        let epoll = &self.link.epoll;
+        let epoll = &self.shared.epoll;
         let ready = epoll.wait(timeout_ms).context("wait for records")?;
         for (token, has_hung_up) in ready {
             match (token, self.attachment.cpu_rings.get_mut(token as usize)) {
-                (TIMER, _) => self.link.timer.rearm().context("restart the timer")?,
+                (TIMER, _) => self.shared.timer.rearm().context("restart the timer")?,
                 (_, Some(cpu_ring)) if has_hung_up => {
                     cpu_ring.poll_next(epoll, token).context("poll an event")?
                 }
@@ -121,23 +125,23 @@ impl Reader {
 
     /// Delivers what the rings hold now, and returns how many samples that was. The `last` pass of
     /// a run holds nothing back, and asks the kernel about losses that it has not yet reported.
-    pub fn pass(&mut self, listener: &mut impl Listener, last: bool) -> Result<u64> {
+    pub fn pass(&mut self, consumer: &mut impl Consumer, last: bool) -> Result<u64> {
         let began = Instant::now();
         let samples_before = self.delivery.outlet.stats.samples;
         for (origin, region, name) in self.mappings.drain(..) {
-            listener.mapping(origin, region, &name);
+            consumer.mapping(origin, region, &name);
         }
         let Attachment { cpu_rings, plan, .. } = &mut self.attachment;
         let mut outcome = Ok(());
         for cpu_ring in cpu_rings {
             let total = (last && cpu_ring.ring.was_crowded()).then(|| cpu_ring.read_total(plan));
             let head = cpu_ring.ring.head();
-            let own_times = self.link.own_times.lock().clone();
-            self.delivery.drain(cpu_ring, head, plan, &own_times, listener);
+            let own_times = self.shared.own_times.lock().clone();
+            self.delivery.drain(cpu_ring, head, plan, &own_times, consumer);
             let outlet = &mut self.delivery.outlet;
             match total {
                 Some(Ok(total)) => {
-                    outlet.report_lost(listener, cpu_ring.settle_losses(plan, total));
+                    outlet.report_lost(consumer, cpu_ring.settle_losses(plan, total));
                     outlet.stats.lost_is_inexact |= !plan.counts_losses
                         && plan.events.iter().any(|event| !event.samples_every_occurrence());
                 }
@@ -154,7 +158,7 @@ impl Reader {
         let Delivery { outlet, order, .. } = &mut self.delivery;
         let send = |tag, raw: Raw<'_>| {
             if let Some((origin, body)) = outlet.layout.parse(raw) {
-                outlet.send(listener, tag, origin, body);
+                outlet.send(consumer, tag, origin, body);
             }
         };
         match order {
@@ -167,9 +171,9 @@ impl Reader {
             let mut writers =
                 self.attachment.cpu_rings.iter().flat_map(|cpu_ring| &cpu_ring.writers.all);
             outlet.stats.lost_descriptors =
-                writers.any(|writer| writer.check().is_err()) || self.link.check().is_err();
+                writers.any(|writer| writer.check().is_err()) || self.shared.check().is_err();
         }
-        *self.link.stats.lock() = outlet.stats;
+        *self.shared.stats.lock() = outlet.stats;
         if outlet.stats.lost_descriptors {
             return Err(Error::system("record every sample", Errno(libc::EBADF)));
         }

@@ -10,7 +10,7 @@ use super::page_fault_ctx;
 use crate::count::faults::{Counts, Kind, Kinds, Measurement, Source, Started};
 use crate::sys::Errno;
 use crate::sys::os::epoch::EPOCH_BITS;
-use crate::sys::perf::tagged_fd::Kept;
+use crate::sys::perf::tagged_fd::TaggedFd;
 
 /// The size of `perf_event_attr` in the oldest kernel headers.
 const SMALLEST_ATTR: usize = PERF_ATTR_SIZE_VER0 as usize;
@@ -18,7 +18,7 @@ const SMALLEST_ATTR: usize = PERF_ATTR_SIZE_VER0 as usize;
 const ATTR_PREFIX: usize = 48;
 const ATTRS_OFFSET: usize = 16;
 
-// The low byte of `Context::state`. All clear is a context that was never started.
+// The low byte of `ContextFields::state`. All clear is a context that was never started.
 const RUNNING: u64 = 1;
 const FAILED: u64 = 2;
 const FROM_PERF_EVENTS: u64 = 4;
@@ -29,7 +29,7 @@ const EPOCH_SHIFT: u32 = 32 - EPOCH_BITS;
 /// The private fields lie on fields of `soft_attr` that the kernel ignores for these events.
 /// All are atomic, because one thread may read a context while another ends it.
 #[repr(C)]
-pub struct Context {
+pub struct ContextFields {
     descriptors: [AtomicI32; 2],
     failed: AtomicI32,
     flags: AtomicU32,
@@ -42,9 +42,9 @@ pub struct Context {
     finals: [AtomicU64; 2],
 }
 
-const _: () = assert!(size_of::<Context>() <= ATTRS_OFFSET + 2 * SMALLEST_ATTR);
+const _: () = assert!(size_of::<ContextFields>() <= ATTRS_OFFSET + 2 * SMALLEST_ATTR);
 
-impl Context {
+impl ContextFields {
     /// Lays out a context that has not started. This touches all its pages before counting begins.
     ///
     /// # Safety
@@ -76,9 +76,10 @@ impl Context {
     }
 
     pub fn set_running(&self, started: &Started) {
-        for (index, kept) in started.descriptors.into_iter().enumerate() {
-            self.descriptors[index].store(kept.map_or(-1, |kept| kept.unchecked().raw()), Relaxed);
-            self.event_ids[index].store(kept.map_or(0, Kept::id), Relaxed);
+        for (index, tagged) in started.descriptors.into_iter().enumerate() {
+            self.descriptors[index]
+                .store(tagged.map_or(-1, |tagged| tagged.unchecked().raw()), Relaxed);
+            self.event_ids[index].store(tagged.map_or(0, TaggedFd::id), Relaxed);
         }
         let Measurement { epoch, slot, serial } = started.measurement;
         let source = match started.source {
@@ -111,7 +112,7 @@ impl Context {
     /// For a forked child, whose copies nothing else knows of.
     pub fn close_descriptors(&self) {
         for (fd, id) in self.descriptors.iter().zip(&self.event_ids) {
-            Kept::from_parts(fd.load(Relaxed), id.load(Relaxed)).close();
+            TaggedFd::from_parts(fd.load(Relaxed), id.load(Relaxed)).close();
         }
     }
 

@@ -8,9 +8,9 @@ use std::ffi::{c_int, c_uint};
 
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use self::context::Context;
+use self::context::ContextFields;
 use super::error::{guard, keeping_last_error, report, silence_panics};
-use crate::count::faults::{self, Call, Counts, Kinds, Reading, Source};
+use crate::count::faults::{self, Call, Counts, Kinds, Outcome, Source};
 use crate::error::Error;
 
 /// The context has failed, or was never started.
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn perfcore_pagefault_start(
 
 /// # Safety
 ///
-/// As for `Context::init`.
+/// As for `ContextFields::init`.
 unsafe extern "C" fn start_into(
     out: *mut page_fault_ctx,
     flags: u32,
@@ -118,7 +118,7 @@ unsafe extern "C" fn start_into(
 
 /// # Safety
 ///
-/// As for `Context::init`.
+/// As for `ContextFields::init`.
 #[inline(never)]
 unsafe extern "C" fn start_rehearsed(
     out: *mut page_fault_ctx,
@@ -127,7 +127,7 @@ unsafe extern "C" fn start_rehearsed(
 ) -> *mut page_fault_ctx {
     let kinds = Kinds::new(flags & SOFT != 0, flags & HARD != 0);
     // SAFETY: `out` is a context with attributes of that size.
-    let context = unsafe { Context::init(out, attr_size, flags, kinds) };
+    let context = unsafe { ContextFields::init(out, attr_size, flags, kinds) };
     let no_kind =
         "the flags name no kind of fault. Pass MEASURE_SOFT_FAULTS, MEASURE_HARD_FAULTS or both";
     let start = || match flags & (SOFT | HARD) {
@@ -146,9 +146,9 @@ unsafe extern "C" fn start_rehearsed(
 ///
 /// `ctx` must be NULL or a context that a start returned.
 #[inline(always)]
-unsafe fn context<'a>(ctx: *const page_fault_ctx) -> Option<&'a Context> {
+unsafe fn context<'a>(ctx: *const page_fault_ctx) -> Option<&'a ContextFields> {
     // SAFETY: any other address is a context, by the caller's promise.
-    (ctx.addr() > BIND_ONLY).then(|| unsafe { &*ctx.cast::<Context>() })
+    (ctx.addr() > BIND_ONLY).then(|| unsafe { &*ctx.cast::<ContextFields>() })
 }
 
 /// The faults since the start, or the final counts once it has ended. Allocates nothing, takes no
@@ -198,8 +198,8 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
             Err(_) if context.running() != Some(measurement) => Ok(None),
             outcome => outcome.map(Some),
         }) {
-            Ok(Some(Reading::Running(counts))) => return counts.into(),
-            Ok(Some(Reading::Ended(counts))) => context.set_ended(counts),
+            Ok(Some(Outcome::Running(counts))) => return counts.into(),
+            Ok(Some(Outcome::Ended(counts))) => context.set_ended(counts),
             Ok(None) => {}
             Err(errno) => {
                 if measurement.is_inherited() {
@@ -221,7 +221,7 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_pagefault_source(ctx: *const page_fault_ctx) -> c_int {
     // SAFETY: the caller passes a context or NULL.
-    match unsafe { context(ctx) }.and_then(Context::source) {
+    match unsafe { context(ctx) }.and_then(ContextFields::source) {
         Some(Source::PerfEvents) => PERFCORE_SOURCE_PERF_EVENTS,
         Some(Source::Rusage) => PERFCORE_SOURCE_RUSAGE,
         None => PERFCORE_SOURCE_NONE,

@@ -4,10 +4,10 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
-use crate::session::Listener;
+use crate::session::Consumer;
 use crate::sys::os::sanitizer;
 use crate::sys::perf::record::{self, Origin, Sample, Task};
-use crate::sys::proc::maps::{self, Region};
+use crate::sys::proc::maps::{self, MappedRange};
 
 pub struct Callbacks {
     table: perfcore_listener,
@@ -38,7 +38,7 @@ fn to_c(time_ns: u64, Task { pid, parent_pid, tid, parent_tid }: Task) -> perfco
     perfcore_task { pid, parent_pid, tid, parent_tid, time_ns }
 }
 
-impl Listener for Callbacks {
+impl Consumer for Callbacks {
     #[inline(always)]
     fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &Sample<'_>) {
         let mut callchain = ptr::null();
@@ -67,7 +67,7 @@ impl Listener for Callbacks {
         self.call(self.table.on_sample, &sample);
     }
 
-    fn mapping(&mut self, origin: Origin, region: Region, name: &CStr) {
+    fn mapping(&mut self, origin: Origin, region: MappedRange, name: &CStr) {
         let is_file = maps::is_file(name);
         let is_named = !name.is_empty() && !name.to_bytes().starts_with(b"/");
         let mapping = perfcore_mapping {

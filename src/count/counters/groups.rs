@@ -7,17 +7,17 @@ use super::{process, value};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::error::{Context, Error, Result};
 use crate::sys::cancellation::Uncancellable;
-use crate::sys::perf::event::{Event, Target};
+use crate::sys::perf::event::{PerfFd, Target};
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::perf::record::GroupReading;
-use crate::sys::perf::tagged_fd::{Held, Kept};
+use crate::sys::perf::tagged_fd::{OwnedEvent, TaggedFd};
 use crate::sys::{Errno, SysResult};
 
 /// A group cannot be read while a thread that inherits it is half set up or half torn down.
 const READ_ATTEMPTS: u32 = 10_000;
 
 pub struct Group {
-    pub events: Vec<Held>,
+    pub events: Vec<OwnedEvent>,
     pub columns: Vec<usize>,
     pub is_hardware: bool,
     is_enabled: bool,
@@ -25,8 +25,8 @@ pub struct Group {
 
 impl Group {
     #[inline(always)]
-    fn leader(&self) -> Kept {
-        self.events[0].kept()
+    fn leader(&self) -> TaggedFd {
+        self.events[0].tagged()
     }
 
     /// Adds its counts to `readings`.
@@ -144,7 +144,7 @@ impl Groups {
         for group in &mut self.all {
             // For one event, moving it would cost more at the open than it saves in many reads.
             match &mut group.events[..] {
-                [alone] if is_only_group => alone.kept().mark_for_reading(),
+                [alone] if is_only_group => alone.tagged().mark_for_reading(),
                 events => events[0].prepare_for_reading(),
             }
         }
@@ -153,7 +153,11 @@ impl Groups {
     #[inline(always)]
     pub fn enable(&mut self) -> Result<()> {
         for group in self.all.iter_mut().filter(|group| !group.is_enabled) {
-            group.leader().checked_cheaply().and_then(Event::enable).context("enable a counter")?;
+            group
+                .leader()
+                .checked_cheaply()
+                .and_then(PerfFd::enable)
+                .context("enable a counter")?;
             group.is_enabled = true;
         }
         Ok(())
@@ -167,7 +171,7 @@ impl Groups {
                 group
                     .leader()
                     .checked_cheaply()
-                    .and_then(Event::disable)
+                    .and_then(PerfFd::disable)
                     .context("disable a counter")?;
                 group.is_enabled = false;
             }

@@ -8,7 +8,7 @@ use super::plan::Scope;
 use super::value::{self, Column, Value};
 use crate::error::{Error, Result};
 use crate::event::{Event, Pmu};
-use crate::session::{Config, Listener, Rate, Session, Spec};
+use crate::session::{Config, Consumer, Rate, Session, Spec};
 use crate::sys::Errno;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::process;
@@ -102,9 +102,9 @@ impl LatencyTotals {
     }
 }
 
-struct Tallier(Arc<Mutex<LatencyTotals>>);
+struct LatencyConsumer(Arc<Mutex<LatencyTotals>>);
 
-impl Listener for Tallier {
+impl Consumer for LatencyConsumer {
     fn sample(&mut self, _spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
         self.0.lock().add(origin.time, sample.weights.2);
     }
@@ -161,7 +161,7 @@ pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
 /// It has a reader thread, or a long wait between reads would keep only the earliest samples.
 pub struct Latency {
     pub column: usize,
-    session: Arc<Session<Tallier>>,
+    session: Arc<Session<LatencyConsumer>>,
     tally: Arc<Mutex<LatencyTotals>>,
     /// What a read reports.
     settled: LatencyTotals,
@@ -196,7 +196,7 @@ impl Latency {
         config.layout = config.layout.with_weights();
         config.ring_bytes = RING_BYTES;
         let tally = Arc::new(Mutex::default());
-        let session = Session::new(config, Tallier(tally.clone()))?;
+        let session = Session::new(config, LatencyConsumer(tally.clone()))?;
         session.attach()?;
         session.start()?;
         let latency =

@@ -22,7 +22,7 @@ proptest! {
     #[test]
     fn latencies_from_a_ring_are_summed_up(batches in vec(vec(prop_oneof![Just(0), any::<u16>()], 1..50), 1..8)) {
         let mut ring = Ring::made_up();
-        let mut tallier = Tallier(Arc::default());
+        let mut tallier = LatencyConsumer(Arc::default());
         let layout = Layout::BASIC.with_weights();
         let mut time = 0;
         for batch in &batches {

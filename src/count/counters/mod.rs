@@ -24,7 +24,7 @@ use crate::sys::perf::rdpmc::Reading;
 use crate::sys::proc::sysfs::SYS;
 
 #[derive(Clone, Copy, Default, Zeroable)]
-struct State {
+struct RunState {
     has_started: bool,
     is_running: bool,
     /// While it runs, the thread that may try `read_directly`.
@@ -36,7 +36,7 @@ struct State {
 pub struct Counters {
     sources: Sources,
     latencies: Vec<Latency>,
-    state: Wiped<State>,
+    state: Wiped<RunState>,
     start: Wiped<Reading>,
     end: Wiped<Reading>,
     epoch: Epoch,
@@ -81,11 +81,11 @@ impl Counters {
     #[inline(always)]
     pub fn start(&mut self) -> Result<()> {
         Error::unless_inherited(self.epoch)?;
-        self.state[0] = State::default();
+        self.state[0] = RunState::default();
         self.latencies.iter_mut().try_for_each(Latency::restart)?;
         self.sources.groups.enable()?;
         self.sources.snapshot(&mut self.start)?;
-        self.state[0] = State {
+        self.state[0] = RunState {
             has_started: true,
             is_running: true,
             direct_reader: self.sources.owner.unwrap_or(0),
@@ -106,13 +106,13 @@ impl Counters {
     #[inline(always)]
     pub fn stop(&mut self) -> Result<()> {
         self.take_end()?;
-        self.state[0] = State { has_started: self.state[0].has_started, ..State::default() };
+        self.state[0] = RunState { has_started: self.state[0].has_started, ..RunState::default() };
         self.sources.groups.rest()
     }
 
     /// Makes it as it was before its first start.
     pub fn forget(&mut self) {
-        self.state[0] = State::default();
+        self.state[0] = RunState::default();
     }
 
     /// Fills `out` with no system call, if every count is at hand and exact. It may fail part way.

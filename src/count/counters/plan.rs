@@ -7,7 +7,7 @@ use crate::event::{self, Coverage, Event, Part, Topdown};
 use crate::sys::Errno;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
 use crate::sys::perf::record::GroupReading;
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::CpuSet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -196,7 +196,7 @@ impl GroupPlan {
         };
         // A pinned event that finds no room reads as empty.
         let mut words = vec![0; GroupReading::words_for(events.len())];
-        let leader = events[0].event();
+        let leader = events[0].perf_fd();
         leader.enable().and_then(|()| leader.read(&mut words)) == Err(Errno(libc::EIO))
     }
 
@@ -205,11 +205,11 @@ impl GroupPlan {
         &self,
         target: Target,
         mut budget: Option<&mut Budget>,
-    ) -> Result<Option<Vec<Held>>> {
-        let mut events: Vec<Held> = Vec::new();
+    ) -> Result<Option<Vec<OwnedEvent>>> {
+        let mut events: Vec<OwnedEvent> = Vec::new();
         for Member { name, attr, .. } in &self.members {
             let mut attr = *attr;
-            let leader = events.first().map(Held::event);
+            let leader = events.first().map(OwnedEvent::perf_fd);
             attr.read_format = if self.members.len() == 1 {
                 GroupReading::LONE_FORMAT
             } else {
@@ -222,7 +222,7 @@ impl GroupPlan {
             }
             match attach::open(name, &attr, target, Link::to_leader(leader), budget.as_deref_mut())?
             {
-                Some(held) => events.push(held),
+                Some(event) => events.push(event),
                 None => return Ok(None),
             }
         }

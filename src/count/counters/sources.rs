@@ -60,9 +60,9 @@ pub enum Descriptors<'a> {
 fn open_quiet(name: &str, part: &Part) -> Result<Direct> {
     let mut attr = part.attr;
     attr.set_disabled(0);
-    let held = attach::open(name, &attr, Target::CALLER, Link::Alone, None)?
+    let event = attach::open(name, &attr, Target::CALLER, Link::Alone, None)?
         .ok_or_else(|| attach::no_such_thread(0, 0))?;
-    QuietEvent::new(held, attr).map(Direct::Quiet).context("map memory")
+    QuietEvent::new(event, attr).map(Direct::Quiet).context("map memory")
 }
 
 fn is_on_core_pmu(part: &Part) -> bool {
@@ -171,11 +171,11 @@ impl Sources {
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
         let groups = Groups::open(&plans, scope, budget)?;
         accounts.read(&mut vec![Reading::default(); events.len()])?;
-        for (held, &column) in
+        for (event, &column) in
             groups.all.iter().flat_map(|group| group.events.iter().zip(&group.columns))
         {
             if let Some(Ok(Some(page))) =
-                registers.contains(&column).then(|| UserPage::map(held.event()))
+                registers.contains(&column).then(|| UserPage::map(event.perf_fd()))
             {
                 columns[column].1 = Direct::Register(page);
             }

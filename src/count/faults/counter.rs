@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 use bytemuck::Zeroable;
 
 use super::watch::Watch;
-use crate::sys::perf::event::Event;
-use crate::sys::perf::tagged_fd::KeptCell;
+use crate::sys::perf::event::PerfFd;
+use crate::sys::perf::tagged_fd::TaggedFdCell;
 use crate::sys::{Errno, SysResult};
 
 const NO_HEAD: u64 = u64::MAX;
 
 #[derive(Default, Zeroable)]
 pub struct Counter {
-    pub descriptor: KeptCell,
+    pub descriptor: TaggedFdCell,
     /// `count` is current for as long as the watch's head equals this.
     quiet_head: AtomicU64,
     count: AtomicU64,
@@ -24,12 +24,12 @@ pub struct Counter {
 
 impl Counter {
     /// For the call that opened it, or that has just checked it.
-    pub fn event(&self) -> SysResult<Event> {
-        self.descriptor.get().map(|kept| kept.unchecked()).ok_or(Errno(libc::EBADF))
+    pub fn perf_fd(&self) -> SysResult<PerfFd> {
+        self.descriptor.get().map(|tagged| tagged.unchecked()).ok_or(Errno(libc::EBADF))
     }
 
     pub fn is_ours(&self) -> bool {
-        self.descriptor.get().is_some_and(|kept| kept.checked().is_ok())
+        self.descriptor.get().is_some_and(|tagged| tagged.checked().is_ok())
     }
 
     pub fn close(&self) {
@@ -76,7 +76,7 @@ impl Counter {
     pub fn restart(&self, watch: &Watch) -> SysResult<()> {
         let head = watch.armed_head();
         if head.is_none() || self.quiet_count(watch) != Some(0) {
-            self.event()?.reset()?;
+            self.perf_fd()?.reset()?;
         }
         self.remembering.store(false, Relaxed);
         self.remember(head, 0);

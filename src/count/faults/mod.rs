@@ -22,7 +22,7 @@ use self::slot::Slot;
 pub use self::start::start;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
-use crate::sys::perf::tagged_fd::Kept;
+use crate::sys::perf::tagged_fd::TaggedFd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -42,10 +42,10 @@ pub struct Started {
     pub measurement: Measurement,
     pub source: Source,
     /// The counter of each kind, which no other running measurement uses.
-    pub descriptors: [Option<Kept>; 2],
+    pub descriptors: [Option<TaggedFd>; 2],
 }
 
-pub enum Reading {
+pub enum Outcome {
     Running(Counts),
     Ended(Counts),
 }
@@ -87,11 +87,11 @@ impl Measurement {
     }
 
     /// An error ends the measurement too.
-    pub fn read(self, call: Call) -> Result<Reading> {
+    pub fn read(self, call: Call) -> Result<Outcome> {
         let registry = self.registry().ok_or_else(inherited)?;
         let slot = registry.slots.get(self.slot).ok_or_else(stale)?;
         if !slot.pin(self.serial) {
-            return slot.finals(self.serial).map(Reading::Ended).ok_or_else(stale);
+            return slot.finals(self.serial).map(Outcome::Ended).ok_or_else(stale);
         }
         let thread_state = slot.thread_state.get().ok_or_else(stale)?;
         let counts = slot.read(thread_state).map_err(|errno| unreadable(slot, errno));
@@ -113,9 +113,9 @@ impl Measurement {
             registry.drop_hold(thread_state);
         }
         match (finals, call) {
-            (Some(finals), _) => Ok(Reading::Ended(finals)),
-            (None, Call::End) => counts.map(Reading::Ended),
-            (None, Call::Get) => counts.map(Reading::Running),
+            (Some(finals), _) => Ok(Outcome::Ended(finals)),
+            (None, Call::End) => counts.map(Outcome::Ended),
+            (None, Call::Get) => counts.map(Outcome::Running),
         }
     }
 }

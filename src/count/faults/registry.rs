@@ -12,7 +12,7 @@ use crate::sys::os::epoch::Epoch;
 use crate::sys::os::process;
 use crate::sys::os::process_local::ProcessLocal;
 use crate::sys::os::thread::ExitHook;
-use crate::sys::perf::tagged_fd::{Kept, KeptCell};
+use crate::sys::perf::tagged_fd::{TaggedFd, TaggedFdCell};
 
 const IDLE_DESCRIPTORS: usize = 64;
 /// A counter and a sampler for each kind.
@@ -24,8 +24,8 @@ static REGISTRY: ProcessLocal<Registry> = ProcessLocal::new();
 static THREAD: ExitHook = ExitHook::new(on_thread_exit);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
 /// The idle descriptors as of the last fork. Unlike the registry, a child can read it.
-static INHERITED: [[KeptCell; DESCRIPTORS_PER_THREAD]; KEEPERS] =
-    [const { [const { KeptCell::empty() }; DESCRIPTORS_PER_THREAD] }; KEEPERS];
+static INHERITED: [[TaggedFdCell; DESCRIPTORS_PER_THREAD]; KEEPERS] =
+    [const { [const { TaggedFdCell::empty() }; DESCRIPTORS_PER_THREAD] }; KEEPERS];
 
 #[derive(Default)]
 pub struct Registry {
@@ -112,7 +112,7 @@ impl Registry {
     fn idle_descriptors(
         &self,
         keeper: &AtomicU32,
-    ) -> Option<[Option<Kept>; DESCRIPTORS_PER_THREAD]> {
+    ) -> Option<[Option<TaggedFd>; DESCRIPTORS_PER_THREAD]> {
         let thread_state = self.thread_states.get(keeper.load(Acquire).checked_sub(1)?)?;
         let idle = thread_state.idle().and_then(|index| self.slots.get(index));
         let counter = |index: usize| idle?.counters[index].descriptor.get();
@@ -145,10 +145,14 @@ extern "C" fn list_idle_descriptors() {
     let Some(registry) = Registry::get() else { return };
     for (keeper, cells) in registry.keepers.iter().zip(&INHERITED) {
         let descriptors = registry.idle_descriptors(keeper).unwrap_or_default();
-        cells.iter().zip(descriptors).for_each(|(cell, kept)| cell.set(kept));
+        cells.iter().zip(descriptors).for_each(|(cell, tagged)| cell.set(tagged));
     }
 }
 
 extern "C" fn close_inherited_descriptors() {
-    INHERITED.as_flattened().iter().filter(|cell| cell.get().is_some()).for_each(KeptCell::close);
+    INHERITED
+        .as_flattened()
+        .iter()
+        .filter(|cell| cell.get().is_some())
+        .for_each(TaggedFdCell::close);
 }

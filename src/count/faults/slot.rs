@@ -12,7 +12,7 @@ use crate::sys::SysResult;
 use crate::sys::os::descriptor_limit::move_above_soft_limit;
 use crate::sys::os::process_local::AtomicRef;
 use crate::sys::perf::event::{self, Link, Target};
-use crate::sys::perf::tagged_fd::Kept;
+use crate::sys::perf::tagged_fd::TaggedFd;
 
 // `Slot::state` is a serial number, then whether it runs, then how many calls are using it.
 const RUNNING: u64 = 1 << 23;
@@ -66,10 +66,10 @@ impl Slot {
         let mut leader = None;
         for kind in self.kinds().iter().rev() {
             let fd = event::open(&kind.attr(), Target::CALLER, Link::to_leader(leader))?;
-            let kept = Kept::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })?;
-            kept.mark_for_reading();
-            self.counter(kind).descriptor.set(Some(kept));
-            leader = leader.or(Some(kept.unchecked()));
+            let tagged = TaggedFd::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })?;
+            tagged.mark_for_reading();
+            self.counter(kind).descriptor.set(Some(tagged));
+            leader = leader.or(Some(tagged.unchecked()));
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Slot {
     /// Lets `restart_counters` skip the samplers, whose system calls would double its cost.
     pub fn observe_leader(&self, thread_state: &ThreadState) {
         let kind = self.kinds().leader();
-        if let (false, Ok(leader)) = (self.observed.load(Relaxed), self.counter(kind).event()) {
+        if let (false, Ok(leader)) = (self.observed.load(Relaxed), self.counter(kind).perf_fd()) {
             self.observed.store(thread_state.watch(kind).observe(leader), Relaxed);
         }
     }
@@ -95,7 +95,7 @@ impl Slot {
     pub fn restart_counters(&self, thread_state: &ThreadState) -> SysResult<()> {
         let leader = self.kinds().leader();
         let before = thread_state.watch(leader).sequence();
-        self.counter(leader).event()?.enable_group()?;
+        self.counter(leader).perf_fd()?.enable_group()?;
         if !self.observed.load(Relaxed) || thread_state.watch(leader).sequence() != before {
             thread_state.watches.iter().for_each(Watch::revive);
         }

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use bytemuck::Zeroable;
 
 use crate::sys::os::process;
-use crate::sys::perf::event::{self, Attr, Event, Link, Target};
-use crate::sys::perf::tagged_fd::{Kept, KeptCell};
+use crate::sys::perf::event::{self, Attr, Link, PerfFd, Target};
+use crate::sys::perf::tagged_fd::{TaggedFd, TaggedFdCell};
 use crate::sys::perf::thread_ring::ThreadRing;
 use crate::sys::{Errno, SysResult};
 
@@ -26,7 +26,7 @@ const DESCRIPTOR_SHARE: u64 = 4;
 #[derive(Default, Zeroable)]
 pub struct Watch {
     ring: ThreadRing,
-    sampler: KeptCell,
+    sampler: TaggedFdCell,
     /// From this head on the budget may be spent, and a still head proves nothing.
     spent_at: AtomicU64,
     quiet_reads: AtomicU32,
@@ -48,7 +48,7 @@ impl Watch {
         self.ring.sequence()
     }
 
-    pub fn descriptor(&self) -> Option<Kept> {
+    pub fn descriptor(&self) -> Option<TaggedFd> {
         self.sampler.get()
     }
 
@@ -66,8 +66,8 @@ impl Watch {
             return Err(Errno(libc::EMFILE));
         }
         self.spent_at.store(0, Relaxed);
-        self.ring.map(sampler.event())?;
-        self.sampler.set(Some(Kept::new(sampler)?));
+        self.ring.map(sampler.perf_fd())?;
+        self.sampler.set(Some(TaggedFd::new(sampler)?));
         self.arm();
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Watch {
     }
 
     /// Takes the descriptor out meanwhile, so that no other thread or signal handler uses it.
-    fn with_sampler(&self, action: impl FnOnce(Event) -> SysResult<()>) -> SysResult<()> {
+    fn with_sampler(&self, action: impl FnOnce(PerfFd) -> SysResult<()>) -> SysResult<()> {
         let sampler = self.sampler.take().ok_or(Errno(libc::EBADF))?;
         let result = action(sampler.checked()?);
         self.sampler.set(Some(sampler));
@@ -118,13 +118,13 @@ impl Watch {
 
     /// Undoes a `prctl` by which the host disabled all its events, or else stops trusting the head.
     pub fn revive(&self) {
-        if self.armed_head().is_some() && self.with_sampler(Event::enable).is_err() {
+        if self.armed_head().is_some() && self.with_sampler(PerfFd::enable).is_err() {
             self.spent_at.store(0, Relaxed);
         }
     }
 
     /// Makes `sequence` show when `counter` goes from disabled to enabled.
-    pub fn observe(&self, counter: Event) -> bool {
+    pub fn observe(&self, counter: PerfFd) -> bool {
         self.with_sampler(|sampler| counter.redirect_to(sampler)).is_ok()
     }
 }

@@ -1,7 +1,7 @@
 //! Named regions: each thread counts for itself, and a report adds the threads up.
 
-mod counting;
 mod descriptors;
+mod thread_regions;
 mod threads;
 mod totals;
 
@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
-use self::counting::Counting;
+use self::thread_regions::ThreadRegions;
 pub use self::totals::{Row, Summary};
 use self::totals::{Share, ShareAllocator};
 use super::counters::value::Column;
@@ -24,36 +24,36 @@ use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::Mutex;
 
 /// The lock lets `close` release a thread's events from outside.
-type SharedCounting = Arc<TryLock<Option<Counting>>>;
+type SharedThreadRegions = Arc<TryLock<Option<ThreadRegions>>>;
 
 /// Names one call of a region, so that its end can be told from another's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Call {
+pub struct RegionCall {
     pub row: u64,
     /// No other call on any thread has the same.
     pub number: u64,
 }
 
 /// A thread that has joined.
-struct Member {
-    counting: SharedCounting,
+struct JoinedThread {
+    thread_regions: SharedThreadRegions,
     shares_by_row: FxHashMap<usize, Share>,
     /// Its calls that ended out of order, and that it has yet to drop.
-    cancelled: Vec<Call>,
+    cancelled: Vec<RegionCall>,
 }
 
 #[derive(Default)]
-struct Table {
+struct RegionTable {
     /// In order of first use, with the shares of the threads that have exited.
     rows: Vec<Row>,
     row_by_name: HashMap<Box<[u8]>, usize>,
-    members: FxHashMap<u64, Member>,
+    members: FxHashMap<u64, JoinedThread>,
 }
 
 pub struct Regions {
     events: Vec<Event>,
     pub columns: Vec<Column>,
-    table: Mutex<Table>,
+    table: Mutex<RegionTable>,
     members_joined: AtomicU64,
     /// Grows with each call that ends out of order, which tells the threads to look for theirs.
     cancellations: AtomicU64,
@@ -64,15 +64,15 @@ pub struct Regions {
 struct Membership {
     regions: Weak<Regions>,
     member: u64,
-    counting: SharedCounting,
+    thread_regions: SharedThreadRegions,
 }
 
 impl Membership {
     fn has_open_region(&self) -> bool {
-        let is_open = |counting: &mut Option<Counting>| {
-            counting.as_ref().is_some_and(Counting::has_open_region)
+        let is_open = |thread_regions: &mut Option<ThreadRegions>| {
+            thread_regions.as_ref().is_some_and(ThreadRegions::has_open_region)
         };
-        self.counting.try_with(is_open).unwrap_or(false)
+        self.thread_regions.try_with(is_open).unwrap_or(false)
     }
 }
 
@@ -118,12 +118,12 @@ impl Regions {
     /// Returns the row of that name, and the member's new share of it.
     fn new_share(
         &self,
-        table: &mut Table,
+        table: &mut RegionTable,
         member: u64,
         name: &[u8],
         allocator: &mut ShareAllocator,
     ) -> Result<(usize, Share)> {
-        let Table { rows, row_by_name, members } = table;
+        let RegionTable { rows, row_by_name, members } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
             let summaries = vec![Summary::default(); self.columns.len()];
             rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
@@ -140,23 +140,23 @@ impl Regions {
         let _held_off = Uncancellable::begin();
         threads::sweep();
         let member = self.members_joined.fetch_add(1, Relaxed);
-        let counting = Counting::open(&self.events, member)?;
-        let counting = Arc::new(TryLock::new(Some(counting)).context("map memory")?);
-        let joined = Member {
-            counting: counting.clone(),
+        let thread_regions = ThreadRegions::open(&self.events, member)?;
+        let thread_regions = Arc::new(TryLock::new(Some(thread_regions)).context("map memory")?);
+        let joined = JoinedThread {
+            thread_regions: thread_regions.clone(),
             shares_by_row: FxHashMap::default(),
             cancelled: Vec::new(),
         };
         self.table.lock().members.insert(member, joined);
         memberships.retain(|membership| membership.regions.strong_count() > 0);
-        memberships.push(Membership { regions: Arc::downgrade(self), member, counting });
+        memberships.push(Membership { regions: Arc::downgrade(self), member, thread_regions });
         Ok(())
     }
 
     #[inline(always)]
-    fn with_counting<T>(
+    fn with_thread_regions<T>(
         self: &Arc<Self>,
-        work: impl FnOnce(&mut Counting) -> Result<T>,
+        work: impl FnOnce(&mut ThreadRegions) -> Result<T>,
     ) -> Result<T> {
         Error::unless_inherited(self.epoch)?;
         let outcome = threads::with_memberships(
@@ -168,14 +168,14 @@ impl Regions {
                     .position(|membership| membership.regions.as_ptr() == Arc::as_ptr(self));
                 let index = position
                     .map_or_else(|| self.join(memberships).map(|()| memberships.len() - 1), Ok)?;
-                let outcome = memberships[index].counting.try_with(
+                let outcome = memberships[index].thread_regions.try_with(
                     #[inline(always)]
-                    |counting| {
-                        let counting = counting.as_mut()?;
-                        if counting.cancellations_seen() != self.cancellations.load(Relaxed) {
-                            self.drop_cancelled_calls(counting);
+                    |thread_regions| {
+                        let thread_regions = thread_regions.as_mut()?;
+                        if thread_regions.cancellations_seen() != self.cancellations.load(Relaxed) {
+                            self.drop_cancelled_calls(thread_regions);
                         }
-                        Some(work(counting))
+                        Some(work(thread_regions))
                     },
                 );
                 outcome.flatten().ok_or_else(interrupted)?
@@ -185,25 +185,25 @@ impl Regions {
     }
 
     #[inline(always)]
-    pub fn enter(self: &Arc<Self>, name: &[u8]) -> Result<Call> {
-        self.with_counting(
+    pub fn enter(self: &Arc<Self>, name: &[u8]) -> Result<RegionCall> {
+        self.with_thread_regions(
             #[inline(always)]
-            |counting| counting.enter(self, name),
+            |thread_regions| thread_regions.enter(self, name),
         )
     }
 
     /// Ends the thread's innermost region, which must be `call` if that is given.
     #[inline(always)]
-    pub fn leave(self: &Arc<Self>, call: Option<Call>) -> Result<()> {
-        self.with_counting(
+    pub fn leave(self: &Arc<Self>, call: Option<RegionCall>) -> Result<()> {
+        self.with_thread_regions(
             #[inline(always)]
-            |counting| match call {
-                Some(call) if !counting.is_innermost(call) => {
+            |thread_regions| match call {
+                Some(call) if !thread_regions.is_innermost(call) => {
                     let error = self.cancel(call);
-                    self.drop_cancelled_calls(counting);
+                    self.drop_cancelled_calls(thread_regions);
                     Err(error)
                 }
-                _ => counting.leave(),
+                _ => thread_regions.leave(),
             },
         )
     }
@@ -211,24 +211,25 @@ impl Regions {
     /// A call that was open inside a cancelled one overlapped it, so its region is flagged too.
     #[cold]
     #[inline(never)]
-    fn drop_cancelled_calls(&self, counting: &mut Counting) {
-        let Table { rows, members, .. } = &mut *self.table.lock();
-        counting.set_cancellations_seen(self.cancellations.load(Relaxed));
-        let Some(member) = members.get_mut(&counting.member) else { return };
+    fn drop_cancelled_calls(&self, thread_regions: &mut ThreadRegions) {
+        let RegionTable { rows, members, .. } = &mut *self.table.lock();
+        thread_regions.set_cancellations_seen(self.cancellations.load(Relaxed));
+        let Some(member) = members.get_mut(&thread_regions.member) else { return };
         for call in member.cancelled.drain(..) {
-            counting.discard(call, |overlapping_row| rows[overlapping_row].flag_out_of_order());
+            thread_regions
+                .discard(call, |overlapping_row| rows[overlapping_row].flag_out_of_order());
         }
     }
 
     /// Tells the thread that began the call, which may be another, to drop it.
     #[cold]
-    fn cancel(&self, call: Call) -> Error {
-        let Table { rows, members, .. } = &mut *self.table.lock();
+    fn cancel(&self, call: RegionCall) -> Error {
+        let RegionTable { rows, members, .. } = &mut *self.table.lock();
         let Some(row) = rows.get_mut(call.row as usize) else {
             return Error::invalid("that scope is not one of these regions'");
         };
         row.flag_out_of_order();
-        if let Some(member) = members.get_mut(&counting::member_of(call)) {
+        if let Some(member) = members.get_mut(&thread_regions::member_of(call)) {
             member.cancelled.push(call);
             self.cancellations.fetch_add(1, Relaxed);
         }
@@ -270,7 +271,7 @@ impl Drop for Regions {
         // In a forked child it may be locked, by a thread that was changing its own part too.
         let Some(table) = self.table.try_lock() else { return };
         for member in table.members.values() {
-            member.counting.try_with(Option::take);
+            member.thread_regions.try_with(Option::take);
         }
     }
 }

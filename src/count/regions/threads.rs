@@ -27,21 +27,21 @@ const THREADS_PER_SWEEP: usize = 4;
 const UNUSED: i32 = 0;
 
 /// Never freed, but used again by later threads.
-struct Record {
+struct ThreadEntry {
     tid: AtomicI32,
     epoch: Epoch,
     memberships: TryLock<Vec<Membership>>,
 }
 
 #[derive(Default)]
-struct Records {
-    all: Vec<&'static Record>,
-    unused: Vec<&'static Record>,
+struct ThreadEntries {
+    all: Vec<&'static ThreadEntry>,
+    unused: Vec<&'static ThreadEntry>,
     next_to_sweep: usize,
 }
 
-static RECORDS: RobustLock<Records> = RobustLock::new(
-    Records { all: Vec::new(), unused: Vec::new(), next_to_sweep: 0 },
+static ENTRIES: RobustLock<ThreadEntries> = RobustLock::new(
+    ThreadEntries { all: Vec::new(), unused: Vec::new(), next_to_sweep: 0 },
     |half_changed| std::mem::forget(std::mem::take(half_changed)),
 );
 /// Holds the number of the next round of destructors.
@@ -49,66 +49,66 @@ static EXIT: ExitHook = ExitHook::new(on_thread_exit);
 
 #[derive(Clone, Copy)]
 struct Caller {
-    record: Option<&'static Record>,
+    entry: Option<&'static ThreadEntry>,
     is_exiting: bool,
 }
 
 thread_local! {
-    static CALLER: Cell<Caller> = const { Cell::new(Caller { record: None, is_exiting: false }) };
+    static CALLER: Cell<Caller> = const { Cell::new(Caller { entry: None, is_exiting: false }) };
 }
 
 #[cold]
-fn take_record(epoch: Epoch) -> SysResult<&'static Record> {
-    let unused = RECORDS.with(|records| records.unused.pop());
-    let record = match unused.filter(|record| record.epoch == epoch) {
-        Some(record) => record,
+fn take_entry(epoch: Epoch) -> SysResult<&'static ThreadEntry> {
+    let unused = ENTRIES.with(|entries| entries.unused.pop());
+    let entry = match unused.filter(|entry| entry.epoch == epoch) {
+        Some(entry) => entry,
         None => {
             let memberships = TryLock::new(Vec::new())?;
-            let record: &Record =
-                Box::leak(Box::new(Record { tid: UNUSED.into(), epoch, memberships }));
-            RECORDS.with(|records| records.all.push(record));
-            record
+            let entry: &ThreadEntry =
+                Box::leak(Box::new(ThreadEntry { tid: UNUSED.into(), epoch, memberships }));
+            ENTRIES.with(|entries| entries.all.push(entry));
+            entry
         }
     };
-    record.tid.store(thread::id(), Relaxed);
+    entry.tid.store(thread::id(), Relaxed);
     let is_exiting = CALLER.get().is_exiting;
-    CALLER.set(Caller { record: Some(record), is_exiting });
+    CALLER.set(Caller { entry: Some(entry), is_exiting });
     if !is_exiting {
         // This may call the host's malloc, and so come back here. Without it there is still step 3.
-        record.memberships.try_with(|_| EXIT.set(1));
+        entry.memberships.try_with(|_| EXIT.set(1));
     }
-    Ok(record)
+    Ok(entry)
 }
 
-fn give_back(record: &'static Record) {
-    record.tid.store(UNUSED, Relaxed);
-    RECORDS.with(|records| records.unused.push(record));
+fn give_back(entry: &'static ThreadEntry) {
+    entry.tid.store(UNUSED, Relaxed);
+    ENTRIES.with(|entries| entries.unused.push(entry));
 }
 
-/// Releases the caller's sets for which `should_stay` is false, and its record after the last.
+/// Releases the caller's sets for which `should_stay` is false, and its entry after the last.
 /// Returns whether any stays.
 #[cold]
-fn release(record: &'static Record, should_stay: fn(&Membership) -> bool) -> bool {
+fn release(entry: &'static ThreadEntry, should_stay: fn(&Membership) -> bool) -> bool {
     let retain = |memberships: &mut Vec<Membership>| {
         memberships.retain(should_stay);
         !memberships.is_empty()
     };
-    let any_stays = record.memberships.try_with(retain).unwrap_or(true);
-    CALLER.set(Caller { record: any_stays.then_some(record), is_exiting: true });
+    let any_stays = entry.memberships.try_with(retain).unwrap_or(true);
+    CALLER.set(Caller { entry: any_stays.then_some(entry), is_exiting: true });
     if !any_stays {
-        give_back(record);
+        give_back(entry);
     }
     any_stays
 }
 
 extern "C" fn on_thread_exit(round: *mut c_void) {
-    let Some(record) = CALLER.get().record.filter(|record| record.epoch.is_current()) else {
+    let Some(entry) = CALLER.get().entry.filter(|entry| entry.epoch.is_current()) else {
         return;
     };
     sanitizer::unchecked(|| {
         // A later destructor may yet leave a region that is open.
         let is_last = round.addr() >= LAST_DESTRUCTOR_ROUND;
-        if release(record, if is_last { |_| false } else { Membership::has_open_region }) {
+        if release(entry, if is_last { |_| false } else { Membership::has_open_region }) {
             let _ = EXIT.set(round.addr() + 1);
         }
     });
@@ -118,19 +118,19 @@ extern "C" fn on_thread_exit(round: *mut c_void) {
 pub fn sweep() {
     let caller = thread::cached_id();
     for _ in 0..THREADS_PER_SWEEP {
-        let next = RECORDS.with(|records| {
-            records.next_to_sweep = (records.next_to_sweep + 1).checked_rem(records.all.len())?;
-            Some(records.all[records.next_to_sweep])
+        let next = ENTRIES.with(|entries| {
+            entries.next_to_sweep = (entries.next_to_sweep + 1).checked_rem(entries.all.len())?;
+            Some(entries.all[entries.next_to_sweep])
         });
-        let Some(record) = next.filter(|record| record.epoch.is_current()) else { continue };
-        let tid = record.tid.load(Relaxed);
+        let Some(entry) = next.filter(|entry| entry.epoch.is_current()) else { continue };
+        let tid = entry.tid.load(Relaxed);
         if tid != UNUSED
             && tid != caller
             && !thread::exists(tid)
-            && record.tid.compare_exchange(tid, UNUSED, Relaxed, Relaxed).is_ok()
-            && record.memberships.try_with(Vec::clear).is_some()
+            && entry.tid.compare_exchange(tid, UNUSED, Relaxed, Relaxed).is_ok()
+            && entry.memberships.try_with(Vec::clear).is_some()
         {
-            give_back(record);
+            give_back(entry);
         }
     }
 }
@@ -142,13 +142,13 @@ pub fn with_memberships<T>(
     work: impl FnOnce(&mut Vec<Membership>) -> T,
 ) -> SysResult<Option<T>> {
     let caller = CALLER.get();
-    let record = match caller.record {
-        Some(record) if record.epoch == epoch => record,
-        _ => take_record(epoch)?,
+    let entry = match caller.entry {
+        Some(entry) if entry.epoch == epoch => entry,
+        _ => take_entry(epoch)?,
     };
-    let outcome = record.memberships.try_with(work);
+    let outcome = entry.memberships.try_with(work);
     if caller.is_exiting {
-        release(record, Membership::has_open_region);
+        release(entry, Membership::has_open_region);
     }
     Ok(outcome)
 }

@@ -4,7 +4,7 @@ mod merge;
 mod powercap;
 mod timers;
 
-use self::merge::{Progress, Queue};
+use self::merge::{Progress, TickQueue};
 use super::counters;
 use super::counters::plan::{NO_COLUMN, Scope};
 use super::counters::value::{self, Column, Value};
@@ -21,7 +21,7 @@ const INTERVALS_NS: std::ops::RangeInclusive<u64> = 10_000..=86_400_000_000_000;
 
 trait Ticks {
     /// Fills the queues that are empty, and returns how many ticks have been lost in all.
-    fn refill(&mut self, queues: &mut [Queue]) -> Result<u64>;
+    fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64>;
     /// Returns false if no tick can ever come.
     fn wait(&mut self, timeout_ms: i32) -> Result<bool>;
 }
@@ -38,7 +38,7 @@ struct Feed {
 
 pub struct Series {
     feed: Feed,
-    queues: Vec<Queue>,
+    queues: Vec<TickQueue>,
     pub columns: Vec<Column>,
     readings: Vec<Reading>,
     has_ticked: Vec<bool>,
@@ -90,7 +90,7 @@ impl Series {
             powercap::open(meters.ok_or(error)?, interval_ns)
         })?;
         Ok(Self {
-            queues: feed.members.iter().map(|members| Queue::new(members.len())).collect(),
+            queues: feed.members.iter().map(|members| TickQueue::new(members.len())).collect(),
             readings: vec![Reading::default(); columns.len()],
             has_ticked: vec![false; columns.len()],
             highest: vec![0.0; columns.len()],
@@ -152,7 +152,7 @@ impl Series {
         self.delivered += 1;
         self.readings.fill(Reading::default());
         for (queue, members) in self.queues.iter().zip(&self.feed.members) {
-            let counts = members.iter().zip(&queue.latest[Queue::HEADER_WORDS..]);
+            let counts = members.iter().zip(&queue.latest[TickQueue::HEADER_WORDS..]);
             for (&column, &count) in counts.filter(|&(&column, _)| column != NO_COLUMN) {
                 value::add(&mut self.readings[column], count, queue.latest[1], queue.latest[2]);
                 self.has_ticked[column] |= queue.latest[0] != 0;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::merge::Queue;
+use super::merge::TickQueue;
 use super::{Feed, Ticks};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
@@ -97,7 +97,7 @@ impl Meters {
 }
 
 #[derive(Default)]
-struct Mailbox {
+struct Readings {
     words: VecDeque<u64>,
     lost: u64,
     failure: Option<Error>,
@@ -105,12 +105,12 @@ struct Mailbox {
 }
 
 struct Poller {
-    shared: Arc<(Mutex<Mailbox>, Condvar)>,
+    shared: Arc<(Mutex<Readings>, Condvar)>,
     thread: Option<JoinHandle>,
     epoch: Epoch,
 }
 
-fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mailbox>, Condvar)) {
+fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Readings>, Condvar)) {
     let clock = EventClock::new();
     let mut mailbox = mailbox.lock();
     let mut due = Instant::now() + interval;
@@ -123,7 +123,7 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Mail
         {
             let missed = (late.as_nanos() / interval.as_nanos()) as u32;
             let is_full = mailbox.words.len()
-                >= MOST_WAITING_TICKS * (Queue::HEADER_WORDS + meters.events.len());
+                >= MOST_WAITING_TICKS * (TickQueue::HEADER_WORDS + meters.events.len());
             due += interval * (missed + 1);
             mailbox.lost += u64::from(missed) + u64::from(is_full);
             if !is_full {
@@ -152,7 +152,7 @@ pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
 }
 
 impl Ticks for Poller {
-    fn refill(&mut self, queues: &mut [Queue]) -> Result<u64> {
+    fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64> {
         let mut mailbox = self.shared.0.lock();
         if queues[0].words.is_empty() {
             std::mem::swap(&mut queues[0].words, &mut mailbox.words);

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::merge::Queue;
+use super::merge::TickQueue;
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
@@ -18,7 +18,7 @@ use crate::sys::perf::event_clock::EventClock;
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::perf::record::{Body, GroupReading, Layout};
 use crate::sys::perf::ring::Ring;
-use crate::sys::perf::tagged_fd::Held;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::CpuSet;
 
 /// Some 1,500 ticks of one event, and small enough for an ordinary user to have one on every CPU.
@@ -32,8 +32,8 @@ const STARVATION_MS: i32 = 1000;
 const NO_ROOM: &str = "the PMU has no room for the series' events beside those that are pinned there. The NMI \
     watchdog takes one counter: count fewer events, or run `sysctl kernel.nmi_watchdog=0`";
 
-struct Timer {
-    events: Vec<Held>,
+struct TimedGroup {
+    events: Vec<OwnedEvent>,
     /// The timer's place among them. It leads, unless `slots` has to.
     place: usize,
     ring: Ring,
@@ -49,7 +49,7 @@ struct Timer {
 }
 
 pub struct Timers {
-    timers: Vec<Timer>,
+    timers: Vec<TimedGroup>,
     epoll: Epoll,
     alive: usize,
     /// Every group needs the PMU, so none may ever tick.
@@ -130,10 +130,12 @@ pub fn open(
             let events = plan
                 .open(Target { tid, cpu }, budget.as_mut())?
                 .ok_or_else(|| attach::no_such_thread(tid, tid))?;
-            let ring = Ring::map_at_most(events[place].event(), RING_BYTES)
+            let ring = Ring::map_at_most(events[place].perf_fd(), RING_BYTES)
                 .map_err(diagnose::map_failed)?;
-            epoll.add(events[place].event().raw(), timers.len() as u64).context("poll an event")?;
-            timers.push(Timer {
+            epoll
+                .add(events[place].perf_fd().raw(), timers.len() as u64)
+                .context("poll an event")?;
+            timers.push(TimedGroup {
                 events,
                 place,
                 ring,
@@ -149,7 +151,7 @@ pub fn open(
     let began = clock::now_ns(libc::CLOCK_MONOTONIC);
     timers
         .iter()
-        .try_for_each(|timer| timer.events[0].event().enable())
+        .try_for_each(|timer| timer.events[0].perf_fd().enable())
         .context("start a timer")?;
     let stagger = clock::now_ns(libc::CLOCK_MONOTONIC) - began;
     Ok(Feed {
@@ -160,13 +162,13 @@ pub fn open(
     })
 }
 
-fn read_group<'a>(events: &[Held], words: &'a mut Vec<u64>) -> Result<GroupReading<'a>> {
+fn read_group<'a>(events: &[OwnedEvent], words: &'a mut Vec<u64>) -> Result<GroupReading<'a>> {
     words.resize(GroupReading::words_for(events.len()), 0);
-    events[0].kept().read(words).context("read a counter")?;
+    events[0].tagged().read(words).context("read a counter")?;
     GroupReading::take(&mut &words[..]).ok_or_else(Error::bug)
 }
 
-impl Timer {
+impl TimedGroup {
     /// Whether it has waited for the PMU since the last look, and never had it.
     fn is_starved(&mut self) -> Result<bool> {
         let GroupReading { enabled, running, .. } = read_group(&self.events, &mut Vec::new())?;
@@ -175,10 +177,10 @@ impl Timer {
         Ok(running == last.running && waited_ms >= STARVATION_MS as u64 / 4)
     }
 
-    fn refill(&mut self, queue: &mut Queue, interval_ns: u64) -> Result<()> {
+    fn refill(&mut self, queue: &mut TickQueue, interval_ns: u64) -> Result<()> {
         let Self { events, place, ring, elapsed_ns, lost, needs_read, has_lost_member, .. } = self;
         // The timer's count shows every missing tick: dropped, skipped, or due in kernel mode.
-        let mut add = |queue: &mut Queue, time: u64, group: GroupReading<'_>, at_least: u64| {
+        let mut add = |queue: &mut TickQueue, time: u64, group: GroupReading<'_>, at_least: u64| {
             let elapsed_now = group.counts[*place];
             let periods =
                 (elapsed_now.saturating_sub(*elapsed_ns) + interval_ns / EARLINESS) / interval_ns;
@@ -214,7 +216,7 @@ impl Timer {
 }
 
 impl Ticks for Timers {
-    fn refill(&mut self, queues: &mut [Queue]) -> Result<u64> {
+    fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64> {
         for (timer, queue) in
             self.timers.iter_mut().zip(queues).filter(|(_, queue)| queue.words.is_empty())
         {
@@ -234,7 +236,7 @@ impl Ticks for Timers {
             is_silent = false;
             if has_hung_up {
                 let timer = &mut self.timers[index as usize];
-                let event = timer.events[timer.place].kept().checked();
+                let event = timer.events[timer.place].tagged().checked();
                 event
                     .and_then(|event| self.epoll.remove(event.raw()))
                     .context("stop polling an event")?;
@@ -244,7 +246,7 @@ impl Ticks for Timers {
         }
         if may_look && is_silent {
             let starved =
-                self.timers.iter_mut().map(Timer::is_starved).collect::<Result<Vec<_>>>()?;
+                self.timers.iter_mut().map(TimedGroup::is_starved).collect::<Result<Vec<_>>>()?;
             if !starved.contains(&false) {
                 return Err(Error::new(libc::EBUSY, NO_ROOM));
             }

@@ -23,7 +23,7 @@ const LARGE_BYTES: usize = 2 << 20;
 const LOCKED_SHARE: u64 = 8;
 
 /// The number of the heap that a small block is from.
-type Tag = u32;
+type BlockTag = u32;
 
 /// Where the small blocks' memory comes from.
 struct Segments {
@@ -73,12 +73,12 @@ unsafe impl dlmalloc::Allocator for Segments {
 }
 
 struct SmallBlocks {
-    tag: Tag,
+    tag: BlockTag,
     blocks: Dlmalloc<Segments>,
 }
 
 impl SmallBlocks {
-    const fn new(tag: Tag) -> Self {
+    const fn new(tag: BlockTag) -> Self {
         Self { tag, blocks: Dlmalloc::new_with_allocator(Segments { mapped_bytes: Cell::new(0) }) }
     }
 }
@@ -92,10 +92,10 @@ fn is_large(layout: Layout) -> bool {
 
 /// The layout with room for the tag.
 fn tagged(layout: Layout) -> Layout {
-    Layout::from_size_align(layout.size() + size_of::<Tag>(), layout.align()).unwrap_or(layout)
+    Layout::from_size_align(layout.size() + size_of::<BlockTag>(), layout.align()).unwrap_or(layout)
 }
 
-fn tag_of(block: *mut u8, layout: Layout) -> *mut Tag {
+fn tag_of(block: *mut u8, layout: Layout) -> *mut BlockTag {
     block.wrapping_add(layout.size()).cast()
 }
 

@@ -32,17 +32,17 @@ impl Drop for JoinHandle {
     }
 }
 
-type Body = Box<dyn FnOnce() + Send>;
+type ThreadBody = Box<dyn FnOnce() + Send>;
 
 extern "C" fn run_body(body: *mut c_void) -> *mut c_void {
     // SAFETY: `create` has given it up.
-    let run = || unsafe { Box::from_raw(body.cast::<Body>())() };
+    let run = || unsafe { Box::from_raw(body.cast::<ThreadBody>())() };
     let _ = catch_unwind(AssertUnwindSafe(|| sanitizer::unchecked(run)));
     null_mut()
 }
 
 /// A thread of `std` calls the host's `malloc` as it starts, and aborts the process if that fails.
-fn create(body: Body) -> SysResult<JoinHandle> {
+fn create(body: ThreadBody) -> SysResult<JoinHandle> {
     // libc carves the thread-local data out of the stack.
     let stack_bytes = STACK_BYTES + loader::thread_local_bytes();
     let body = Box::into_raw(Box::new(body));

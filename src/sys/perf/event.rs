@@ -90,13 +90,13 @@ pub fn check_permission(in_kernel: bool) -> SysResult<()> {
 #[derive(Clone, Copy)]
 pub enum Link {
     Alone,
-    InGroupOf(Event),
+    InGroupOf(PerfFd),
     /// It writes to that event's ring from its first record on.
-    WritingTo(Event),
+    WritingTo(PerfFd),
 }
 
 impl Link {
-    pub fn to_leader(leader: Option<Event>) -> Self {
+    pub fn to_leader(leader: Option<PerfFd>) -> Self {
         leader.map_or(Self::Alone, Self::InGroupOf)
     }
 }
@@ -129,15 +129,15 @@ pub fn open_reaches_kernel() -> bool {
 
 /// A borrowed perf event descriptor.
 #[derive(Clone, Copy, Debug)]
-pub struct Event(pub(super) i32);
+pub struct PerfFd(pub(super) i32);
 
 impl Fd {
-    pub fn event(&self) -> Event {
-        Event(self.0)
+    pub fn perf_fd(&self) -> PerfFd {
+        PerfFd(self.0)
     }
 }
 
-impl Event {
+impl PerfFd {
     pub fn raw(self) -> i32 {
         self.0
     }
@@ -169,7 +169,7 @@ impl Event {
     }
 
     /// Makes this event write to the ring that `owner` has mapped.
-    pub fn redirect_to(self, owner: Event) -> SysResult<()> {
+    pub fn redirect_to(self, owner: PerfFd) -> SysResult<()> {
         self.control(abi::SET_OUTPUT, owner.0 as usize)
     }
 

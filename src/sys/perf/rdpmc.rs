@@ -6,7 +6,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use bytemuck::Zeroable;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::event::{Attr, Event};
+use super::event::{Attr, PerfFd};
 use super::ring_mapping::RingMapping;
 use crate::sys::SysResult;
 use crate::sys::proc::procfs::PROC;
@@ -98,7 +98,7 @@ macro_rules! field {
 
 impl UserPage {
     /// `None` if user space may not read this event.
-    pub fn map(event: Event) -> SysResult<Option<Self>> {
+    pub fn map(event: PerfFd) -> SysResult<Option<Self>> {
         let page = Self(RingMapping::new(event, 0, libc::PROT_READ)?);
         Ok((field!(page, __bindgen_anon_1.capabilities) & CAN_READ != 0).then_some(page))
     }

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use perf_event_open_sys::bindings as abi;
 
 use super::event::{Attr, Feature};
-use crate::sys::proc::maps::Region;
+use crate::sys::proc::maps::MappedRange;
 
 /// A record as the kernel wrote it, header included.
 #[derive(Clone, Copy)]
@@ -121,7 +121,7 @@ pub struct Task {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
     Sample(Sample<'a>),
-    Mmap(Region, &'a CStr),
+    Mmap(MappedRange, &'a CStr),
     Fork(Task),
     Exit(Task),
     Exec,
@@ -289,7 +289,7 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
         (abi::PERF_RECORD_MMAP2, &[_, addr, len, offset, _, inode, _, access, ref name @ ..]) => {
             let (prot, flags) = halves(access);
             let is_locked = flags & libc::MAP_LOCKED != 0;
-            let region = Region { addr, len, offset, inode, prot: prot as u32, is_locked };
+            let region = MappedRange { addr, len, offset, inode, prot: prot as u32, is_locked };
             Body::Mmap(region, CStr::from_bytes_until_nul(as_bytes(name)).ok()?)
         }
         (abi::PERF_RECORD_FORK, &[processes, threads, _]) => Body::Fork(task(processes, threads)),

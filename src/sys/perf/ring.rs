@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::event::Event;
+use super::event::PerfFd;
 use super::record::Raw;
 use super::ring_mapping::RingMapping;
 use crate::sys::os::mapping::page_size;
@@ -162,7 +162,8 @@ pub struct OverwriteRing(Memory);
 
 impl OverwriteRing {
     pub fn map(fd: Fd) -> SysResult<Self> {
-        let ring = Self(Memory::over(RingMapping::new(fd.event(), page_size(), libc::PROT_READ)?));
+        let ring =
+            Self(Memory::over(RingMapping::new(fd.perf_fd(), page_size(), libc::PROT_READ)?));
         // On some kernels the first read of each page faults.
         std::hint::black_box([ring.head(), ring.word(0)]);
         Ok(ring)
@@ -193,7 +194,7 @@ pub struct Ring {
 
 impl Ring {
     /// `bytes` must be a power of two, and at least a page.
-    pub fn map(event: Event, bytes: usize) -> SysResult<Self> {
+    pub fn map(event: PerfFd, bytes: usize) -> SysResult<Self> {
         RingMapping::new(event, bytes, libc::PROT_READ | libc::PROT_WRITE).map(Self::over)
     }
 
@@ -203,7 +204,7 @@ impl Ring {
     }
 
     /// Halves the size until it fits in the locked memory that is left.
-    pub fn map_at_most(event: Event, bytes: usize) -> SysResult<Self> {
+    pub fn map_at_most(event: PerfFd, bytes: usize) -> SysResult<Self> {
         match Self::map(event, bytes.max(page_size())) {
             Err(errno) if Self::may_fit_smaller(errno, bytes) => {
                 Self::map_at_most(event, bytes / 2)

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
-use super::event::Event;
+use super::event::PerfFd;
 use crate::sys::SysResult;
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::mapping::{Mapping, page_size};
@@ -17,7 +17,7 @@ pub struct RingMapping {
 
 impl RingMapping {
     /// The kernel overwrites a ring that is mapped read-only.
-    pub(super) fn new(event: Event, data_bytes: usize, protection: i32) -> SysResult<Self> {
+    pub(super) fn new(event: PerfFd, data_bytes: usize, protection: i32) -> SysResult<Self> {
         let flags = libc::MAP_SHARED | libc::MAP_POPULATE;
         Self::own(Mapping::new(page_size() + data_bytes, protection, flags, event.raw())?)
     }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Zeroable;
 
-use super::event::Event;
+use super::event::PerfFd;
 use crate::sys::os::marked_fd::{COUNTER_MARK, mark_of, set_mark};
 use crate::sys::os::process_local::{ProcessLocal, wiped_slice};
 use crate::sys::os::{clock, descriptor_limit, process};
@@ -59,11 +59,11 @@ fn soft_limit_in(tick: u32) -> u32 {
 
 /// A descriptor number with the low half of its event's id. One word, so that it moves atomically.
 #[derive(Clone, Copy, Debug)]
-pub struct Kept(u64);
+pub struct TaggedFd(u64);
 
-impl Kept {
+impl TaggedFd {
     pub fn new(fd: Fd) -> SysResult<Self> {
-        Held::new(fd).map(|held| ManuallyDrop::new(held).kept)
+        OwnedEvent::new(fd).map(|event| ManuallyDrop::new(event).tagged)
     }
 
     pub fn from_parts(fd: i32, id: u32) -> Self {
@@ -76,12 +76,12 @@ impl Kept {
     }
 
     /// For the call that opened it, or that has just checked it.
-    pub fn unchecked(self) -> Event {
-        Event((self.0 as u32).wrapping_sub(1) as i32)
+    pub fn unchecked(self) -> PerfFd {
+        PerfFd((self.0 as u32).wrapping_sub(1) as i32)
     }
 
     /// The descriptor, if it still names the event that we opened.
-    pub fn checked(self) -> SysResult<Event> {
+    pub fn checked(self) -> SysResult<PerfFd> {
         let event = self.unchecked();
         match event.id() {
             Ok(id) if id as u32 == self.id() => Ok(event),
@@ -106,7 +106,7 @@ impl Kept {
 
     /// As `checked`, in the cheapest way that its number allows.
     #[inline(always)]
-    pub fn checked_cheaply(self) -> SysResult<Event> {
+    pub fn checked_cheaply(self) -> SysResult<PerfFd> {
         let owner = OWNERS.get().map(|owners| &owners[self.place_in_owners()]);
         let Some(owner) = owner.filter(|owner| owner.id.load(Acquire) == self.id()) else {
             return self.checked();
@@ -119,13 +119,13 @@ impl Kept {
     }
 
     #[inline(always)]
-    fn checked_by_mark(self) -> SysResult<Event> {
+    fn checked_by_mark(self) -> SysResult<PerfFd> {
         let event = self.unchecked();
         if mark_of(event.raw()) == Ok(COUNTER_MARK) { Ok(event) } else { self.checked() }
     }
 
     #[inline(never)]
-    fn check_for_this_tick(self, owner: &Owner) -> SysResult<Event> {
+    fn check_for_this_tick(self, owner: &Owner) -> SysResult<PerfFd> {
         let tick = current_tick();
         let is_above = self.unchecked().raw() as u32 >= soft_limit_in(tick);
         let event = self.checked_by_mark()?;
@@ -148,74 +148,74 @@ impl Kept {
 }
 
 /// An event that a handle owns. Dropping it closes the descriptor, if that is still ours.
-pub struct Held {
-    kept: Kept,
+pub struct OwnedEvent {
+    tagged: TaggedFd,
     pub id: u64,
 }
 
-impl Held {
+impl OwnedEvent {
     pub fn new(fd: Fd) -> SysResult<Self> {
-        let id = fd.event().id()?;
-        let kept = Kept::from_parts(fd.raw(), id as u32);
+        let id = fd.perf_fd().id()?;
+        let tagged = TaggedFd::from_parts(fd.raw(), id as u32);
         std::mem::forget(fd);
-        Ok(Self { kept, id })
+        Ok(Self { tagged, id })
     }
 
     #[inline(always)]
-    pub fn kept(&self) -> Kept {
-        self.kept
+    pub fn tagged(&self) -> TaggedFd {
+        self.tagged
     }
 
     /// For the call that opened it.
-    pub fn event(&self) -> Event {
-        self.kept.unchecked()
+    pub fn perf_fd(&self) -> PerfFd {
+        self.tagged.unchecked()
     }
 
     /// For a counter that has just been opened, and will be read often.
     pub fn prepare_for_reading(&mut self) {
-        let fd = descriptor_limit::move_above_soft_limit(Fd(self.event().raw()));
-        self.kept = Kept::from_parts(ManuallyDrop::new(fd).raw(), self.kept.id());
-        self.kept.mark_for_reading();
+        let fd = descriptor_limit::move_above_soft_limit(Fd(self.perf_fd().raw()));
+        self.tagged = TaggedFd::from_parts(ManuallyDrop::new(fd).raw(), self.tagged.id());
+        self.tagged.mark_for_reading();
     }
 }
 
-impl Drop for Held {
+impl Drop for OwnedEvent {
     fn drop(&mut self) {
-        self.kept.close();
+        self.tagged.close();
     }
 }
 
 #[derive(Default, Zeroable)]
-pub struct KeptCell(AtomicU64);
+pub struct TaggedFdCell(AtomicU64);
 
-impl KeptCell {
+impl TaggedFdCell {
     pub const fn empty() -> Self {
         Self(AtomicU64::new(0))
     }
 
-    pub fn get(&self) -> Option<Kept> {
+    pub fn get(&self) -> Option<TaggedFd> {
         Self::unpack(self.0.load(Acquire))
     }
 
-    pub fn take(&self) -> Option<Kept> {
+    pub fn take(&self) -> Option<TaggedFd> {
         Self::unpack(self.0.swap(0, AcqRel))
     }
 
     /// Writes only a change, so that a copy-on-write page stays untouched.
-    pub fn set(&self, kept: Option<Kept>) {
-        let word = kept.map_or(0, |kept| kept.0);
+    pub fn set(&self, tagged: Option<TaggedFd>) {
+        let word = tagged.map_or(0, |tagged| tagged.0);
         if self.0.load(Relaxed) != word {
             self.0.store(word, Release);
         }
     }
 
     pub fn close(&self) {
-        if let Some(kept) = self.take() {
-            kept.close();
+        if let Some(tagged) = self.take() {
+            tagged.close();
         }
     }
 
-    fn unpack(word: u64) -> Option<Kept> {
-        (word != 0).then_some(Kept(word))
+    fn unpack(word: u64) -> Option<TaggedFd> {
+        (word != 0).then_some(TaggedFd(word))
     }
 }

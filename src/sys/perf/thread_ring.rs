@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use bytemuck::Zeroable;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::event::Event;
+use super::event::PerfFd;
 use super::ring_mapping::RingMapping;
 use crate::sys::SysResult;
 use crate::sys::os::mapping::{Mapping, page_size};
@@ -22,7 +22,7 @@ pub struct ThreadRing {
 }
 
 impl ThreadRing {
-    pub fn map(&self, event: Event) -> SysResult<()> {
+    pub fn map(&self, event: PerfFd) -> SysResult<()> {
         let mapping = RingMapping::new(event, page_size(), libc::PROT_READ)?;
         self.page.store(mapping.leak().cast(), SeqCst);
         self.owner.store(thread::pointer(), SeqCst);

@@ -7,7 +7,7 @@ use crate::sys::{SysResult, text};
 
 /// A range of addresses, as a line of `maps` or an mmap record describes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Region {
+pub struct MappedRange {
     pub addr: u64,
     pub len: u64,
     pub offset: u64,
@@ -25,7 +25,7 @@ pub fn is_file(name: &CStr) -> bool {
 }
 
 /// Each mapping with its name, which is a path, a word in brackets, or empty.
-pub fn of_process(pid: i32) -> SysResult<Vec<(Region, CString)>> {
+pub fn of_process(pid: i32) -> SysResult<Vec<(MappedRange, CString)>> {
     let mut text = PROC.maps(&task_of(pid))?;
     if text.is_empty() {
         // The main thread has exited, and took its view of them along.
@@ -36,11 +36,11 @@ pub fn of_process(pid: i32) -> SysResult<Vec<(Region, CString)>> {
     Ok(parse(&text).collect())
 }
 
-pub fn parse(text: &[u8]) -> impl Iterator<Item = (Region, CString)> {
+pub fn parse(text: &[u8]) -> impl Iterator<Item = (MappedRange, CString)> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
-fn parse_line(line: &[u8]) -> Option<(Region, CString)> {
+fn parse_line(line: &[u8]) -> Option<(MappedRange, CString)> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
@@ -50,7 +50,7 @@ fn parse_line(line: &[u8]) -> Option<(Region, CString)> {
     let _device = field()?;
     let inode = field()?;
     let bits = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
-    let region = Region {
+    let region = MappedRange {
         addr: hex(start)?,
         len: hex(end)?.checked_sub(hex(start)?)?,
         offset: hex(offset)?,
@@ -82,7 +82,7 @@ mod tests {
             let addr = u64::from(addr);
             let len = u64::from(len);
             let line = format!("{addr:x}-{:x} r-xp {offset:08x} fe:00 {inode}   {}\n", addr + len, name.replace('\n', "\\012"));
-            let expected = (Region { addr, len, offset, inode, prot: 5, is_locked: false }, CString::new(name).unwrap());
+            let expected = (MappedRange { addr, len, offset, inode, prot: 5, is_locked: false }, CString::new(name).unwrap());
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);
         }
     }

@@ -10,31 +10,31 @@ use super::AtomicRef;
 use crate::sys::SysResult;
 use crate::sys::os::mapping::Mapping;
 
-/// A cache line, so that neighbours share none.
-const SLOT_BYTES: usize = 64;
-const SLOTS: usize = 64;
+/// Each value starts a cache line, so that neighbours share none.
+const LINE_BYTES: usize = 64;
+const LINES: usize = 64;
 
 #[repr(align(64))]
-struct Slot {
-    _bytes: UnsafeCell<MaybeUninit<[u8; SLOT_BYTES]>>,
+struct CacheLine {
+    _bytes: UnsafeCell<MaybeUninit<[u8; LINE_BYTES]>>,
 }
 
-static SLOTS_MEMORY: AtomicRef<Slot> = AtomicRef::empty();
-/// A forked child goes on from here, as its parent's `ProcessLocal`s still point into the slots.
-static SLOTS_USED: AtomicUsize = AtomicUsize::new(0);
+static MEMORY: AtomicRef<CacheLine> = AtomicRef::empty();
+/// A forked child goes on from here, as its parent's `ProcessLocal`s still point into these lines.
+static LINES_USED: AtomicUsize = AtomicUsize::new(0);
 
-// SAFETY: each slot is handed out once.
-unsafe impl Sync for Slot {}
+// SAFETY: each line is handed out once.
+unsafe impl Sync for CacheLine {}
 
 pub fn place<T>(value: T) -> SysResult<&'static T> {
-    const { assert!(align_of::<T>() <= SLOT_BYTES) };
-    let needed = size_of::<T>().div_ceil(SLOT_BYTES).max(1);
-    let first = SLOTS_USED.fetch_add(needed, Relaxed);
-    let memory = if first + needed <= SLOTS {
-        SLOTS_MEMORY.get_or_map(SLOTS, || Slot { _bytes: MaybeUninit::zeroed().into() })?;
-        SLOTS_MEMORY.0.load(Relaxed).wrapping_add(first).cast::<T>()
+    const { assert!(align_of::<T>() <= LINE_BYTES) };
+    let needed = size_of::<T>().div_ceil(LINE_BYTES).max(1);
+    let first = LINES_USED.fetch_add(needed, Relaxed);
+    let memory = if first + needed <= LINES {
+        MEMORY.get_or_map(LINES, || CacheLine { _bytes: MaybeUninit::zeroed().into() })?;
+        MEMORY.0.load(Relaxed).wrapping_add(first).cast::<T>()
     } else {
-        Mapping::wiped_on_fork(needed * SLOT_BYTES)?.leak().cast::<T>()
+        Mapping::wiped_on_fork(needed * LINE_BYTES)?.leak().cast::<T>()
     };
     // SAFETY: the memory is aligned, large enough, never unmapped, and handed to nobody else.
     unsafe {

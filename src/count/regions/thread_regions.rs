@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 
 use super::descriptors::{self, Allowance};
 use super::totals::{Share, ShareAllocator};
-use super::{Call, Regions};
+use super::{RegionCall, Regions};
 use crate::count::counters::sources::Sources;
 use crate::count::counters::value;
 use crate::error::{Context, Error, Result};
@@ -41,11 +41,11 @@ struct Position {
 }
 
 /// The thread that began it.
-pub fn member_of(call: Call) -> u64 {
+pub fn member_of(call: RegionCall) -> u64 {
     call.number >> CALL_BITS
 }
 
-pub struct Counting {
+pub struct ThreadRegions {
     pub member: u64,
     sources: Sources,
     _allowance: Allowance,
@@ -59,7 +59,7 @@ pub struct Counting {
     starts: Wiped<Reading>,
 }
 
-impl Counting {
+impl ThreadRegions {
     pub fn open(events: &[Event], member: u64) -> Result<Self> {
         let (mut sources, allowance) = descriptors::open_for_caller(events)?;
         sources.groups.prepare_for_reading();
@@ -144,7 +144,7 @@ impl Counting {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, regions: &Regions, name: &[u8]) -> Result<Call> {
+    pub fn enter(&mut self, regions: &Regions, name: &[u8]) -> Result<RegionCall> {
         let depth = self.depth();
         let width = regions.columns.len();
         let known = self.stack.get(depth).and_then(|last| match self.shares.get(last.share) {
@@ -158,18 +158,18 @@ impl Counting {
         let position = self.position.only_mut();
         position.depth = depth + 1;
         position.last_call_number = call_number;
-        Ok(Call { row: self.shares[share].row as u64, number: call_number })
+        Ok(RegionCall { row: self.shares[share].row as u64, number: call_number })
     }
 
     #[inline(always)]
-    pub fn is_innermost(&self, call: Call) -> bool {
+    pub fn is_innermost(&self, call: RegionCall) -> bool {
         self.stack[..self.depth()].last().is_some_and(|open| open.call_number == call.number)
     }
 
     /// Ends that call, if it is open on this thread, and counts nothing for it. Visits the row of
     /// each call that began later and is still open.
     #[cold]
-    pub fn discard(&mut self, call: Call, mut visit: impl FnMut(usize)) {
+    pub fn discard(&mut self, call: RegionCall, mut visit: impl FnMut(usize)) {
         let depth = self.depth();
         let width = self.sources.columns.len();
         let found = self.stack[..depth].iter().rposition(|open| open.call_number == call.number);

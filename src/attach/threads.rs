@@ -14,9 +14,10 @@ use crate::sys::proc::procfs::PROC;
 
 /// A thread that has run this long is no longer in the `clone` that it may have been in.
 const LONGEST_CLONE_NS: u64 = 1_000_000;
-/// Nor is one expected to be after this long, however little it ran.
+/// After this long it is taken to have left the `clone`, however little it ran.
 const SETTLE_LIMIT: Duration = Duration::from_millis(100);
-/// Looking at a thread costs as much as opening it. With more, an idle machine answers for them all.
+/// Looking at a thread costs as much as opening it. With more threads than this, one look at the load
+/// comes first: if only the caller is runnable, none of them is in `clone`.
 const FEW_THREADS: usize = 64;
 const MOST_SCANS_IN_VAIN: u32 = 1000;
 const SETTLE_POLL: Duration = Duration::from_micros(200);
@@ -26,7 +27,7 @@ pub struct Birth {
     pub child: i32,
     pub time: u64,
     /// The record itself proves that the parent inherited every event.
-    pub parent_is_heir: bool,
+    pub parent_inherited_all: bool,
 }
 
 pub trait Opener {
@@ -43,6 +44,7 @@ pub trait Opener {
     fn births(&mut self) -> Vec<Birth>;
 }
 
+/// What the fork records have shown about which threads hold the events.
 #[derive(Default)]
 struct Lineage {
     /// Threads that need no opening.
@@ -58,24 +60,24 @@ struct Lineage {
 impl Lineage {
     fn learn(&mut self, mut births: Vec<Birth>) {
         births.sort_unstable_by_key(|birth| birth.time);
-        for Birth { parent, child, time, parent_is_heir } in births {
-            if parent_is_heir {
-                self.adopt(parent);
+        for Birth { parent, child, time, parent_inherited_all } in births {
+            if parent_inherited_all {
+                self.mark_inherited(parent);
             }
             if !self.born.insert(child) {
                 continue;
             }
             if self.trusted.get(&parent).is_some_and(|&since| time > since) {
-                self.adopt(child);
+                self.mark_inherited(child);
             } else if self.unsettled.remove(&parent) {
                 self.trusted.insert(parent, time);
             }
         }
     }
 
-    fn adopt(&mut self, heir: i32) {
-        self.covered.insert(heir);
-        self.trusted.insert(heir, 0);
+    fn mark_inherited(&mut self, tid: i32) {
+        self.covered.insert(tid);
+        self.trusted.insert(tid, 0);
     }
 
     /// Waits out every `clone` that began too early to inherit, so that the next scan shows its child.
@@ -120,7 +122,7 @@ pub fn follow_threads(
         let message = "cannot list the threads: /proc is missing, or is that of another PID namespace. Mount its own";
         return Err(Error::new(libc::ESRCH, message));
     }
-    // Nobody is there to start another.
+    // The caller is the only thread, so no other can start meanwhile.
     if pid == thread::id() && max_rounds > 0 && PROC.thread_count(pid) == 1 {
         budget.refund();
         budget.reserve(opener.descriptors_per_thread())?;
@@ -184,14 +186,14 @@ mod tests {
 
         /// Thread 0 was opened in the middle of a clone, so its first child inherited nothing.
         #[test]
-        fn only_heirs_are_covered(parents in vec(any::<prop::sample::Index>(), 1..30), drains in vec(0..3u8, 30), in_order: bool) {
+        fn only_threads_that_inherited_are_covered(parents in vec(any::<prop::sample::Index>(), 1..30), drains in vec(0..3u8, 30), in_order: bool) {
             let mut lineage = Lineage { unsettled: [0].into(), ..Lineage::default() };
             let mut inherited = vec![true];
             let mut batches = [const { Vec::new() }; 3];
             for (index, parent) in parents.iter().enumerate() {
                 let parent = parent.index(index + 1);
                 inherited.push(index > 0 && inherited[parent]);
-                let birth = Birth { parent: parent as i32, child: index as i32 + 1, time: 2 * index as u64 + 1, parent_is_heir: false };
+                let birth = Birth { parent: parent as i32, child: index as i32 + 1, time: 2 * index as u64 + 1, parent_inherited_all: false };
                 let twin = Birth { time: birth.time + 1, ..birth };
                 batches[if in_order { 0 } else { drains[index] as usize }].extend([birth, twin]);
             }

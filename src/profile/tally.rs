@@ -176,7 +176,11 @@ impl Tally {
 
     pub fn look_at_proc(&mut self) {
         let began = clock::now_ns(libc::CLOCK_MONOTONIC);
-        let mappings = (!self.has_ended).then(|| maps::of_process(self.pid).ok());
+        let mappings = (!self.has_ended).then(|| {
+            maps::of_process(self.pid)
+                .ok()
+                .map(|all| all.into_iter().map(|one| (one.range, one.name)).collect::<Vec<_>>())
+        });
         // A process that has exited has none.
         if let Some(mappings) = mappings.flatten().filter(|mappings| !mappings.is_empty()) {
             self.snapshot = Snapshot {

@@ -4,8 +4,8 @@ use std::ffi::CString;
 
 use super::config::Config;
 use super::cpu_ring::{CpuRing, Writer};
-use super::foreign;
 use super::plan::{self, Plan, Planned};
+use super::sampler_ids;
 use crate::attach::{self, Birth, Budget, Opener};
 use crate::diagnose::{self, RingAllowance};
 use crate::error::{Context, Error, Result};
@@ -14,10 +14,15 @@ use crate::sys::perf::event::{Link, Target, report_mappings};
 use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::perf::ring::Ring;
 use crate::sys::proc::cpus::CpuSet;
-use crate::sys::proc::maps::{self, MappedRange};
+use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
 
-pub type KnownMapping = (Origin, MappedRange, CString);
+/// A mapping from before the recording began.
+pub struct KnownMapping {
+    pub origin: Origin,
+    pub range: MappedRange,
+    pub name: CString,
+}
 
 pub struct Attachment {
     pub plan: Plan,
@@ -46,7 +51,7 @@ fn open_cpu_rings(
     plan: &Plan,
     cpus: &CpuSet,
     budget: &mut Budget,
-) -> Result<(Vec<CpuRing>, usize)> {
+) -> Result<Vec<CpuRing>> {
     let mut bytes = first_ring_bytes(config, cpus.len());
     let mut cpu_rings: Vec<CpuRing> = Vec::new();
     while let Some(&cpu) = cpus.iter().nth(cpu_rings.len()) {
@@ -65,7 +70,7 @@ fn open_cpu_rings(
             Err(errno) => return Err(diagnose::map_failed(errno)),
         }
     }
-    Ok((cpu_rings, bytes))
+    Ok(cpu_rings)
 }
 
 impl Attachment {
@@ -82,7 +87,8 @@ impl Attachment {
         let threads = if per_thread > 0 { PROC.thread_count(config.pid) } else { 0 };
         budget.reserve(cpus.len() * (1 + single_threads.len() + threads * per_thread))?;
         budget.refund();
-        let (cpu_rings, ring_bytes) = open_cpu_rings(config, &plan, &cpus, &mut budget)?;
+        let cpu_rings = open_cpu_rings(config, &plan, &cpus, &mut budget)?;
+        let ring_bytes = cpu_rings.first().map_or(0, |cpu_ring| cpu_ring.ring.bytes());
         budget.reserve(cpus.len() * single_threads.len())?;
         let mut attachment = Self {
             plan,
@@ -148,7 +154,7 @@ impl Attachment {
                 else {
                     return Ok(false);
                 };
-                foreign::remember(event.id, &attr);
+                sampler_ids::remember(event.id, &attr);
                 cpu_ring.add_writer(event, index, late);
             }
         }
@@ -181,7 +187,9 @@ impl Attachment {
         let existing = self.wants_mappings.then(|| maps::of_process(pid)).transpose();
         let origin = Origin { pid, tid: pid, ..Origin::default() };
         let existing = existing.context("read the mappings in /proc")?.into_iter().flatten();
-        let mut mappings: Vec<_> = existing.map(|(region, name)| (origin, region, name)).collect();
+        let mut mappings: Vec<_> = existing
+            .map(|NamedRange { range, name }| KnownMapping { origin, range, name })
+            .collect();
         let mut totals = Vec::with_capacity(self.cpu_rings.len());
         for cpu_ring in &mut self.cpu_rings {
             totals.push(if cpu_ring.ring.was_crowded() {
@@ -191,8 +199,11 @@ impl Attachment {
             });
         }
         self.discard(|_, origin, body| {
-            if let (Body::Mmap(region, name), true) = (body, origin.pid == pid) {
-                mappings.push((Origin { time: 0, ..origin }, region, name.into()));
+            if let Body::Mmap(range, name) = body
+                && origin.pid == pid
+            {
+                let origin = Origin { time: 0, ..origin };
+                mappings.push(KnownMapping { origin, range, name: name.into() });
             }
         });
         for (cpu_ring, total) in self.cpu_rings.iter_mut().zip(totals) {
@@ -210,17 +221,14 @@ impl Opener for Attachment {
 
     fn open_thread(&mut self, tid: i32, late: bool, budget: &mut Budget) -> Result<bool> {
         if late {
-            // A birth proves its parent an heir only on the CPU that was opened last, so vary that.
+            // A fork record from the event that was opened last shows that the parent has inherited all of
+            // them. Only forks on that event's CPU give such a record, so each thread ends on another CPU.
             self.cpu_rings.rotate_left(1);
         }
         let is_open = self.open_events(None, tid, late, budget)?;
-        if let (true, Some(last)) = (
-            is_open,
-            self.cpu_rings
-                .iter_mut()
-                .flat_map(|cpu_ring| cpu_ring.writers.all.last_mut())
-                .max_by_key(|writer| writer.id),
-        ) {
+        let writers =
+            self.cpu_rings.iter_mut().flat_map(|cpu_ring| cpu_ring.writers.all.last_mut());
+        if is_open && let Some(last) = writers.max_by_key(|writer| writer.id) {
             last.completes = Some(tid);
         }
         Ok(is_open)
@@ -235,13 +243,13 @@ impl Opener for Attachment {
         let mut births = Vec::new();
         self.discard(|writer, origin, body| {
             if let Body::Fork(task) = body {
-                let parent_is_heir =
+                let parent_inherited_all =
                     writer.completes.is_some_and(|opened| opened != task.parent_tid);
                 births.push(Birth {
                     parent: task.parent_tid,
                     child: task.tid,
                     time: origin.time,
-                    parent_is_heir,
+                    parent_inherited_all,
                 });
             }
         });

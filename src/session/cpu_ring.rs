@@ -1,7 +1,7 @@
 //! One CPU's ring, the events that write to it, and its losses.
 
 use super::config::Config;
-use super::dedup::{Dedup, Verdict};
+use super::dedup::{Dedup, Occurrence, Verdict};
 use super::foreign::Twins;
 use super::plan::Plan;
 use crate::attach::Budget;
@@ -9,7 +9,6 @@ use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Result};
 use crate::sys::os::poll::Epoll;
 use crate::sys::perf::event::{self, Link, PerfFd, Target};
-use crate::sys::perf::record::Origin;
 use crate::sys::perf::ring::Ring;
 use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::{Fd, SysResult};
@@ -20,7 +19,7 @@ const WAKE_AT_MOST_BYTES: usize = 256 << 10;
 
 pub struct Writer {
     pub id: u64,
-    /// `None` once it has been closed, for want of any thread to record.
+    /// `None` once it has been closed, because all the threads that it recorded had exited.
     pub event: Option<OwnedEvent>,
     /// Its index in the plan.
     pub planned: u32,
@@ -80,12 +79,11 @@ impl Writers {
         &mut self,
         writer: Option<usize>,
         planned: usize,
-        origin: Origin,
-        addr: u64,
+        occurrence: Occurrence,
     ) -> bool {
         let dedup = &mut self.totals[planned].dedup;
-        let Some(writer) = writer else { return dedup.is_repeat(origin, addr) };
-        match dedup.judge(origin, addr, self.all[writer].is_retired) {
+        let Some(writer) = writer else { return dedup.is_repeat(occurrence) };
+        match dedup.judge(occurrence, self.all[writer].is_retired) {
             Verdict::Deliver => false,
             Verdict::Drop => true,
             // Two events from the first round on one thread can only mean that its id was reused.
@@ -111,16 +109,16 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// Each returns how many of the losses are news.
+    /// This and `raise_to` return how many of the losses have not been reported before.
     pub fn add_from_ring(&mut self, records: u64) -> u64 {
         self.in_ring += records;
         self.raise_to(self.in_ring)
     }
 
     pub fn raise_to(&mut self, total: u64) -> u64 {
-        let news = total.saturating_sub(self.reported);
-        self.reported += news;
-        news
+        let unreported = total.saturating_sub(self.reported);
+        self.reported += unreported;
+        unreported
     }
 }
 
@@ -181,7 +179,7 @@ impl CpuRing {
         }
     }
 
-    /// Polls the next writer instead of one whose threads are gone, and that would say so for ever.
+    /// An event whose threads are gone stays ready for ever. This polls the next writer of the ring instead.
     pub fn poll_next(&mut self, epoll: &Epoll, token: u64) -> SysResult<()> {
         let writers = self.writers.all.iter().map(|writer| writer.event.as_ref());
         let mut candidates = [Some(&self.owner)]
@@ -203,7 +201,7 @@ impl CpuRing {
             .try_fold(self.closed_total, |total, writer| Ok(total + writer.read_total(plan)?))
     }
 
-    /// Takes a `read_total` from before the last drain, and returns how many losses are news.
+    /// Takes a `read_total` from before the last drain, and returns the losses not yet reported.
     pub fn settle_losses(&mut self, plan: &Plan, total: u64) -> u64 {
         let received = if plan.counts_losses { 0 } else { self.losses.countable_samples };
         self.losses.raise_to(total.saturating_sub(received))

@@ -14,40 +14,54 @@ pub enum Verdict {
     Retire(u64),
 }
 
+/// What two reports of one occurrence have in common, on the kernels that make them identical.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Occurrence {
+    pub origin: Origin,
+    pub address: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Reporter {
+    tid: i32,
+    event_id: u64,
+}
+
 /// The state for one event on one CPU.
 #[derive(Clone, Copy, Default)]
 pub struct Dedup {
-    /// The thread and the id of the last record from an event in good standing.
-    reporter: Option<(i32, u64)>,
-    /// The last record with its address, and whether a copy of it has been delivered.
-    last: (Origin, u64),
+    /// Who wrote the last record, among the events that are not retired.
+    reporter: Option<Reporter>,
+    last: Occurrence,
+    /// Whether any copy of `last` has been delivered.
     last_was_delivered: bool,
 }
 
 impl Dedup {
     /// For a record whose id says nothing.
-    pub fn is_repeat(&mut self, origin: Origin, addr: u64) -> bool {
+    pub fn is_repeat(&mut self, occurrence: Occurrence) -> bool {
         self.last_was_delivered = true;
-        std::mem::replace(&mut self.last, (origin, addr)) == (origin, addr)
+        std::mem::replace(&mut self.last, occurrence) == occurrence
     }
 
-    pub fn judge(&mut self, origin: Origin, addr: u64, is_retired: bool) -> Verdict {
+    pub fn judge(&mut self, occurrence: Occurrence, is_retired: bool) -> Verdict {
+        let Origin { tid, id, .. } = occurrence.origin;
+        if self.last == occurrence {
+            let was_delivered = std::mem::replace(&mut self.last_was_delivered, true);
+            return if was_delivered { Verdict::Drop } else { Verdict::Deliver };
+        }
         let verdict = match self.reporter {
-            _ if self.last == (origin, addr) => {
-                let was_delivered = std::mem::replace(&mut self.last_was_delivered, true);
-                return if was_delivered { Verdict::Drop } else { Verdict::Deliver };
-            }
             _ if is_retired => Verdict::Drop,
-            Some((tid, id)) if tid == origin.tid && id != origin.id => {
-                self.reporter = Some((tid, id.min(origin.id)));
-                Verdict::Retire(id.max(origin.id))
+            Some(last) if last.tid == tid && last.event_id != id => {
+                self.reporter = Some(Reporter { tid, event_id: last.event_id.min(id) });
+                Verdict::Retire(last.event_id.max(id))
             }
             _ => {
-                self.reporter = Some((origin.tid, origin.id));
+                self.reporter = Some(Reporter { tid, event_id: id });
                 Verdict::Deliver
             }
         };
-        self.last = (origin, addr);
+        self.last = occurrence;
         self.last_was_delivered = verdict == Verdict::Deliver;
         verdict
     }
@@ -81,7 +95,7 @@ mod tests {
                 for &own_id in &ids {
                     let id = if kernel_shares_ids { ids[0] } else { own_id };
                     let origin = Origin { id, pid: 1, tid: thread as i32, time: time as u64 };
-                    match dedup.judge(origin, 0, retired.contains(&id)) {
+                    match dedup.judge(Occurrence { origin, address: 0 }, retired.contains(&id)) {
                         Verdict::Deliver => delivered += 1,
                         Verdict::Drop => {}
                         Verdict::Retire(id) => prop_assert!(id > 2 && retired.insert(id)),

@@ -2,11 +2,12 @@
 
 use super::config::{Config, Consumer, Stats};
 use super::cpu_ring::{CpuRing, Losses, Writers};
+use super::dedup::Occurrence;
 use super::foreign;
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
 use super::plan::Plan;
-use crate::sys::perf::record::{Body, Layout, Origin, Raw, Sample};
+use crate::sys::perf::record::{Body, Layout, Origin, Raw, Sample, SampleSource};
 use crate::sys::perf::ring::Records;
 use crate::sys::proc::procfs::PROC;
 
@@ -22,7 +23,7 @@ impl Outlet {
     pub fn send(
         &mut self,
         consumer: &mut impl Consumer,
-        (spec, cpu): Tag,
+        Tag { spec, cpu }: Tag,
         mut origin: Origin,
         body: Body<'_>,
     ) {
@@ -40,7 +41,7 @@ impl Outlet {
         consumer.sample(spec, cpu, origin, &sample);
     }
 
-    /// Sends the samples at the front of `batch` that come from the usual source. This is the hot loop.
+    /// Sends the samples at the front of `batch` that come from `checked_source`. This is the hot loop.
     #[inline(never)]
     fn send_run<const IS_BASIC: bool>(
         &mut self,
@@ -59,7 +60,7 @@ impl Outlet {
                 break;
             };
             origin.time = origin.time.wrapping_add(self.time_offset);
-            consumer.sample(checked_source.tag.0, checked_source.tag.1, origin, &sample);
+            consumer.sample(checked_source.tag.spec, checked_source.tag.cpu, origin, &sample);
             rest = after;
             samples += 1;
         }
@@ -82,14 +83,20 @@ pub struct Delivery {
     /// `None` lets forked children through.
     only_pid: Option<i32>,
     pub saw_child: bool,
-    /// The library's reader thread and the one before it, each with the time of its exit, after
-    /// which its id may be another thread's.
-    pub readers: [(i32, u64); 2],
+    /// The library's reader thread and the one before it.
+    pub readers: [ReaderThread; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ReaderThread {
+    pub tid: i32,
+    /// After this time its id may be another thread's.
+    pub exited: u64,
 }
 
 /// A source whose samples need no checks. The one that wrote the last sample usually writes the next.
 struct CheckedSource {
-    source: (u64, u64),
+    source: SampleSource,
     tag: Tag,
     is_countable: bool,
 }
@@ -98,13 +105,13 @@ impl CheckedSource {
     /// Takes its samples off the front of `batch`, and returns how many.
     #[inline(never)]
     fn hold_back(&self, order: &mut Order, batch: &mut Records<'_>) -> u64 {
-        let run = order.latest_run(self.tag.1);
+        let run = order.latest_run(self.tag.cpu);
         let mut samples = 0;
         loop {
             let mut after = batch.clone();
             let next = after.next().filter(|raw| raw.sample_source() == Some(self.source));
             let sample = next.and_then(|raw| Some((Layout::BASIC.parse_sample(raw)?.0.time, raw)));
-            if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.0, raw)) {
+            if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.spec, raw)) {
                 return samples;
             }
             *batch = after;
@@ -130,7 +137,7 @@ impl Delivery {
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.children).then_some(config.pid),
             saw_child: false,
-            readers: [(0, 0); 2],
+            readers: Default::default(),
         }
     }
 
@@ -142,7 +149,10 @@ impl Delivery {
 
     fn is_wanted(&mut self, pid: i32, tid: i32, time: u64) -> bool {
         self.is_wanted_process(pid)
-            && !self.readers.iter().any(|&(reader, exit)| reader == tid && tid != 0 && time <= exit)
+            && !self
+                .readers
+                .iter()
+                .any(|reader| reader.tid == tid && tid != 0 && time <= reader.exited)
     }
 
     /// Delivers a ring up to `head`.
@@ -174,6 +184,7 @@ impl Delivery {
         self.outlet.stats.skipped += u64::from(!is_intact);
     }
 
+    /// Returns its source, if the next samples from there need none of these checks.
     fn check_and_send(
         &mut self,
         checks: &mut Checks<'_>,
@@ -186,29 +197,33 @@ impl Delivery {
             self.outlet.report_lost(consumer, losses.add_from_ring(records));
             return None;
         }
-        let is_sample = matches!(parsed, Some((_, Body::Sample(_))));
-        let writer = parsed.and_then(|(origin, _)| writers.find(origin.id));
-        let planned_index = match (writer, parsed) {
-            (Some(index), _) => Some(writers.all[index].planned as usize),
-            (None, Some((origin, _))) if is_sample => {
-                foreign::attribute(origin.id, origin.tid, plan)
-            }
-            _ => None,
-        };
-        let (Some((origin, body)), Some(planned_index)) = (parsed, planned_index) else {
+        let Some((origin, body)) = parsed else {
             self.outlet.stats.skipped += 1;
             return None;
         };
-        let (writer, planned_index) =
-            match writers.twins.reassign(plan, planned_index, origin, &body) {
-                Some(sibling) => (None, sibling),
-                None => (writer, planned_index),
-            };
+        let is_sample = matches!(body, Body::Sample(_));
+        let writer = writers.find(origin.id);
+        let planned_index = match writer {
+            Some(index) => Some(writers.all[index].planned as usize),
+            None if is_sample => foreign::attribute(origin.id, origin.tid, plan),
+            None => None,
+        };
+        let Some(planned_index) = planned_index else {
+            self.outlet.stats.skipped += 1;
+            return None;
+        };
+        let sibling = writers.twins.reassign(plan, planned_index, origin, &body);
+        let writer = writer.filter(|_| sibling.is_none());
+        let planned_index = sibling.unwrap_or(planned_index);
         let planned = &plan.events[planned_index];
         let is_countable = is_sample && planned.samples_every_occurrence();
         losses.countable_samples += u64::from(is_countable);
         if writers.may_duplicate
-            && writers.is_duplicate(writer, planned_index, origin, body.address())
+            && writers.is_duplicate(
+                writer,
+                planned_index,
+                Occurrence { origin, address: body.address() },
+            )
         {
             self.outlet.stats.duplicates += 1;
             return None;
@@ -216,9 +231,9 @@ impl Delivery {
 
         let time = origin.time.wrapping_add(self.outlet.time_offset);
         let mut own_times =
-            own_times.iter().filter(|(tid, during)| *tid == origin.tid && time <= *during.end());
+            own_times.iter().filter(|own| own.tid == origin.tid && time <= own.ended);
         let is_host = self.is_wanted(origin.pid, origin.tid, origin.time)
-            && own_times.clone().all(|(_, during)| time < *during.start());
+            && own_times.clone().all(|own| time < own.began);
         let is_wanted = match body {
             Body::Sample(_) => is_host,
             Body::SwitchOut if is_host => {
@@ -228,8 +243,8 @@ impl Delivery {
             }
             Body::Fork(task) => self.is_wanted(task.pid, task.tid, origin.time),
             Body::Exit(task) => {
-                for (_, exit) in self.readers.iter_mut().filter(|(tid, _)| *tid == task.tid) {
-                    *exit = origin.time.min(*exit);
+                for reader in self.readers.iter_mut().filter(|reader| reader.tid == task.tid) {
+                    reader.exited = origin.time.min(reader.exited);
                 }
                 self.is_wanted(task.pid, task.tid, origin.time)
             }
@@ -241,10 +256,11 @@ impl Delivery {
             self.outlet.stats.throttles += 1;
             consumer.throttled();
         }
+        let tag = Tag { spec: planned.spec, cpu: *cpu };
         match &mut self.order {
             _ if !is_wanted => {}
-            Some(order) => order.push(origin.time, (planned.spec, *cpu), raw),
-            None => self.outlet.send(consumer, (planned.spec, *cpu), origin, body),
+            Some(order) => order.push(origin.time, tag, raw),
+            None => self.outlet.send(consumer, tag, origin, body),
         }
         let is_checked_source = is_wanted
             && !writers.may_duplicate
@@ -252,7 +268,7 @@ impl Delivery {
             && own_times.next().is_none();
         raw.sample_source().filter(|_| is_checked_source).map(|source| CheckedSource {
             source,
-            tag: (planned.spec, *cpu),
+            tag,
             is_countable,
         })
     }

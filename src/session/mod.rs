@@ -1,4 +1,8 @@
 //! A stream of samples from the threads of a process. This file decides who delivers, and when.
+//!
+//! Records may be delivered by the caller of `run`, `drain` or `stop`, or by a thread of the session's.
+//! One of them at a time has the *turn*: it takes the reader and the consumer out of the lock, so that a
+//! callback can call the session again. Every run ends with one last pass and one `Consumer::stop`.
 
 mod attachment;
 mod config;
@@ -10,6 +14,7 @@ mod order;
 mod own_time;
 mod plan;
 mod reader;
+mod sampler_ids;
 
 use std::panic;
 use std::panic::AssertUnwindSafe;
@@ -17,9 +22,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use self::config::{Config, Consumer, Rate, Spec, Stats};
-pub use self::foreign::{config_of, remember, share_samplers};
 use self::own_time::OwnCall;
 use self::reader::{Reader, SharedState};
+pub use self::sampler_ids::{config_of, remember, share_samplers};
 use crate::error::{Context, Error, Result};
 use crate::sys::cancellation::Uncancellable;
 use crate::sys::os::epoch::Epoch;
@@ -36,7 +41,7 @@ enum Phase {
     Fresh,
     /// Stopped while fresh. A `run` that lost the race with that stop returns at once.
     StoppedEarly,
-    /// A run has begun, and owes an `on_stop`.
+    /// A run has begun, and must end with a `Consumer::stop`.
     Running,
     Stopped,
 }
@@ -44,7 +49,9 @@ enum Phase {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Turn {
     UntilStopped,
+    /// One pass over the rings, as for an event loop.
     Once,
+    /// The pass that ends a run.
     Last,
 }
 
@@ -172,8 +179,8 @@ impl<L: Consumer> Session<L> {
     }
 
     fn take_turn(&self, control: &mut Locked<'_, L>, turn: Turn) -> Result<u64> {
-        let (mut reader, mut consumer) =
-            control.reader.take().zip(control.consumer.take()).ok_or_else(not_attached)?;
+        let mut reader = control.reader.take().ok_or_else(not_attached)?;
+        let mut consumer = control.consumer.take().ok_or_else(Error::bug)?;
         control.deliverer = Some(thread::pointer());
         let mut unlocked =
             |control: &mut Locked<'_, L>, work: &dyn Fn(&mut Reader, &mut L) -> Result<u64>| {
@@ -244,7 +251,7 @@ impl<L: Consumer> Session<L> {
             outcome = self.take_turn(control, Turn::Last).map(drop);
         }
         if control.deliverer.is_none() {
-            // It has let go of the lock for good.
+            // The reader thread will not take the lock again, so this cannot deadlock.
             control.thread.take().into_iter().for_each(JoinHandle::join);
         }
         control.failure.take().map_or(outcome, Err)
@@ -333,10 +340,7 @@ impl<L: Consumer> Session<L> {
     }
 
     fn own_call(&self, control: &Control<L>) -> Option<OwnCall> {
-        control
-            .shared
-            .clone()
-            .zip(self.config.clock)
-            .map(|(shared, clock)| OwnCall::begin(shared, clock))
+        let times = control.shared.as_ref()?.own_times.clone();
+        Some(OwnCall::begin(times, self.config.clock?))
     }
 }

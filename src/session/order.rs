@@ -1,4 +1,9 @@
-//! Holds records back until no CPU can still produce an earlier one.
+//! Sorts the records of all CPUs by time.
+//!
+//! Each ring is nearly in order, but the rings are read one after another, and the kernel stamps a record
+//! a moment before it publishes it. So a record is held back until no CPU can still produce an earlier
+//! one. The invariant: once `hold` has passed since a stamp was seen, and all rings have been read again,
+//! every earlier record has arrived. Those are then merged from the runs that are in order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,8 +13,25 @@ use rustc_hash::FxHashMap;
 
 use crate::sys::perf::record::Raw;
 
-/// Where a record came from: its spec and its CPU.
-pub type Tag = (u32, u32);
+/// Where a record came from.
+#[derive(Clone, Copy)]
+pub struct Tag {
+    pub spec: u32,
+    pub cpu: u32,
+}
+
+/// The newest stamp that had been seen at an instant.
+struct Watermark {
+    stamp: u64,
+    seen_at: Instant,
+}
+
+/// A run's next record. At equal times the earlier run goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Front {
+    time: u64,
+    run: usize,
+}
 
 /// Records of one CPU that are in order, each after its time and a word with its spec and length.
 #[derive(Default)]
@@ -41,7 +63,7 @@ impl Run {
                 return Some(time);
             }
             let record = &rest[..label as u32 as usize];
-            visit(((label >> 32) as u32, self.cpu), Raw(record));
+            visit(Tag { spec: (label >> 32) as u32, cpu: self.cpu }, Raw(record));
             self.released += 2 + record.len();
         }
     }
@@ -52,14 +74,13 @@ pub struct Order {
     latest_runs: FxHashMap<u32, Run>,
     /// An interrupt's record can overtake another in a ring, which ends a run.
     ended_runs: Vec<Run>,
-    /// The newest stamp seen as of an instant. Once `hold` has passed, all before it have arrived.
-    mark: (u64, Instant),
+    mark: Watermark,
     hold: Duration,
 }
 
 impl Order {
     pub fn new(hold: Duration) -> Self {
-        let mark = (0, Instant::now());
+        let mark = Watermark { stamp: 0, seen_at: Instant::now() };
         Self { latest_runs: FxHashMap::default(), ended_runs: Vec::new(), mark, hold }
     }
 
@@ -67,7 +88,7 @@ impl Order {
         self.latest_runs.entry(cpu).or_insert_with(|| Run { cpu, ..Run::default() })
     }
 
-    pub fn push(&mut self, time: u64, (spec, cpu): Tag, record: Raw<'_>) {
+    pub fn push(&mut self, time: u64, Tag { spec, cpu }: Tag, record: Raw<'_>) {
         let run = self.latest_run(cpu);
         if !run.push(time, spec, record) {
             let ended = std::mem::replace(run, Run { cpu, ..Run::default() });
@@ -78,27 +99,34 @@ impl Order {
 
     /// Gives out what is certain, after a pass over all rings that began at `pass_began`.
     pub fn release(&mut self, pass_began: Instant, visit: impl FnMut(Tag, Raw<'_>)) {
-        if pass_began >= self.mark.1 + self.hold {
+        if pass_began >= self.mark.seen_at + self.hold {
             let now = Instant::now();
-            self.release_to(self.mark.0, visit);
-            // Of those that wait, as the clock may have been set back.
+            self.release_to(self.mark.stamp, visit);
+            // Only records that still wait count, as the clock may have been set back.
             let runs = self.ended_runs.iter().chain(self.latest_runs.values());
             let waiting = runs.filter(|run| !run.words.is_empty());
-            self.mark = (waiting.map(|run| run.newest).max().unwrap_or(0), now);
+            let stamp = waiting.map(|run| run.newest).max().unwrap_or(0);
+            self.mark = Watermark { stamp, seen_at: now };
         }
     }
 
     pub fn release_to(&mut self, limit: u64, mut visit: impl FnMut(Tag, Raw<'_>)) {
         let mut runs: Vec<&mut Run> =
             self.ended_runs.iter_mut().chain(self.latest_runs.values_mut()).collect();
-        let firsts =
-            runs.iter().zip(0..).filter_map(|(run, index)| Some((*run.words.first()?, index)));
-        let mut next: BinaryHeap<Reverse<(u64, usize)>> = firsts.map(Reverse).collect();
-        while let Some(Reverse((_, index))) = next.pop().filter(|first| first.0.0 <= limit) {
-            // At equal times the earlier run goes first.
-            let others = next.peek().map(|&Reverse((time, other))| time - u64::from(other < index));
-            let time = runs[index].release_to(others.unwrap_or(limit).min(limit), &mut visit);
-            next.extend(time.map(|time| Reverse((time, index))));
+        let front_of = |(index, run): (usize, &&mut Run)| {
+            Some(Reverse(Front { time: *run.words.first()?, run: index }))
+        };
+        let mut fronts: BinaryHeap<Reverse<Front>> =
+            runs.iter().enumerate().filter_map(front_of).collect();
+        while let Some(Reverse(first)) = fronts.pop()
+            && first.time <= limit
+        {
+            // The run may go on until another has an earlier record.
+            let until = fronts
+                .peek()
+                .map_or(limit, |Reverse(second)| second.time - u64::from(second.run < first.run));
+            let next_time = runs[first.run].release_to(until.min(limit), &mut visit);
+            fronts.extend(next_time.map(|time| Reverse(Front { time, ..first })));
         }
         for run in runs {
             run.words.drain(..std::mem::take(&mut run.released));
@@ -129,7 +157,7 @@ mod tests {
             let mut order = Order::new(Duration::ZERO);
             let mut out = Vec::new();
             for pass in &arrivals {
-                pass.iter().for_each(|record| order.push(record[0], (0, record.len() as u32 % 3), Raw(record)));
+                pass.iter().for_each(|record| order.push(record[0], Tag { spec: 0, cpu: record.len() as u32 % 3 }, Raw(record)));
                 order.release(Instant::now(), |_, record| out.push(record.0.to_vec()));
             }
             order.release_to(u64::MAX, |_, record| out.push(record.0.to_vec()));

@@ -1,11 +1,11 @@
 //! Turns a session's specs into attributes that this kernel accepts and that will fire.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use perf_event_open_sys::bindings as abi;
 
 use super::config::{Config, Rate};
-use super::foreign;
+use super::sampler_ids::can_share;
 use crate::attach;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
@@ -57,12 +57,17 @@ fn is_discrete(attr: &Attr) -> bool {
 fn set_rate(name: &str, rate: Rate, attr: &mut Attr) -> Result<()> {
     let most_hz =
         || PROC.kernel_setting("perf_event_max_sample_rate").map_or(u32::MAX, |hz| hz as u32);
-    let (is_frequency, value) = match rate {
-        Rate::Default if attr.sample_period != 0 => return Ok(()),
-        Rate::Default if is_discrete(attr) => (false, 1),
-        Rate::Default => (true, DEFAULT_HZ.min(most_hz()).into()),
-        Rate::Period(period) => (false, period),
-        Rate::Frequency(hz) if hz <= most_hz() => (true, hz.into()),
+    if rate == Rate::Default && attr.sample_period != 0 {
+        return Ok(());
+    }
+    let is_frequency =
+        matches!(rate, Rate::Frequency(_)) || (rate == Rate::Default && !is_discrete(attr));
+    attr.set_freq(is_frequency.into());
+    attr.sample_period = match rate {
+        Rate::Default if is_frequency => DEFAULT_HZ.min(most_hz()).into(),
+        Rate::Default => 1,
+        Rate::Period(period) => period,
+        Rate::Frequency(hz) if hz <= most_hz() => hz.into(),
         Rate::Frequency(hz) => {
             return Err(Error::invalid(format!(
                 "cannot sample {name} at {hz} Hz: kernel.perf_event_max_sample_rate is {}",
@@ -70,8 +75,7 @@ fn set_rate(name: &str, rate: Rate, attr: &mut Attr) -> Result<()> {
             )));
         }
     };
-    attr.set_freq(is_frequency.into());
-    attr.sample_period = value;
+
     Ok(())
 }
 
@@ -102,7 +106,7 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     }
     plan.track_on_every_cpu(config, cpus);
     plan.events.sort_by_key(|planned| planned.thread);
-    foreign::mark_siblings(&mut plan.events);
+    mark_siblings(&mut plan.events);
     Ok(plan)
 }
 
@@ -207,5 +211,15 @@ impl Plan {
             },
         );
         Ok(())
+    }
+}
+
+fn mark_siblings(events: &mut [Planned]) {
+    let mut samplers = HashMap::<u64, u32>::new();
+    for planned in events.iter().filter(|planned| can_share(&planned.attr)) {
+        *samplers.entry(planned.attr.config).or_default() += 1;
+    }
+    for planned in events.iter_mut().filter(|planned| can_share(&planned.attr)) {
+        planned.has_sibling = samplers[&planned.attr.config] > 1;
     }
 }

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::attachment::{self, Attachment, KnownMapping};
 use super::config::{Config, Consumer, Stats};
-use super::delivery::Delivery;
+use super::delivery::{Delivery, ReaderThread};
+use super::order::Tag;
 use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
@@ -25,7 +26,7 @@ pub struct SharedState {
     pub epoll: Epoll,
     timer: Timer,
     pub stats: Mutex<Stats>,
-    pub own_times: Mutex<OwnTimes>,
+    pub own_times: Arc<OwnTimes>,
     pub flushes: Mutex<Flushes>,
     pub flushed: Condvar,
 }
@@ -82,7 +83,7 @@ impl Reader {
             some_cpus: attachment.plan.some_cpus,
             ..Stats::default()
         };
-        let own_times = Mutex::new(std::array::from_fn(|_| (0, 0..=0)));
+
         let shared = Arc::new(SharedState {
             doorbell,
             epoll,
@@ -90,7 +91,7 @@ impl Reader {
             flushes: Mutex::default(),
             flushed: Condvar::default(),
             stats: Mutex::new(stats),
-            own_times,
+            own_times: Arc::default(),
         });
         let mut reader = Box::new(Self {
             shared,
@@ -98,13 +99,13 @@ impl Reader {
             delivery: Delivery::new(config, stats),
             mappings: Vec::new(),
         });
-        let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.clone(), clock));
+        let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.own_times.clone(), clock));
         reader.mappings = reader.attachment.begin(config.pid)?;
         Ok(reader)
     }
 
     pub fn hide_thread(&mut self, tid: i32) {
-        self.delivery.readers = [(tid, u64::MAX), self.delivery.readers[0]];
+        self.delivery.readers = [ReaderThread { tid, exited: u64::MAX }, self.delivery.readers[0]];
     }
 
     /// Returns when a ring reaches its watermark, the timer ticks or the doorbell rings.
@@ -128,15 +129,15 @@ impl Reader {
     pub fn pass(&mut self, consumer: &mut impl Consumer, last: bool) -> Result<u64> {
         let began = Instant::now();
         let samples_before = self.delivery.outlet.stats.samples;
-        for (origin, region, name) in self.mappings.drain(..) {
-            consumer.mapping(origin, region, &name);
+        for KnownMapping { origin, range, name } in self.mappings.drain(..) {
+            consumer.mapping(origin, range, &name);
         }
         let Attachment { cpu_rings, plan, .. } = &mut self.attachment;
         let mut outcome = Ok(());
         for cpu_ring in cpu_rings {
             let total = (last && cpu_ring.ring.was_crowded()).then(|| cpu_ring.read_total(plan));
             let head = cpu_ring.ring.head();
-            let own_times = self.shared.own_times.lock().clone();
+            let own_times = *self.shared.own_times.lock();
             self.delivery.drain(cpu_ring, head, plan, &own_times, consumer);
             let outlet = &mut self.delivery.outlet;
             match total {
@@ -156,7 +157,7 @@ impl Reader {
             outlet.stats.lost_is_inexact |= outlet.stats.lost > 0 && counts_extra();
         }
         let Delivery { outlet, order, .. } = &mut self.delivery;
-        let send = |tag, raw: Raw<'_>| {
+        let send = |tag: Tag, raw: Raw<'_>| {
             if let Some((origin, body)) = outlet.layout.parse(raw) {
                 outlet.send(consumer, tag, origin, body);
             }

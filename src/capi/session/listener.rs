@@ -60,9 +60,9 @@ impl Consumer for Callbacks {
             callchain,
             callchain_len,
             in_kernel: sample.in_kernel.into(),
-            memory_latency: sample.weights.0,
-            instruction_latency: sample.weights.1.into(),
-            retirement_latency: sample.weights.2.into(),
+            memory_latency: sample.latencies.memory,
+            instruction_latency: sample.latencies.instruction.into(),
+            retirement_latency: sample.latencies.retirement.into(),
         };
         self.call(self.table.on_sample, &sample);
     }

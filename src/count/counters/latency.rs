@@ -106,7 +106,7 @@ struct LatencyConsumer(Arc<Mutex<LatencyTotals>>);
 
 impl Consumer for LatencyConsumer {
     fn sample(&mut self, _spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
-        self.0.lock().add(origin.time, sample.weights.2);
+        self.0.lock().add(origin.time, sample.latencies.retirement);
     }
 
     fn lost(&mut self, records: u64) {

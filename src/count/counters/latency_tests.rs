@@ -33,7 +33,7 @@ proptest! {
             }
             ring.drain(|raw| {
                 let Some((origin, Body::Sample(sample))) = layout.parse(raw) else { panic!() };
-                assert_eq!((sample.weights.0, sample.weights.1), (0x5678_9abc, 0x1234));
+                assert_eq!((sample.latencies.memory, sample.latencies.instruction), (0x5678_9abc, 0x1234));
                 tallier.sample(0, 0, origin, &sample);
             });
         }

@@ -34,9 +34,26 @@ pub struct Sample<'a> {
     pub callchain: &'a [u64],
     /// What a `read` of the group would have given.
     pub group: GroupReading<'a>,
-    /// Memory, instruction and retirement latency, in cycles.
-    pub weights: (u32, u16, u16),
+    pub latencies: Latencies,
     pub user: UserFrame<'a>,
+}
+
+/// What the kernel calls a sample's weights, in cycles. Zero where the event or the CPU reports none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latencies {
+    /// Of the memory access.
+    pub memory: u32,
+    /// From the instruction's dispatch to its completion.
+    pub instruction: u16,
+    /// Since the instruction before it retired.
+    pub retirement: u16,
+}
+
+/// The event and the thread that wrote a sample.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SampleSource {
+    event_id: u64,
+    pid_and_tid: u64,
 }
 
 /// Where the thread was in user mode, also if the sample is from the kernel.
@@ -143,11 +160,11 @@ impl<'a> Raw<'a> {
         self.0.split_last_chunk::<3>().map_or(&[], |(rest, _)| rest)
     }
 
-    /// For a sample, two words that identify its event and its thread.
+    /// `None` for any other record than a sample.
     #[inline(always)]
-    pub fn sample_source(self) -> Option<(u64, u64)> {
-        let &[header, id, _, thread, _, _] = self.0.first_chunk()?;
-        (header as u32 == abi::PERF_RECORD_SAMPLE).then_some((id, thread))
+    pub fn sample_source(self) -> Option<SampleSource> {
+        let &[header, event_id, _ip, pid_and_tid, _time, _addr] = self.0.first_chunk()?;
+        (header as u32 == abi::PERF_RECORD_SAMPLE).then_some(SampleSource { event_id, pid_and_tid })
     }
 }
 
@@ -269,7 +286,11 @@ impl Layout {
         }
         if self.0 & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
             let weights = *words.first()?;
-            sample.weights = (weights as u32, (weights >> 32) as u16, (weights >> 48) as u16);
+            sample.latencies = Latencies {
+                memory: weights as u32,
+                instruction: (weights >> 32) as u16,
+                retirement: (weights >> 48) as u16,
+            };
         }
         // Words may be left over: on some kernels another sampler inflates the size.
         let (pid, tid) = halves(thread);
@@ -365,11 +386,17 @@ mod tests {
             let size = (word(at) >> 48) as usize;
             if word(at) as u32 == abi::PERF_RECORD_SAMPLE {
                 let record: Vec<u64> = (at..at + size).step_by(8).map(word).collect();
-                weights.push(layout.parse_sample(Raw(&record)).unwrap().1.weights);
+                weights.push(layout.parse_sample(Raw(&record)).unwrap().1.latencies);
             }
             at += size;
         }
-        assert_eq!(weights[..5], [71, 225, 70, 96, 92].map(|first| (first, 0, 0)));
-        assert_eq!((weights.len(), weights.iter().map(|weights| weights.0).sum()), (14, 1725));
+        assert_eq!(
+            weights[..5],
+            [71, 225, 70, 96, 92].map(|memory| Latencies { memory, ..Latencies::default() })
+        );
+        assert_eq!(
+            (weights.len(), weights.iter().map(|latencies| latencies.memory).sum()),
+            (14, 1725)
+        );
     }
 }

@@ -17,6 +17,13 @@ pub struct MappedRange {
     pub is_locked: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedRange {
+    pub range: MappedRange,
+    /// A path, a word in brackets, or empty.
+    pub name: CString,
+}
+
 /// Whether a mapping's name is that of a file.
 pub fn is_file(name: &CStr) -> bool {
     let name = name.to_bytes();
@@ -24,8 +31,8 @@ pub fn is_file(name: &CStr) -> bool {
     name.starts_with(b"/") && !anonymous.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Each mapping with its name, which is a path, a word in brackets, or empty.
-pub fn of_process(pid: i32) -> SysResult<Vec<(MappedRange, CString)>> {
+/// In order of address.
+pub fn of_process(pid: i32) -> SysResult<Vec<NamedRange>> {
     let mut text = PROC.maps(&task_of(pid))?;
     if text.is_empty() {
         // The main thread has exited, and took its view of them along.
@@ -36,11 +43,11 @@ pub fn of_process(pid: i32) -> SysResult<Vec<(MappedRange, CString)>> {
     Ok(parse(&text).collect())
 }
 
-pub fn parse(text: &[u8]) -> impl Iterator<Item = (MappedRange, CString)> {
+pub fn parse(text: &[u8]) -> impl Iterator<Item = NamedRange> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
-fn parse_line(line: &[u8]) -> Option<(MappedRange, CString)> {
+fn parse_line(line: &[u8]) -> Option<NamedRange> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
@@ -50,7 +57,7 @@ fn parse_line(line: &[u8]) -> Option<(MappedRange, CString)> {
     let _device = field()?;
     let inode = field()?;
     let bits = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
-    let region = MappedRange {
+    let range = MappedRange {
         addr: hex(start)?,
         len: hex(end)?.checked_sub(hex(start)?)?,
         offset: hex(offset)?,
@@ -65,7 +72,7 @@ fn parse_line(line: &[u8]) -> Option<(MappedRange, CString)> {
     // A newline is the one byte that the kernel escapes.
     let name =
         text::replace(fields.next().unwrap_or_default().trim_ascii_start(), &[("\\012", "\n")]);
-    Some((region, CString::new(name).ok()?))
+    Some(NamedRange { range, name: CString::new(name).ok()? })
 }
 
 #[cfg(test)]
@@ -82,7 +89,8 @@ mod tests {
             let addr = u64::from(addr);
             let len = u64::from(len);
             let line = format!("{addr:x}-{:x} r-xp {offset:08x} fe:00 {inode}   {}\n", addr + len, name.replace('\n', "\\012"));
-            let expected = (MappedRange { addr, len, offset, inode, prot: 5, is_locked: false }, CString::new(name).unwrap());
+            let range = MappedRange { addr, len, offset, inode, prot: 5, is_locked: false };
+            let expected = NamedRange { range, name: CString::new(name).unwrap() };
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);
         }
     }

@@ -1,6 +1,8 @@
 //! Counting: how many of an event happened, without saying where.
 
 pub mod counters;
+pub mod fault_counts;
 pub mod faults;
 pub mod regions;
+pub mod rusage;
 pub mod series;

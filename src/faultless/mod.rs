@@ -2,6 +2,7 @@
 //! ways to share it that take no lock.
 
 pub mod pool;
+pub mod sync;
 pub mod thread_cell;
 pub mod try_lock;
 pub mod wiped;

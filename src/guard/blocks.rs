@@ -8,11 +8,11 @@ use super::channel::Channel;
 use super::events::{Events, Readers, rusage_total};
 use super::interrupting::InterruptingBlocks;
 use super::total::RunningTotal;
+use crate::count::fault_counts::Faults;
+use crate::count::rusage::Task;
 use crate::faultless::thread_cell::{Refusal, ThreadCell};
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::os::thread;
-use crate::sys::proc::procfs::PROC;
 
 const DEEPEST: usize = 32;
 /// As a start: the total could not be read.
@@ -104,10 +104,7 @@ impl Blocks {
     pub fn begin_on(&mut self, tid: i32) {
         let ThreadSide { total, stack } = self.thread_side.get_mut();
         *stack.only_mut() = Stack::default();
-        total.forget_fills(|| match tid == thread::id() {
-            true => rusage_total(),
-            false => PROC.faults(format_args!("self/task/{tid}")).ok().map(|all| all.iter().sum()),
-        });
+        total.forget_fills(|| Task::Thread(tid).faults().ok().map(Faults::total));
         self.channel.clear();
         self.thread_side.give_to(tid);
     }

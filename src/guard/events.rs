@@ -6,8 +6,10 @@ use perf_event_open_sys::bindings as abi;
 
 use super::DEEPEST_CHAIN;
 use super::remaps::Remaps;
+use crate::count::fault_counts::Faults;
+use crate::count::rusage::Task;
 use crate::error::{Context, Result};
-use crate::sys::os::{process, thread};
+use crate::sys::os::process;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
 use crate::sys::perf::record::{GroupReading, Layout};
 use crate::sys::perf::ring::{Heads, OverwriteRing, Ring, RingObserver};
@@ -124,6 +126,5 @@ impl Events {
 
 /// The calling thread's faults so far, as rusage counts them.
 pub fn rusage_total() -> Option<u64> {
-    let usage = thread::usage(libc::RUSAGE_THREAD).ok()?;
-    Some((usage.ru_minflt + usage.ru_majflt) as u64)
+    Task::Caller.faults().ok().map(Faults::total)
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use perf_event_open_sys::bindings::PERF_ATTR_SIZE_VER0;
 
 use super::page_fault_ctx;
-use crate::count::faults::{Counts, Kind, Kinds, Measurement, Source, Started};
+use crate::count::fault_counts::{AtomicFaults, Faults};
+use crate::count::faults::{Kind, Kinds, Measurement, Source, Started};
 use crate::sys::Errno;
 use crate::sys::os::epoch::EPOCH_BITS;
 use crate::sys::perf::tagged_fd::TaggedFd;
@@ -39,7 +40,7 @@ pub struct ContextFields {
     serial: AtomicU64,
     /// With these a forked child recognises its copies of the descriptors.
     event_ids: [AtomicU32; 2],
-    finals: [AtomicU64; 2],
+    finals: AtomicFaults,
 }
 
 const _: () = assert!(size_of::<ContextFields>() <= ATTRS_OFFSET + 2 * SMALLEST_ATTR);
@@ -93,9 +94,9 @@ impl ContextFields {
         );
     }
 
-    pub fn set_ended(&self, counts: Counts) {
+    pub fn set_ended(&self, counts: Faults) {
         self.forget_descriptors();
-        self.finals.iter().zip(counts).for_each(|(cell, count)| cell.store(count, Relaxed));
+        self.finals.store(counts);
         self.state.fetch_and(!RUNNING, Release);
     }
 
@@ -127,10 +128,10 @@ impl ContextFields {
     }
 
     /// How a context that is not running turned out.
-    pub fn outcome(&self) -> Result<Counts, Errno> {
+    pub fn outcome(&self) -> Result<Faults, Errno> {
         match self.state.load(Acquire) {
             state if state & FAILED != 0 => Err(Errno((state >> 32) as i32)),
-            _ => Ok(self.finals.each_ref().map(|count| count.load(Relaxed))),
+            _ => Ok(self.finals.load()),
         }
     }
 

@@ -10,7 +10,8 @@ use perf_event_open_sys::bindings::perf_event_attr;
 
 use self::context::ContextFields;
 use super::error::{guard, keeping_last_error, report, silence_panics};
-use crate::count::faults::{self, Call, Counts, Kinds, Outcome, Source};
+use crate::count::fault_counts::Faults;
+use crate::count::faults::{self, Call, Kinds, Outcome, Source};
 use crate::error::Error;
 
 /// The context has failed, or was never started.
@@ -56,9 +57,9 @@ pub struct page_fault_result {
     pub hard_fault_count: usize,
 }
 
-impl From<Counts> for page_fault_result {
+impl From<Faults> for page_fault_result {
     #[inline(always)]
-    fn from([soft, hard]: Counts) -> Self {
+    fn from(Faults { soft, hard }: Faults) -> Self {
         Self { soft_fault_count: soft as usize, hard_fault_count: hard as usize }
     }
 }
@@ -190,7 +191,7 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
         if ctx.is_null() {
             report(Error::new(libc::EINVAL, "the page-fault context is NULL"));
         }
-        return [0; 2].into();
+        return Faults::default().into();
     };
     while let Some(measurement) = context.running() {
         match guard(|| match measurement.read(call) {

@@ -1,6 +1,6 @@
 //! Any set of events, counted between a start and a stop.
 
-mod accounts;
+mod fallback;
 mod groups;
 mod latency;
 pub mod plan;

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::accounts::{Account, Accounts};
+use super::fallback::{Account, RusageColumn, RusageColumns};
 use super::groups::{Group, Groups};
 use super::plan::{self, GroupPlan, Key, Member, Scope};
 use super::value::{self, Column};
@@ -42,7 +42,7 @@ impl Direct {
 pub struct Sources {
     pub columns: Vec<(Column, Direct)>,
     pub groups: Groups,
-    accounts: Accounts,
+    fallback: RusageColumns,
     scratch: Wiped<u64>,
     /// The thread pointer of the measured thread, if it is the one that opened them.
     pub owner: Option<usize>,
@@ -99,14 +99,14 @@ impl Sources {
         let mut columns = Vec::new();
         let mut plans = Vec::new();
         let mut registers = Vec::new();
-        let mut accounts = Accounts::new(scope);
+        let mut fallback = RusageColumns::new(scope);
         let mut quiet_events = 0;
         let may_be_quiet = is_caller && matches!(descriptors, Descriptors::Anywhere);
         for (index, event) in events.iter().enumerate() {
             let mut column = Column::new(event, !matches!(scope, Scope::Cpus(_)));
             let mut direct = Direct::No;
             if let Some(time) = event.time {
-                accounts.columns.push((index, Account::Time(time)));
+                fallback.columns.push(RusageColumn { index, account: Account::Time(time) });
             }
             let fitted = if event.is_retirement_latency || event.time.is_some() {
                 Ok(Vec::new())
@@ -120,7 +120,7 @@ impl Sources {
                     if diagnose::may_fall_back(error.errno)
                         || (error.errno.0, account) == (libc::EINVAL, Account::Switches) =>
                 {
-                    accounts.columns.push((index, account));
+                    fallback.columns.push(RusageColumn { index, account });
                     column.flags |= value::FROM_ELSEWHERE;
                     Vec::new()
                 }
@@ -170,7 +170,7 @@ impl Sources {
         let budget =
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
         let groups = Groups::open(&plans, scope, budget)?;
-        accounts.read(&mut vec![Reading::default(); events.len()])?;
+        fallback.read(&mut vec![Reading::default(); events.len()])?;
         for (event, &column) in
             groups.all.iter().flat_map(|group| group.events.iter().zip(&group.columns))
         {
@@ -182,7 +182,7 @@ impl Sources {
         }
         let largest_group = plans.iter().map(|plan| plan.members.len()).max().unwrap_or(1);
         let scratch = Wiped::new(GroupReading::words_for(largest_group)).context("map memory")?;
-        Ok(Self { columns, groups, accounts, scratch, owner: is_caller.then(thread::pointer) })
+        Ok(Self { columns, groups, fallback, scratch, owner: is_caller.then(thread::pointer) })
     }
 
     /// A number below 16 that is the same for sets whose calls run the same code. `None` if each is
@@ -191,7 +191,7 @@ impl Sources {
         let has_quiet = self.columns.iter().any(|(_, direct)| matches!(direct, Direct::Quiet(_)));
         let traits =
             [has_quiet, self.groups.all.is_empty(), self.owner.is_some(), self.columns.len() > 1];
-        (self.accounts.columns.is_empty() && !self.groups.all.iter().any(|group| group.is_hardware))
+        (self.fallback.columns.is_empty() && !self.groups.all.iter().any(|group| group.is_hardware))
             .then(|| traits.into_iter().fold(0, |shape, holds| 2 * shape + u32::from(holds)))
     }
 
@@ -227,6 +227,6 @@ impl Sources {
             }
             group.read(&mut self.scratch, readings)?;
         }
-        if self.accounts.columns.is_empty() { Ok(()) } else { self.accounts.read(readings) }
+        if self.fallback.columns.is_empty() { Ok(()) } else { self.fallback.read(readings) }
     }
 }

@@ -2,6 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
+use crate::count::fault_counts::Faults;
 use crate::sys::perf::event::{Attr, new_attr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,11 +11,15 @@ pub enum Kind {
     Hard,
 }
 
-/// One number for each kind, indexed by `Kind as usize`.
-pub type Counts = [u64; 2];
-
 impl Kind {
     pub const ALL: [Self; 2] = [Self::Soft, Self::Hard];
+
+    pub fn of(self, faults: Faults) -> u64 {
+        match self {
+            Self::Soft => faults.soft,
+            Self::Hard => faults.hard,
+        }
+    }
 
     /// Counts this kind in user mode.
     #[inline]
@@ -46,6 +51,14 @@ impl Kinds {
     #[inline(always)]
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Kind> {
         Kind::ALL.into_iter().filter(move |&kind| self.contains(kind))
+    }
+
+    /// Asks `read` for each kind in the set. The other counts zero.
+    #[inline(always)]
+    pub(super) fn count<E>(self, read: impl Fn(Kind) -> Result<u64, E>) -> Result<Faults, E> {
+        let soft = if self.contains(Kind::Soft) { read(Kind::Soft)? } else { 0 };
+        let hard = if self.contains(Kind::Hard) { read(Kind::Hard)? } else { 0 };
+        Ok(Faults { soft, hard })
     }
 
     /// The kind whose counter leads the group. A disabled leader stops its members, and callers

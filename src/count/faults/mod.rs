@@ -3,9 +3,10 @@
 //! Nothing here takes a lock or uses the heap, except to describe a failed start. All state lives
 //! in memory that cannot fault, also after a fork.
 
-mod accounts;
 mod counter;
+mod fallback;
 mod kind;
+mod lifetime;
 mod quiet_event;
 mod registry;
 mod slot;
@@ -15,11 +16,12 @@ mod watch;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use self::kind::{Counts, Kind, Kinds};
+pub use self::kind::{Kind, Kinds};
 pub use self::quiet_event::QuietEvent;
 use self::registry::Registry;
 use self::slot::Slot;
 pub use self::start::start;
+use super::fault_counts::Faults;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
 use crate::sys::perf::tagged_fd::TaggedFd;
@@ -46,8 +48,8 @@ pub struct Started {
 }
 
 pub enum Outcome {
-    Running(Counts),
-    Ended(Counts),
+    Running(Faults),
+    Ended(Faults),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +84,7 @@ impl Measurement {
 
     /// The counts, when they are known without asking the kernel.
     #[inline(always)]
-    pub fn quiet_counts(self) -> Option<Counts> {
+    pub fn quiet_counts(self) -> Option<Faults> {
         self.registry()?.slots.get(self.slot)?.quiet_counts(self.serial)
     }
 
@@ -90,17 +92,17 @@ impl Measurement {
     pub fn read(self, call: Call) -> Result<Outcome> {
         let registry = self.registry().ok_or_else(inherited)?;
         let slot = registry.slots.get(self.slot).ok_or_else(stale)?;
-        if !slot.pin(self.serial) {
-            return slot.finals(self.serial).map(Outcome::Ended).ok_or_else(stale);
+        if !slot.lifetime.pin(self.serial) {
+            return slot.lifetime.finals(self.serial).map(Outcome::Ended).ok_or_else(stale);
         }
         let thread_state = slot.thread_state.get().ok_or_else(stale)?;
         let counts = slot.read(thread_state).map_err(|errno| unreadable(slot, errno));
         if call == Call::End || counts.is_err() {
-            slot.finish(self.serial, counts.as_ref().ok().copied());
+            slot.lifetime.finish(self.serial, counts.as_ref().ok().copied());
         }
         // The counters run on after an end, so a call that raced with one may have read too much.
-        let finals = slot.finals(self.serial);
-        if slot.unpin() {
+        let finals = slot.lifetime.finals(self.serial);
+        if slot.lifetime.unpin() {
             let on_own_thread = call == Call::End && thread_state.is_caller();
             let reusable = counts.is_ok() && slot.source() == Source::PerfEvents;
             if on_own_thread && reusable && thread_state.keeps_events.load(Relaxed) {

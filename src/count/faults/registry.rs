@@ -68,7 +68,7 @@ impl Registry {
         THREAD
             .set((self.epoch as usize) << 32 | index as usize)
             .inspect_err(|_| self.thread_states.give_back(index))?;
-        thread_state.move_in(index);
+        thread_state.assign_to_caller(index);
         Ok(thread_state)
     }
 
@@ -132,7 +132,7 @@ extern "C" fn on_thread_exit(word: *mut c_void) {
     if first_round && thread_state.is_measuring() && THREAD.set(word.addr()).is_ok() {
         return;
     }
-    thread_state.move_out();
+    thread_state.note_exit();
     registry.free_idle_slot(thread_state);
     let entry = thread_state.index.load(Relaxed) + 1;
     if let Some(place) = registry.keepers.iter().find(|place| place.load(Relaxed) == entry) {

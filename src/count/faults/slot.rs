@@ -1,27 +1,24 @@
 //! The state of one measurement, which every copy of its context refers to.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::Source;
 use super::counter::Counter;
-use super::kind::{Counts, Kind, Kinds};
+use super::kind::{Kind, Kinds};
+use super::lifetime::Lifetime;
 use super::thread_state::ThreadState;
 use super::watch::Watch;
+use crate::count::fault_counts::{AtomicFaults, Faults};
 use crate::sys::SysResult;
 use crate::sys::os::descriptor_limit::move_above_soft_limit;
 use crate::sys::os::process_local::AtomicRef;
 use crate::sys::perf::event::{self, Link, Target};
 use crate::sys::perf::tagged_fd::TaggedFd;
 
-// `Slot::state` is a serial number, then whether it runs, then how many calls are using it.
-const RUNNING: u64 = 1 << 23;
-const USERS: u64 = RUNNING - 1;
-const SERIAL_SHIFT: u32 = 24;
-
 #[derive(Default)]
 pub struct Slot {
-    state: AtomicU64,
+    pub lifetime: Lifetime,
     pub thread_state: AtomicRef<ThreadState>,
     kinds: AtomicU8,
     from_rusage: AtomicBool,
@@ -29,12 +26,7 @@ pub struct Slot {
     observed: AtomicBool,
     pub counters: [Counter; 2],
     /// The rusage totals at the start.
-    baseline: [AtomicU64; 2],
-    /// The serial of the last measurement that a call set out to finish.
-    finishing: AtomicU64,
-    finals: [AtomicU64; 2],
-    /// The serial that `finals` belongs to.
-    finals_serial: AtomicU64,
+    baseline: AtomicFaults,
 }
 
 impl Slot {
@@ -110,90 +102,47 @@ impl Slot {
     }
 
     pub fn restart_from_rusage(&self, thread_state: &ThreadState) -> SysResult<()> {
-        store(&self.baseline, thread_state.accounts.totals(true)?);
+        self.baseline.store(thread_state.fallback.totals(true)?);
         Ok(())
-    }
-
-    /// Marks it running under a new serial, which it returns.
-    pub fn publish(&self) -> u64 {
-        let serial = ((self.state.load(Relaxed) >> SERIAL_SHIFT) + 1) & (u64::MAX >> SERIAL_SHIFT);
-        self.state.store(serial << SERIAL_SHIFT | RUNNING, Release);
-        serial
     }
 
     /// The counts, if the caller is the measured thread and they have not changed.
     #[inline(always)]
-    pub fn quiet_counts(&self, serial: u64) -> Option<Counts> {
+    pub fn quiet_counts(&self, serial: u64) -> Option<Faults> {
         let thread_state =
             self.thread_state.get().filter(|thread_state| thread_state.is_caller())?;
         thread_state.count_read();
-        let kinds = self.kinds();
-        let count = |kind: Kind| match kinds.contains(kind) {
-            true => self.counter(kind).quiet_count(thread_state.watch(kind)),
-            false => Some(0),
-        };
-        let counts = [count(Kind::Soft)?, count(Kind::Hard)?];
+        let counts = self
+            .kinds()
+            .count(
+                #[inline(always)]
+                |kind| self.counter(kind).quiet_count(thread_state.watch(kind)).ok_or(()),
+            )
+            .ok()?;
         // Checked last: if it is running now, it was during every load above.
-        (self.state.load(Acquire) & !USERS == serial << SERIAL_SHIFT | RUNNING).then_some(counts)
-    }
-
-    /// Keeps the descriptors open until `unpin`. Fails once the measurement is released.
-    pub fn pin(&self, serial: u64) -> bool {
-        let add_user = |state: u64| {
-            (state >> SERIAL_SHIFT == serial && state & (RUNNING | USERS) != 0).then_some(state + 1)
-        };
-        self.state.fetch_update(AcqRel, Acquire, add_user).is_ok()
-    }
-
-    /// Returns whether the measurement has ended and the caller must release it.
-    pub fn unpin(&self) -> bool {
-        self.state.fetch_sub(1, AcqRel) & (RUNNING | USERS) == 1
+        self.lifetime.is_running(serial).then_some(counts)
     }
 
     /// The slot must be pinned.
-    pub fn read(&self, thread_state: &ThreadState) -> SysResult<Counts> {
-        let mut counts = [0; 2];
+    pub fn read(&self, thread_state: &ThreadState) -> SysResult<Faults> {
+        let kinds = self.kinds();
         if self.source() == Source::Rusage {
-            let totals = thread_state.accounts.totals(thread_state.is_caller())?;
-            for index in self.kinds().iter().map(|kind| kind as usize) {
-                counts[index] = totals[index].wrapping_sub(self.baseline[index].load(Relaxed));
-            }
-            return Ok(counts);
+            let now = thread_state.fallback.totals(thread_state.is_caller())?;
+            let start = self.baseline.load();
+            let since_start = |kind: Kind| Ok(kind.of(now).wrapping_sub(kind.of(start)));
+            return kinds.count(since_start);
         }
-        for kind in self.kinds().iter() {
-            let counter = self.counter(kind);
-            let watch = thread_state.watch(kind);
-            counts[kind as usize] = match counter.quiet_count(watch) {
-                Some(count) => count,
-                None if thread_state.is_caller() => counter.read_and_remember(watch)?,
-                None => counter.read()?,
-            };
-        }
-        Ok(counts)
+        kinds.count(
+            #[inline(always)]
+            |kind| {
+                let counter = self.counter(kind);
+                let watch = thread_state.watch(kind);
+                match counter.quiet_count(watch) {
+                    Some(count) => Ok(count),
+                    None if thread_state.is_caller() => counter.read_and_remember(watch),
+                    None => counter.read(),
+                }
+            },
+        )
     }
-
-    /// The slot must be pinned. Of racing calls, the first one's counts are kept.
-    pub fn finish(&self, serial: u64, counts: Option<Counts>) {
-        if self.finishing.swap(serial, AcqRel) == serial {
-            return;
-        }
-        if let Some(counts) = counts {
-            self.finals_serial.store(0, Relaxed);
-            store(&self.finals, counts);
-            self.finals_serial.store(serial, Release);
-        }
-        self.state.fetch_and(!RUNNING, AcqRel);
-    }
-
-    /// The counts that a measurement ended with, until the next one in this slot ends.
-    pub fn finals(&self, serial: u64) -> Option<Counts> {
-        let matches = || self.finals_serial.load(Acquire) == serial;
-        matches()
-            .then(|| self.finals.each_ref().map(|count| count.load(Acquire)))
-            .filter(|_| matches())
-    }
-}
-
-fn store(cells: &[AtomicU64; 2], counts: Counts) {
-    cells.iter().zip(counts).for_each(|(cell, count)| cell.store(count, Release));
 }

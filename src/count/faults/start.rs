@@ -43,7 +43,11 @@ pub fn start(kinds: Kinds) -> Result<Started> {
         return Err(Error::system("start the page-fault counters", errno));
     }
     Ok(Started {
-        measurement: Measurement { epoch: registry.epoch, slot: index, serial: slot.publish() },
+        measurement: Measurement {
+            epoch: registry.epoch,
+            slot: index,
+            serial: slot.lifetime.begin(),
+        },
         source: slot.source(),
         descriptors: slot.counters.each_ref().map(|counter| counter.descriptor.get()),
     })
@@ -79,7 +83,7 @@ fn open(
 ) -> Result<(u32, &'static Slot)> {
     let take = || registry.slots.take();
     let taken =
-        if thread_state.is_measuring() { thread_state.accounts.excluding(take) } else { take() };
+        if thread_state.is_measuring() { thread_state.fallback.excluding(take) } else { take() };
     let (index, slot) = taken.context(MAP_MEMORY)?;
     if thread_state.should_replace_watches() {
         thread_state.close_watches();

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use super::accounts::Accounts;
+use super::fallback::RusageFallback;
 use super::kind::{Kind, Kinds};
 use super::watch::Watch;
 use crate::sys::os::thread;
@@ -29,24 +29,24 @@ pub struct ThreadState {
     pub index: AtomicU32,
     /// Its exit has been put off once, to come after the host's own thread destructors.
     pub exit_deferred: AtomicBool,
-    pub accounts: Accounts,
+    pub fallback: RusageFallback,
 }
 
 impl ThreadState {
-    pub fn move_in(&self, index: u32) {
+    pub fn assign_to_caller(&self, index: u32) {
         self.index.store(index, Relaxed);
         self.holders.store(1, Relaxed);
         self.reads.store(0, Relaxed);
         for flag in [&self.seldom_read, &self.keeps_events, &self.exit_deferred] {
             flag.store(false, Relaxed);
         }
-        self.accounts.adopt_caller();
+        self.fallback.assign_to_caller();
         self.owner.store(thread::pointer(), Release);
     }
 
-    pub fn move_out(&self) {
+    pub fn note_exit(&self) {
         if self.is_measuring() {
-            self.accounts.settle();
+            self.fallback.save_at_exit();
         }
         self.owner.store(0, Release);
         self.close_watches();

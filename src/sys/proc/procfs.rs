@@ -24,6 +24,13 @@ pub struct ModeTimes {
     pub system_ns: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskFaults {
+    pub minor: u64,
+    pub major: u64,
+}
+
+/// The path of a procfs.
 #[derive(Clone, Copy)]
 pub struct ProcFs<'a>(pub &'a str);
 
@@ -256,7 +263,7 @@ impl ProcFs<'_> {
 
     /// The minor and major faults of the thread or process in a directory. Safe in a signal handler.
     #[inline(never)]
-    pub fn faults(self, task: fmt::Arguments<'_>) -> SysResult<[u64; 2]> {
+    pub fn faults(self, task: fmt::Arguments<'_>) -> SysResult<TaskFaults> {
         if !self.has_our_numbers() {
             return Err(Errno(libc::ESRCH));
         }
@@ -272,11 +279,14 @@ impl ProcFs<'_> {
     }
 }
 
-fn parse_stat_faults(stat: &[u8]) -> Option<[u64; 2]> {
+fn parse_stat_faults(stat: &[u8]) -> Option<TaskFaults> {
     // The name before this parenthesis may hold any byte.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-    Some([fields.nth(7)?.parse().ok()?, fields.nth(1)?.parse().ok()?])
+    // They are fields 10 and 12 of proc(5), and the first after the name is field 3.
+    let minor = fields.nth(7)?.parse().ok()?;
+    let major = fields.nth(1)?.parse().ok()?;
+    Some(TaskFaults { minor, major })
 }
 
 #[cfg(test)]
@@ -291,7 +301,7 @@ mod tests {
         #[test]
         fn stat_faults_are_found_after_any_name(name in "[ ()0-9a-z\n]{0,15}", minor: u64, major: u64) {
             let stat = format!("77 ({name}) S 1 77 77 0 -1 4194368 {minor} 5 {major} 6 0 0");
-            prop_assert_eq!(parse_stat_faults(stat.as_bytes()), Some([minor, major]));
+            prop_assert_eq!(parse_stat_faults(stat.as_bytes()), Some(TaskFaults { minor, major }));
         }
 
         #[test]

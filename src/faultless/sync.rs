@@ -1,0 +1,3 @@
+//! What the lock-free structures are built from.
+
+pub use std::sync::atomic::AtomicU64;

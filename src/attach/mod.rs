@@ -39,22 +39,23 @@ pub fn inherit(attr: &mut Attr, children: bool) -> bool {
     !is_exact
 }
 
-/// Opens an event that `event::permit` has accepted. `None` if its thread has exited.
+/// Opens an event that `event::permit` has accepted. Fails with ESRCH if its thread has exited.
 pub fn open(
     name: &str,
     attr: &Attr,
     target: Target,
     link: Link,
     budget: Option<&mut Budget>,
-) -> Result<Option<OwnedEvent>> {
+) -> Result<OwnedEvent> {
     let is_gone = || target.tid > 0 && !PROC.has_thread(target.tid, target.tid);
     match event::open(attr, target, link) {
         Ok(fd) => match budget {
             Some(budget) => budget.place(fd),
             None => OwnedEvent::new(fd).context("get an event's id"),
+        },
+        Err(errno) if errno == Errno(libc::ESRCH) || is_gone() => {
+            Err(no_such_thread(target.tid, target.tid))
         }
-        .map(Some),
-        Err(errno) if errno == Errno(libc::ESRCH) || is_gone() => Ok(None),
         Err(errno @ Errno(libc::EACCES)) if target.tid > 0 => Err(Error::new(
             errno.0,
             format!(
@@ -72,5 +73,13 @@ pub fn open(
             ))
         }
         Err(errno) => Err(crate::event::open_failed(name, attr, target, errno)),
+    }
+}
+
+/// Turns the failure for a thread that has exited into `None`.
+pub fn unless_exited<T>(opened: Result<T>) -> Result<Option<T>> {
+    match opened {
+        Err(error) if error.errno.0 == libc::ESRCH => Ok(None),
+        opened => opened.map(Some),
     }
 }

@@ -9,8 +9,8 @@ use super::remaps::Remaps;
 use crate::count::fault_counts::Faults;
 use crate::count::rusage::Task;
 use crate::error::{Context, Result};
-use crate::sys::os::process;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
+use crate::sys::perf::group::GroupOpener;
 use crate::sys::perf::record::{GroupReading, Layout};
 use crate::sys::perf::ring::{Heads, OverwriteRing, Ring, RingObserver};
 use crate::sys::perf::tagged_fd::OwnedEvent;
@@ -40,13 +40,6 @@ pub struct Readers {
     pub remaps: Option<Remaps>,
 }
 
-fn open_sampler(attr: &Attr, tid: i32, link: Link) -> Result<OwnedEvent> {
-    let event = attach::open(NAME, attr, Target { tid, cpu: -1 }, link, None)?
-        .ok_or_else(|| attach::no_such_thread(process::id(), tid))?;
-    session::remember(event.id, attr);
-    Ok(event)
-}
-
 impl Events {
     /// `None` if there is no locked memory for the rings.
     pub fn open(tid: i32, layout: Layout, capacity: usize) -> Result<Option<(Self, Readers)>> {
@@ -68,8 +61,14 @@ impl Events {
         minor_attr.set_disabled(1);
         report_mappings(&mut minor_attr, true);
 
-        let minor = open_sampler(&minor_attr, tid, Link::Alone)?;
-        let major = open_sampler(&major_attr, tid, Link::InGroupOf(minor.perf_fd()))?;
+        let open = |attr: &Attr, link: Link| {
+            let event = attach::open(NAME, attr, Target { tid, cpu: -1 }, link, None)?;
+            session::remember(event.id, attr);
+            Result::Ok(event)
+        };
+        let mut group = GroupOpener::default();
+        let minor = group.add(minor_attr, open)?;
+        let major = group.add(major_attr, open)?;
         let witness = sys_event::open(&witness_attr, Target { tid, cpu: -1 }, Link::Alone)
             .context("open a page-fault sampler")?;
         let Ok(major_witness) = OverwriteRing::map(witness) else { return Ok(None) };

@@ -150,8 +150,8 @@ impl Attachment {
                 }
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
                 let link = Link::WritingTo(cpu_ring.owner.perf_fd());
-                let Some(event) = attach::open(&planned.name, &attr, target, link, Some(budget))?
-                else {
+                let opened = attach::open(&planned.name, &attr, target, link, Some(budget));
+                let Some(event) = attach::unless_exited(opened)? else {
                     return Ok(false);
                 };
                 sampler_ids::remember(event.id, &attr);

@@ -1,6 +1,7 @@
 //! Any set of events, counted between a start and a stop.
 
 mod fallback;
+mod group;
 mod groups;
 mod latency;
 pub mod plan;

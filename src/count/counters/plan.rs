@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part, Topdown};
 use crate::sys::Errno;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
+use crate::sys::perf::group::GroupOpener;
 use crate::sys::perf::record::GroupReading;
 use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::CpuSet;
@@ -191,7 +192,7 @@ impl GroupPlan {
     pub fn would_never_run(&self) -> bool {
         let mut pinned = self.clone();
         pinned.members[0].attr.set_pinned(1);
-        let Ok(Some(events)) = pinned.open(Target::for_trial(self.key.cpus[0]), None) else {
+        let Ok(events) = pinned.open(Target::for_trial(self.key.cpus[0]), None) else {
             return false;
         };
         // A pinned event that finds no room reads as empty.
@@ -200,33 +201,19 @@ impl GroupPlan {
         leader.enable().and_then(|()| leader.read(&mut words)) == Err(Errno(libc::EIO))
     }
 
-    /// The leader comes first, and only it can be disabled. `None` if the thread has exited.
-    pub fn open(
-        &self,
-        target: Target,
-        mut budget: Option<&mut Budget>,
-    ) -> Result<Option<Vec<OwnedEvent>>> {
-        let mut events: Vec<OwnedEvent> = Vec::new();
-        for Member { name, attr, .. } in &self.members {
-            let mut attr = *attr;
-            let leader = events.first().map(OwnedEvent::perf_fd);
-            attr.read_format = if self.members.len() == 1 {
-                GroupReading::LONE_FORMAT
-            } else {
-                GroupReading::FORMAT
+    /// The leader comes first. Fails with ESRCH if the thread has exited.
+    pub fn open(&self, target: Target, mut budget: Option<&mut Budget>) -> Result<Vec<OwnedEvent>> {
+        let read_format =
+            if self.members.len() == 1 { GroupReading::LONE_FORMAT } else { GroupReading::FORMAT };
+        let mut group = GroupOpener::default();
+        let mut events = Vec::with_capacity(self.members.len());
+        for member in &self.members {
+            let open = |attr: &Attr, link: Link| {
+                attach::open(&member.name, attr, target, link, budget.as_deref_mut())
             };
-            if leader.is_some() {
-                attr.set_disabled(0);
-                attr.set_pinned(0);
-                attr.set_exclusive(0);
-            }
-            match attach::open(name, &attr, target, Link::to_leader(leader), budget.as_deref_mut())?
-            {
-                Some(event) => events.push(event),
-                None => return Ok(None),
-            }
+            events.push(group.add(Attr { read_format, ..member.attr }, open)?);
         }
-        Ok(Some(events))
+        Ok(events)
     }
 }
 

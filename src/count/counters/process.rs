@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::groups::{self, Group};
+use super::group::{self, Group};
 use super::plan::GroupPlan;
 use crate::attach::{self, Birth, Budget, BudgetRules, Opener};
 use crate::error::{Error, Result};
@@ -27,17 +27,18 @@ struct Opening<'a> {
 
 impl Opener for Opening<'_> {
     fn descriptors_per_thread(&self) -> usize {
-        groups::descriptors_per_thread(self.plans)
+        group::descriptors_per_thread(self.plans)
     }
 
     fn open_thread(&mut self, tid: i32, _late: bool, budget: &mut Budget) -> Result<bool> {
         let mut groups = Vec::new();
-        match groups::open_groups(self.plans, tid, Some(budget), &mut groups) {
-            Ok(true) => {
+        match attach::unless_exited(group::open_groups(self.plans, tid, Some(budget), &mut groups))
+        {
+            Ok(Some(())) => {
                 self.threads.push(OpenThread { tid, groups });
                 Ok(true)
             }
-            Ok(false) => {
+            Ok(None) => {
                 close(groups, budget);
                 Ok(false)
             }

@@ -3,7 +3,8 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::fallback::{Account, RusageColumn, RusageColumns};
-use super::groups::{Group, Groups};
+use super::group::Group;
+use super::groups::Groups;
 use super::plan::{self, GroupPlan, Key, Member, Scope};
 use super::value::{self, Column};
 use crate::attach::{self, Budget};
@@ -60,8 +61,7 @@ pub enum Descriptors<'a> {
 fn open_quiet(name: &str, part: &Part) -> Result<Direct> {
     let mut attr = part.attr;
     attr.set_disabled(0);
-    let event = attach::open(name, &attr, Target::CALLER, Link::Alone, None)?
-        .ok_or_else(|| attach::no_such_thread(0, 0))?;
+    let event = attach::open(name, &attr, Target::CALLER, Link::Alone, None)?;
     QuietEvent::new(event, attr).map(Direct::Quiet).context("map memory")
 }
 

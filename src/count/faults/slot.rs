@@ -13,8 +13,9 @@ use crate::count::fault_counts::{AtomicFaults, Faults};
 use crate::sys::SysResult;
 use crate::sys::os::descriptor_limit::move_above_soft_limit;
 use crate::sys::os::process_local::AtomicRef;
-use crate::sys::perf::event::{self, Link, Target};
-use crate::sys::perf::tagged_fd::TaggedFd;
+use crate::sys::perf::event::{self, Attr, Link, Target};
+use crate::sys::perf::group::GroupOpener;
+use crate::sys::perf::tagged_fd::OwnedEvent;
 
 #[derive(Default)]
 pub struct Slot {
@@ -55,13 +56,16 @@ impl Slot {
 
     /// Opens the counters as one group, so that one system call can enable them.
     pub fn open_counters(&self, will_be_kept: bool) -> SysResult<()> {
-        let mut leader = None;
+        let open = |attr: &Attr, link: Link| {
+            let fd = event::open(attr, Target::CALLER, link)?;
+            OwnedEvent::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })
+        };
+        let mut group = GroupOpener::default();
+        // The hard faults lead.
         for kind in self.kinds().iter().rev() {
-            let fd = event::open(&kind.attr(), Target::CALLER, Link::to_leader(leader))?;
-            let tagged = TaggedFd::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })?;
+            let tagged = group.add(kind.attr(), open)?.into_tagged();
             tagged.mark_for_reading();
             self.counter(kind).descriptor.set(Some(tagged));
-            leader = leader.or(Some(tagged.unchecked()));
         }
         Ok(())
     }

@@ -127,9 +127,7 @@ pub fn open(
             .iter_mut()
             .for_each(|member| set_clock(&mut member.attr, Some(libc::CLOCK_MONOTONIC)));
         for &cpu in &plan.key.cpus {
-            let events = plan
-                .open(Target { tid, cpu }, budget.as_mut())?
-                .ok_or_else(|| attach::no_such_thread(tid, tid))?;
+            let events = plan.open(Target { tid, cpu }, budget.as_mut())?;
             let ring = Ring::map_at_most(events[place].perf_fd(), RING_BYTES)
                 .map_err(diagnose::map_failed)?;
             epoll

@@ -95,12 +95,6 @@ pub enum Link {
     WritingTo(PerfFd),
 }
 
-impl Link {
-    pub fn to_leader(leader: Option<PerfFd>) -> Self {
-        leader.map_or(Self::Alone, Self::InGroupOf)
-    }
-}
-
 /// The only call of `perf_event_open` that can yield a descriptor. It is close-on-exec.
 pub fn open(attr: &Attr, target: Target, link: Link) -> SysResult<Fd> {
     // On E2BIG the kernel writes its own size into the struct.

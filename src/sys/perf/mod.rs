@@ -2,6 +2,7 @@
 
 pub mod event;
 pub mod event_clock;
+pub mod group;
 pub mod libpfm;
 pub mod rdpmc;
 pub mod record;

@@ -63,7 +63,7 @@ pub struct TaggedFd(u64);
 
 impl TaggedFd {
     pub fn new(fd: Fd) -> SysResult<Self> {
-        OwnedEvent::new(fd).map(|event| ManuallyDrop::new(event).tagged)
+        OwnedEvent::new(fd).map(OwnedEvent::into_tagged)
     }
 
     pub fn from_parts(fd: i32, id: u32) -> Self {
@@ -164,6 +164,11 @@ impl OwnedEvent {
     #[inline(always)]
     pub fn tagged(&self) -> TaggedFd {
         self.tagged
+    }
+
+    /// The caller must close it.
+    pub fn into_tagged(self) -> TaggedFd {
+        ManuallyDrop::new(self).tagged
     }
 
     /// For the call that opened it.

@@ -191,7 +191,7 @@ pub unsafe extern "C" fn perfcore_regions_get(
             mean,
             min: summary.minimum,
             max: summary.maximum,
-            flags: summary.flags,
+            flags: summary.flags.bits(),
             reserved: 0,
         };
         write_sized(stats, "stats", value)

@@ -3,6 +3,7 @@
 pub mod counters;
 pub mod fault_counts;
 pub mod faults;
+pub mod flags;
 pub mod regions;
 pub mod rusage;
 pub mod series;

@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use crate::count::counters::plan::Scope;
-use crate::count::counters::value::{FROM_ELSEWHERE, USER_ONLY, Value};
+use crate::count::counters::value::Value;
 use crate::count::counters::{Counters, LatencyOptions};
+use crate::count::flags::ValueFlags;
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::os::mapping::page_size;
@@ -23,10 +24,10 @@ fn count(name: &str, scope: &Scope) -> Result<String> {
     counters.start()?;
     let mut values = [Value::default()];
     let _ = counters.read(&mut values);
-    let flags = counters.columns().fold(0, |flags, column| flags | column.flags);
+    let flags = counters.columns().fold(ValueFlags::empty(), |flags, column| flags | column.flags);
     let remarks = [
-        (flags & FROM_ELSEWHERE != 0, ", from rusage"),
-        (flags & USER_ONLY != 0, ", in user mode only"),
+        (flags.contains(ValueFlags::FROM_RUSAGE), ", from rusage"),
+        (flags.contains(ValueFlags::USER_ONLY), ", in user mode only"),
         (counters.read_directly(&mut values).is_some(), ", read without a system call"),
     ];
     Ok(remarks

@@ -3,29 +3,75 @@
 use serde_json::json;
 
 use super::text;
-use crate::count::counters::value::{self, Column};
+use crate::count::counters::value::Column;
+use crate::count::flags::ValueFlags;
 use crate::count::regions::{Row, Summary};
 
-/// The name of each ratio, its numerator and its denominator, under any of their spellings.
-const RATIOS: [(&str, &[&str], &[&str]); 8] = [
-    ("instructions per cycle", &["instructions"], &["cycles", "cpu-cycles"]),
-    ("cache miss rate", &["cache-misses"], &["cache-references"]),
-    ("branch miss rate", &["branch-misses"], &["branches", "branch-instructions"]),
-    ("L1-dcache miss rate", &["l1-dcache-load-misses"], &["l1-dcache-loads"]),
-    ("L1-icache miss rate", &["l1-icache-load-misses"], &["l1-icache-loads"]),
-    ("LLC miss rate", &["llc-load-misses"], &["llc-loads"]),
-    ("dTLB miss rate", &["dtlb-load-misses"], &["dtlb-loads"]),
-    ("iTLB miss rate", &["itlb-load-misses"], &["itlb-loads"]),
+/// A quotient of two events, each under any of its spellings.
+struct RatioRule {
+    name: &'static str,
+    numerator: &'static [&'static str],
+    denominator: &'static [&'static str],
+}
+
+const RATIO_RULES: [RatioRule; 8] = [
+    RatioRule {
+        name: "instructions per cycle",
+        numerator: &["instructions"],
+        denominator: &["cycles", "cpu-cycles"],
+    },
+    RatioRule {
+        name: "cache miss rate",
+        numerator: &["cache-misses"],
+        denominator: &["cache-references"],
+    },
+    RatioRule {
+        name: "branch miss rate",
+        numerator: &["branch-misses"],
+        denominator: &["branches", "branch-instructions"],
+    },
+    RatioRule {
+        name: "L1-dcache miss rate",
+        numerator: &["l1-dcache-load-misses"],
+        denominator: &["l1-dcache-loads"],
+    },
+    RatioRule {
+        name: "L1-icache miss rate",
+        numerator: &["l1-icache-load-misses"],
+        denominator: &["l1-icache-loads"],
+    },
+    RatioRule {
+        name: "LLC miss rate",
+        numerator: &["llc-load-misses"],
+        denominator: &["llc-loads"],
+    },
+    RatioRule {
+        name: "dTLB miss rate",
+        numerator: &["dtlb-load-misses"],
+        denominator: &["dtlb-loads"],
+    },
+    RatioRule {
+        name: "iTLB miss rate",
+        numerator: &["itlb-load-misses"],
+        denominator: &["itlb-loads"],
+    },
 ];
 
-const FLAG_NAMES: [(u32, &str); 6] = [
-    (value::NOT_COUNTED, "not counted"),
-    (value::ESTIMATED, "estimated"),
-    (value::USER_ONLY, "user only"),
-    (value::FROM_ELSEWHERE, "from rusage"),
-    (value::MODIFIER_IGNORED, "modifier ignored"),
+struct Ratio {
+    name: &'static str,
+    value: f64,
+    /// Those of what it was made from.
+    flags: ValueFlags,
+}
+
+const FLAG_NAMES: [(ValueFlags, &str); 6] = [
+    (ValueFlags::NOT_COUNTED, "not counted"),
+    (ValueFlags::ESTIMATED, "estimated"),
+    (ValueFlags::USER_ONLY, "user only"),
+    (ValueFlags::FROM_RUSAGE, "from rusage"),
+    (ValueFlags::MODIFIER_IGNORED, "modifier ignored"),
     (
-        value::OUT_OF_ORDER,
+        ValueFlags::OUT_OF_ORDER,
         "some calls ended out of order and are left out, or overlapped one that did",
     ),
 ];
@@ -33,8 +79,8 @@ const FLAG_NAMES: [(u32, &str); 6] = [
 const HEADINGS: [&str; 9] =
     ["region", "calls", "event", "total", "mean", "min", "max", "unit", "notes"];
 
-fn notes(flags: u32) -> Vec<&'static str> {
-    FLAG_NAMES.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, name)| *name).collect()
+fn notes(flags: ValueFlags) -> Vec<&'static str> {
+    FLAG_NAMES.iter().filter(|(flag, _)| flags.contains(*flag)).map(|(_, name)| *name).collect()
 }
 
 /// The events' names without modifiers, in lower case.
@@ -43,29 +89,33 @@ fn bare_names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| bare(&column.name.to_string_lossy())).collect()
 }
 
-/// Each with the flags of what it was made from.
-fn ratios(bare_names: &[String], row: &Row) -> Vec<(&'static str, f64, u32)> {
+fn ratios(bare_names: &[String], row: &Row) -> Vec<Ratio> {
     let find = |names: &[&str]| {
         let index = bare_names.iter().position(|name| names.contains(&name.as_str()));
         index.map(|index| row.summaries[index])
     };
-    let ratio = |&(name, above, below): &(&'static str, &[&str], &[&str])| {
-        let (above, below) = find(above).zip(find(below))?;
-        Some((name, above.total / below.total, above.flags | below.flags))
+    let apply = |rule: &RatioRule| {
+        let above = find(rule.numerator)?;
+        let below = find(rule.denominator)?;
+        Some(Ratio {
+            name: rule.name,
+            value: above.total / below.total,
+            flags: above.flags | below.flags,
+        })
     };
+    let mut ratios: Vec<Ratio> = RATIO_RULES.iter().filter_map(apply).collect();
     let faults = match find(&["page-faults", "faults"]) {
         Some(all) => vec![all],
         None => [find(&["minor-faults"]), find(&["major-faults"])].into_iter().flatten().collect(),
     };
-    let per_call = faults
-        .iter()
-        .map(|faults| (faults.total / row.calls as f64, faults.flags))
-        .reduce(|left, right| (left.0 + right.0, left.1 | right.1));
-    RATIOS
-        .iter()
-        .filter_map(ratio)
-        .chain(per_call.map(|(value, flags)| ("faults per call", value, flags)))
-        .collect()
+    if !faults.is_empty() {
+        ratios.push(Ratio {
+            name: "faults per call",
+            value: faults.iter().map(|kind| kind.total / row.calls as f64).sum(),
+            flags: faults.iter().map(|kind| kind.flags).collect(),
+        });
+    }
+    ratios
 }
 
 fn figures(row: &Row, summary: &Summary) -> [f64; 4] {
@@ -82,7 +132,7 @@ fn lines(
     let mut lines = vec![HEADINGS.map(String::from).to_vec()];
     let names = bare_names(columns);
     for row in rows {
-        let mut add = |event: &str, figures: [String; 4], unit: &str, flags: u32| {
+        let mut add = |event: &str, figures: [String; 4], unit: &str, flags: ValueFlags| {
             let before = [label(&row.name), row.calls.to_string(), label(event)];
             let after = [label(unit), notes(flags).join(", ")];
             lines.push(before.into_iter().chain(figures).chain(after).collect());
@@ -95,7 +145,7 @@ fn lines(
                 summary.flags,
             );
         }
-        for (name, value, flags) in ratios(&names, row) {
+        for Ratio { name, value, flags } in ratios(&names, row) {
             add(name, [String::new(), number(value), String::new(), String::new()], "", flags);
         }
     }
@@ -150,7 +200,7 @@ pub fn json(columns: &[Column], rows: &[Row]) -> String {
         let ratios: Vec<_> = ratios(&names, row)
             .into_iter()
             .map(
-                |(name, value, flags)| json!({"name": name, "value": value, "notes": notes(flags)}),
+                |Ratio { name, value, flags }| json!({"name": name, "value": value, "notes": notes(flags)}),
             )
             .collect();
         json!({"name": row.name, "calls": row.calls, "events": events, "ratios": ratios})

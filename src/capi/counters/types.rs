@@ -6,8 +6,9 @@ use std::mem::MaybeUninit;
 use crate::attach;
 use crate::capi::arguments::{self, known_flags, optional_text, task_id};
 use crate::count::counters::plan::Scope;
-use crate::count::counters::value::{self, Value};
+use crate::count::counters::value::Value;
 use crate::count::counters::{LatencyOptions, Mode};
+use crate::count::flags::ValueFlags;
 use crate::error::{Error, Result};
 use crate::sys::os::{process, thread};
 
@@ -36,14 +37,14 @@ pub const PERFCORE_VALUE_MODIFIER_IGNORED: u32 = 64;
 pub const PERFCORE_VALUE_SOME_CPUS: u32 = 128;
 
 const _: () = assert!(
-    PERFCORE_VALUE_NOT_COUNTED == value::NOT_COUNTED
-        && PERFCORE_VALUE_ESTIMATED == value::ESTIMATED
-        && PERFCORE_VALUE_USER_ONLY == value::USER_ONLY
-        && PERFCORE_VALUE_FROM_RUSAGE == value::FROM_ELSEWHERE
-        && PERFCORE_VALUE_WITH_CHILDREN == value::WITH_CHILDREN
-        && PERFCORE_VALUE_OUT_OF_ORDER == value::OUT_OF_ORDER
-        && PERFCORE_VALUE_MODIFIER_IGNORED == value::MODIFIER_IGNORED
-        && PERFCORE_VALUE_SOME_CPUS == value::SOME_CPUS
+    PERFCORE_VALUE_NOT_COUNTED == ValueFlags::NOT_COUNTED.bits()
+        && PERFCORE_VALUE_ESTIMATED == ValueFlags::ESTIMATED.bits()
+        && PERFCORE_VALUE_USER_ONLY == ValueFlags::USER_ONLY.bits()
+        && PERFCORE_VALUE_FROM_RUSAGE == ValueFlags::FROM_RUSAGE.bits()
+        && PERFCORE_VALUE_WITH_CHILDREN == ValueFlags::WITH_CHILDREN.bits()
+        && PERFCORE_VALUE_OUT_OF_ORDER == ValueFlags::OUT_OF_ORDER.bits()
+        && PERFCORE_VALUE_MODIFIER_IGNORED == ValueFlags::MODIFIER_IGNORED.bits()
+        && PERFCORE_VALUE_SOME_CPUS == ValueFlags::SOME_CPUS.bits()
 );
 
 /// How the samples of an event with the R modifier become its value.
@@ -96,7 +97,7 @@ impl From<Value> for MaybeUninit<perfcore_value> {
 impl From<Value> for perfcore_value {
     #[inline(always)]
     fn from(Value { raw, value, running, flags, samples, lost }: Value) -> Self {
-        Self { raw, value, running, flags, reserved: 0, samples, lost }
+        Self { raw, value, running, flags: flags.bits(), reserved: 0, samples, lost }
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use perf_event_open_sys::bindings::PERF_TYPE_HARDWARE;
 
 use super::plan::Scope;
-use super::value::{self, Column, Value};
+use super::value::{Column, Value};
+use crate::count::flags::ValueFlags;
 use crate::error::{Error, Result};
 use crate::event::{Event, Pmu};
 use crate::session::{Config, Consumer, Rate, Session, Spec};
@@ -97,7 +98,7 @@ impl LatencyTotals {
             0 => column.not_counted(),
             _ => Value { value: latency, ..column.exact(latency.round() as u64) },
         };
-        let flags = value.flags | if self.lost + self.throttles > 0 { value::ESTIMATED } else { 0 };
+        let flags = value.flags | ValueFlags::ESTIMATED.only_if(self.lost + self.throttles > 0);
         Value { samples: self.samples, lost: self.lost, flags, ..value }
     }
 }
@@ -201,7 +202,7 @@ impl Latency {
         session.start()?;
         let latency =
             Self { column: index, session, tally, settled: LatencyTotals::default(), options };
-        column.flags |= if latency.session.stats()?.user_only { value::USER_ONLY } else { 0 };
+        column.flags |= ValueFlags::USER_ONLY.only_if(latency.session.stats()?.user_only);
         Ok(latency)
     }
 

@@ -5,6 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
+use crate::count::flags::ValueFlags;
 use crate::event::{parse, parse_with};
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::thread;
@@ -43,7 +44,7 @@ proptest! {
         let mean = all.iter().sum::<f64>() / all.len() as f64;
         for (mode, expected) in [(Mode::Mean, mean), (Mode::Minimum, least), (Mode::Maximum, most), (Mode::Last, all[all.len() - 1])] {
             let value = tallier.0.lock().value(&column(), mode);
-            prop_assert_eq!((value.samples, value.flags), (all.len() as u64, if most == 0.0 { value::NOT_COUNTED } else { 0 }));
+            prop_assert_eq!((value.samples, value.flags), (all.len() as u64, ValueFlags::NOT_COUNTED.only_if(most == 0.0)));
             prop_assert!(value.value == expected || (most == 0.0 && value.value.is_nan()));
         }
     }
@@ -106,7 +107,7 @@ fn a_software_event_goes_the_whole_way_and_reads_as_not_counted() {
             assert!((expected..expected + 20).contains(&(value.samples + value.lost)), "{value:?}");
             assert!(
                 value.value.is_nan()
-                    && value.flags & value::NOT_COUNTED != 0
+                    && value.flags.contains(ValueFlags::NOT_COUNTED)
                     && value.samples > FAULTS / 2
             );
         }

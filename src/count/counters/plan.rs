@@ -1,7 +1,8 @@
 //! Decides which kernel groups a set of events becomes, and on which CPUs. Series use this too.
 
-use super::value::{self, Column};
+use super::value::Column;
 use crate::attach::{self, Budget};
+use crate::count::flags::ValueFlags;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part, Topdown};
 use crate::sys::Errno;
@@ -90,7 +91,7 @@ pub fn locate(event: &Event, scope: &Scope) -> Result<Vec<(Part, Vec<i32>)>> {
 /// Locates `event`, fits it to the permissions at hand, and flags `column` for what that leaves out.
 pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Part, Vec<i32>)>> {
     let mut located = Vec::new();
-    let mut flags = 0;
+    let mut flags = ValueFlags::empty();
     let mut absent = None;
     for (mut part, cpus) in locate(event, scope)? {
         part.attr.set_freq(0);
@@ -122,12 +123,9 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
             return Err(event::never_happens(&event.name, &part.attr, target, was_denied));
         }
         // The clocks count in both modes whatever they are told.
-        flags |= if was_denied && !event::is_clock(&part.attr) { value::USER_ONLY } else { 0 };
-        flags |= if is_host_only && part.attr.exclude_guest() == 0 {
-            value::MODIFIER_IGNORED
-        } else {
-            0
-        };
+        flags |= ValueFlags::USER_ONLY.only_if(was_denied && !event::is_clock(&part.attr));
+        flags |=
+            ValueFlags::MODIFIER_IGNORED.only_if(is_host_only && part.attr.exclude_guest() == 0);
         located.push((part, cpus));
     }
     if let Some(error) = absent.clone().filter(|_| located.is_empty()) {
@@ -137,7 +135,7 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
         let is_per_core =
             located.iter().all(|(part, _)| matches!(part.coverage, Coverage::Cores(_)));
         let covered: usize = located.iter().map(|(_, cpus)| cpus.len()).sum();
-        flags |= if is_per_core && covered < chosen.len() { value::SOME_CPUS } else { 0 };
+        flags |= ValueFlags::SOME_CPUS.only_if(is_per_core && covered < chosen.len());
     } else if absent.is_some() {
         column.core_kinds = located.len() as u32;
     }

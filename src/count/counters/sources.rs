@@ -6,9 +6,10 @@ use super::fallback::{Account, RusageColumn, RusageColumns};
 use super::group::Group;
 use super::groups::Groups;
 use super::plan::{self, GroupPlan, Key, Member, Scope};
-use super::value::{self, Column};
+use super::value::Column;
 use crate::attach::{self, Budget};
 use crate::count::faults::QuietEvent;
+use crate::count::flags::ValueFlags;
 use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event, Part, Pmu};
@@ -121,7 +122,7 @@ impl Sources {
                         || (error.errno.0, account) == (libc::EINVAL, Account::Switches) =>
                 {
                     fallback.columns.push(RusageColumn { index, account });
-                    column.flags |= value::FROM_ELSEWHERE;
+                    column.flags |= ValueFlags::FROM_RUSAGE;
                     Vec::new()
                 }
                 (fitted, _) => fitted?,
@@ -138,11 +139,8 @@ impl Sources {
                 }
                 if let Scope::Process(_) = scope {
                     part.attr.set_disabled(0);
-                    column.flags |= if attach::inherit(&mut part.attr, false) {
-                        value::WITH_CHILDREN
-                    } else {
-                        0
-                    };
+                    column.flags |=
+                        ValueFlags::WITH_CHILDREN.only_if(attach::inherit(&mut part.attr, false));
                 }
                 // Software events never compete, so all of them can share one read.
                 let apart = match (part.hardware, scope) {
@@ -165,7 +163,7 @@ impl Sources {
         let plans: Vec<GroupPlan> =
             plans.into_iter().flat_map(|plan| split_if_too_large(plan, events)).collect();
         for index in plans.iter().flat_map(GroupPlan::columns_in_leaders_modes) {
-            columns[index].0.flags |= value::MODIFIER_IGNORED;
+            columns[index].0.flags |= ValueFlags::MODIFIER_IGNORED;
         }
         let budget =
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };

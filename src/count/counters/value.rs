@@ -2,18 +2,10 @@
 
 use std::ffi::CString;
 
+use crate::count::flags::ValueFlags;
 use crate::event::{Coverage, Event};
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::text::c_string;
-
-pub const NOT_COUNTED: u32 = 1;
-pub const ESTIMATED: u32 = 2;
-pub const USER_ONLY: u32 = 4;
-pub const FROM_ELSEWHERE: u32 = 8;
-pub const WITH_CHILDREN: u32 = 16;
-pub const OUT_OF_ORDER: u32 = 32;
-pub const MODIFIER_IGNORED: u32 = 64;
-pub const SOME_CPUS: u32 = 128;
 
 /// The parts of a hybrid event are read one after another, so their times never add up exactly.
 const HYBRID_SLACK_NS: f64 = 20_000.0;
@@ -23,7 +15,7 @@ pub struct Value {
     pub raw: u64,
     pub value: f64,
     pub running: f64,
-    pub flags: u32,
+    pub flags: ValueFlags,
     pub samples: u64,
     pub lost: u64,
 }
@@ -34,7 +26,7 @@ pub struct Column {
     pub name: CString,
     pub unit: CString,
     pub scale: f64,
-    pub flags: u32,
+    pub flags: ValueFlags,
     is_level: bool,
     /// Among how many kinds of core a thread's time is divided. Each part is enabled for all of it.
     pub core_kinds: u32,
@@ -48,7 +40,8 @@ impl Column {
             name: c_string(&event.name),
             unit: c_string(if event.is_retirement_latency { "cycles" } else { &event.unit }),
             scale: event.scale,
-            flags: if event.has_ignored_modifier(follows_threads) { MODIFIER_IGNORED } else { 0 },
+            flags: ValueFlags::MODIFIER_IGNORED
+                .only_if(event.has_ignored_modifier(follows_threads)),
             is_level: event.is_level,
             core_kinds: if follows_threads { kinds.max(1) as u32 } else { 1 },
         }
@@ -67,7 +60,7 @@ impl Column {
     }
 
     pub fn not_counted(&self) -> Value {
-        Value { value: f64::NAN, flags: self.flags | NOT_COUNTED, ..Value::default() }
+        Value { value: f64::NAN, flags: self.flags | ValueFlags::NOT_COUNTED, ..Value::default() }
     }
 
     #[inline(always)]
@@ -94,7 +87,12 @@ impl Column {
         } else if running.is_nan() || (1.0 - running) * enabled <= slack {
             value
         } else {
-            Value { value: value.value / running, running, flags: value.flags | ESTIMATED, ..value }
+            Value {
+                value: value.value / running,
+                running,
+                flags: value.flags | ValueFlags::ESTIMATED,
+                ..value
+            }
         }
     }
 }
@@ -117,7 +115,7 @@ mod tests {
             name: c"".into(),
             unit: c"".into(),
             scale: 0.5,
-            flags: 0,
+            flags: ValueFlags::empty(),
             is_level: false,
             core_kinds,
         };
@@ -130,12 +128,21 @@ mod tests {
     #[test]
     fn counts_are_scaled_only_for_time_spent_waiting() {
         let summary = |value: Value| (value.raw, value.value, value.running, value.flags);
-        assert_eq!(summary(value(1, 100, 40, 40)), (100, 50.0, 1.0, 0));
-        assert_eq!(summary(value(1, 0, 0, 0)), (0, 0.0, 1.0, 0));
-        assert_eq!(summary(value(1, 100, 40, 10)), (100, 200.0, 0.25, ESTIMATED));
-        assert!(value(1, 0, 40, 0).value.is_nan() && value(1, 0, 40, 0).flags == NOT_COUNTED);
+        assert_eq!(summary(value(1, 100, 40, 40)), (100, 50.0, 1.0, ValueFlags::empty()));
+        assert_eq!(summary(value(1, 0, 0, 0)), (0, 0.0, 1.0, ValueFlags::empty()));
+        assert_eq!(summary(value(1, 100, 40, 10)), (100, 200.0, 0.25, ValueFlags::ESTIMATED));
+        assert!(
+            value(1, 0, 40, 0).value.is_nan()
+                && value(1, 0, 40, 0).flags == ValueFlags::NOT_COUNTED
+        );
         // A thread that spent 1 ms on two kinds of core, and was counted throughout or for half.
-        assert_eq!(summary(value(2, 100, 2_000_000, 995_000)), (100, 50.0, 1.0, 0));
-        assert_eq!(summary(value(2, 100, 2_000_000, 500_000)), (100, 100.0, 0.5, ESTIMATED));
+        assert_eq!(
+            summary(value(2, 100, 2_000_000, 995_000)),
+            (100, 50.0, 1.0, ValueFlags::empty())
+        );
+        assert_eq!(
+            summary(value(2, 100, 2_000_000, 500_000)),
+            (100, 100.0, 0.5, ValueFlags::ESTIMATED)
+        );
     }
 }

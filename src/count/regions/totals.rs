@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
-use crate::count::counters::value::{self, Value};
+use crate::count::counters::value::Value;
+use crate::count::flags::ValueFlags;
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
 
@@ -23,7 +24,7 @@ pub struct Summary {
     pub total: f64,
     pub minimum: f64,
     pub maximum: f64,
-    pub flags: u32,
+    pub flags: ValueFlags,
 }
 
 impl Summary {
@@ -48,13 +49,13 @@ impl Summary {
                 total: f64::NAN,
                 minimum: f64::NAN,
                 maximum: f64::NAN,
-                flags: self.flags | value::NOT_COUNTED,
+                flags: self.flags | ValueFlags::NOT_COUNTED,
                 ..self
             },
             counted if counted >= calls => self,
             counted => Self {
                 total: self.total * calls as f64 / counted as f64,
-                flags: self.flags & !value::NOT_COUNTED | value::ESTIMATED,
+                flags: self.flags & !ValueFlags::NOT_COUNTED | ValueFlags::ESTIMATED,
                 ..self
             },
         }
@@ -70,14 +71,14 @@ pub struct Row {
 
 impl Row {
     pub fn flag_out_of_order(&mut self) {
-        self.summaries.iter_mut().for_each(|summary| summary.flags |= value::OUT_OF_ORDER);
+        self.summaries.iter_mut().for_each(|summary| summary.flags |= ValueFlags::OUT_OF_ORDER);
     }
 
     /// `None` until a call has ended, in order or not.
     pub(super) fn completed(mut self) -> Option<Self> {
         self.summaries.iter_mut().for_each(|summary| *summary = summary.completed(self.calls));
         let is_out_of_order =
-            self.summaries.iter().any(|summary| summary.flags & value::OUT_OF_ORDER != 0);
+            self.summaries.iter().any(|summary| summary.flags.contains(ValueFlags::OUT_OF_ORDER));
         (self.calls > 0 || is_out_of_order).then_some(self)
     }
 }
@@ -126,7 +127,7 @@ fn load(cells: &[AtomicU64; SUMMARY_WORDS]) -> Summary {
         total: f64::from_bits(total),
         minimum: f64::from_bits(minimum),
         maximum: f64::from_bits(maximum),
-        flags: flags as u32,
+        flags: ValueFlags::from_bits_retain(flags as u32),
     }
 }
 
@@ -157,7 +158,7 @@ impl Share {
                 all.total.to_bits(),
                 all.minimum.to_bits(),
                 all.maximum.to_bits(),
-                all.flags.into(),
+                all.flags.bits().into(),
             ];
             cells.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         }

@@ -8,6 +8,7 @@ use self::merge::{Progress, TickQueue};
 use super::counters;
 use super::counters::plan::{NO_COLUMN, Scope};
 use super::counters::value::{self, Column, Value};
+use super::flags::ValueFlags;
 use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{Event, Time};
@@ -85,7 +86,7 @@ impl Series {
                 .filter(|_| is_whole_machine && diagnose::may_fall_back(error.errno));
             for column in &mut columns {
                 column.scale = powercap::JOULES_PER_COUNT;
-                column.flags = value::FROM_ELSEWHERE;
+                column.flags = ValueFlags::FROM_RUSAGE;
             }
             powercap::open(meters.ok_or(error)?, interval_ns)
         })?;
@@ -166,7 +167,7 @@ impl Series {
             let mut value = self.columns[index].between(Reading::default(), self.readings[index]);
             if !self.has_ticked[index] {
                 value = self.columns[index].not_counted();
-            } else if value.flags & value::ESTIMATED != 0 {
+            } else if value.flags.contains(ValueFlags::ESTIMATED) {
                 value.value = value.value.max(self.highest[index]);
             }
             self.highest[index] = self.highest[index].max(value.value);

@@ -6,7 +6,8 @@ use super::merge::TickQueue;
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
-use crate::count::counters::value::{self, Column};
+use crate::count::counters::value::Column;
+use crate::count::flags::ValueFlags;
 use crate::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event};
@@ -105,7 +106,7 @@ pub fn open(
     for plan in &mut plans {
         places.push(usize::from(plan.lead_with_slots()));
         for index in plan.columns_in_leaders_modes() {
-            columns[index].flags |= value::MODIFIER_IGNORED;
+            columns[index].flags |= ValueFlags::MODIFIER_IGNORED;
         }
         if plan.key.hardware.is_some() && plan.would_never_run() {
             return Err(Error::new(libc::EBUSY, NO_ROOM));

@@ -378,18 +378,19 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
         let out = array_mut(faults, capacity, "faults")?;
         let chains = array_mut(callchains, capacity.saturating_mul(depth), "callchains")?;
         let taken = log.take(capacity)?;
-        for (index, (block, fault)) in taken.iter().enumerate() {
+        for (index, record) in taken.iter().enumerate() {
+            let guard::RecordBody::Fault { fault, callchain } = &record.body else { continue };
             let major = log.is_major(fault).into();
-            let in_kernel = fault.in_kernel.into();
+            let in_kernel = fault.in_kernel().into();
             out[index].write(perfcore_fault {
                 time_ns: fault.time,
                 ip: fault.ip,
                 addr: fault.addr,
-                block: *block,
+                block: record.label.block,
                 major,
                 in_kernel,
             });
-            let addresses = fault.callchain.iter().copied().chain(std::iter::repeat(0));
+            let addresses = callchain.iter().copied().chain(std::iter::repeat(0));
             chains[index * depth..][..depth]
                 .iter_mut()
                 .zip(addresses)

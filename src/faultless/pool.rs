@@ -1,8 +1,9 @@
 //! Wiped values that are lent out by number, with no lock.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::free_list::{FreeLink, FreeList};
 use crate::sys::os::process_local::AtomicRef;
 use crate::sys::{Errno, SysResult};
 
@@ -16,8 +17,7 @@ pub struct Pool<T: 'static> {
     /// Each is twice the size of the one before.
     chunks: [AtomicRef<Entry<T>>; CHUNKS],
     used: AtomicU32,
-    /// The top of the free stack, plus one, under a count of changes that defeats ABA.
-    free: AtomicU64,
+    free: FreeList,
 }
 
 /// Aligned so that threads working on neighbours share no cache line.
@@ -25,21 +25,25 @@ pub struct Pool<T: 'static> {
 #[repr(C, align(128))]
 struct Entry<T> {
     value: T,
-    next_free: AtomicU32,
+    link: FreeLink,
 }
 
-/// The chunk that holds an index, and its place there.
+struct Position {
+    chunk: usize,
+    offset: usize,
+}
+
 #[inline(always)]
-fn locate(index: u32) -> (usize, usize) {
-    let position = index as usize + FIRST_CHUNK as usize;
-    let bits = position.ilog2();
-    ((bits - FIRST_CHUNK.ilog2()) as usize, position - (1 << bits))
+fn locate(index: u32) -> Position {
+    let shifted = index as usize + FIRST_CHUNK as usize;
+    let bits = shifted.ilog2();
+    Position { chunk: (bits - FIRST_CHUNK.ilog2()) as usize, offset: shifted - (1 << bits) }
 }
 
 impl<T: Default> Pool<T> {
     #[inline(always)]
     fn entry(&self, index: u32) -> Option<&'static Entry<T>> {
-        let (chunk, offset) = locate(index);
+        let Position { chunk, offset } = locate(index);
         let first = self.chunks.get(chunk)?.as_ptr();
         // SAFETY: a chunk is never freed, and holds every offset that `locate` gives for it.
         (!first.is_null()).then(|| unsafe { &*first.add(offset) })
@@ -50,17 +54,14 @@ impl<T: Default> Pool<T> {
         self.entry(index).map(|entry| &entry.value)
     }
 
+    /// Returns a number and its value.
     pub fn take(&self) -> SysResult<(u32, &'static T)> {
         let exhausted = Errno(libc::ENOMEM);
-        let below_top = |free: u64| {
-            let top = self.entry((free as u32).checked_sub(1)?)?;
-            Some(with_top(free, top.next_free.load(Relaxed)))
-        };
-        let index = match self.free.fetch_update(AcqRel, Acquire, below_top) {
-            Ok(free) => free as u32 - 1,
-            Err(_) => {
+        let index = match self.free.pop(|index| self.entry(index).map(|entry| &entry.link)) {
+            Some(index) => index,
+            None => {
                 let index = self.used.fetch_add(1, Relaxed);
-                let (chunk, _) = locate(index);
+                let chunk = locate(index).chunk;
                 let entries = self.chunks.get(chunk).ok_or(exhausted)?;
                 entries.get_or_map((FIRST_CHUNK as usize) << chunk, Entry::default)?;
                 index
@@ -70,23 +71,17 @@ impl<T: Default> Pool<T> {
     }
 
     pub fn give_back(&self, index: u32) {
-        let Some(entry) = self.entry(index) else { return };
-        let _ = self.free.fetch_update(AcqRel, Acquire, |free| {
-            entry.next_free.store(free as u32, Relaxed);
-            Some(with_top(free, index + 1))
-        });
+        if let Some(entry) = self.entry(index) {
+            self.free.push(index, &entry.link);
+        }
     }
-}
-
-fn with_top(free: u64, top: u32) -> u64 {
-    ((free >> 32) + 1) << 32 | u64::from(top)
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
     use std::sync::atomic::AtomicBool;
-    use std::sync::atomic::Ordering::Release;
+    use std::sync::atomic::Ordering::{AcqRel, Release};
 
     use proptest::prelude::*;
 

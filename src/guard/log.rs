@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::channel::Channel;
 use super::events::Events;
-use super::record::{Fault, Record, RecordBody};
+use super::record::{Fault, Label, Record, RecordBody};
 use super::{Capabilities, Options};
 use crate::error::{Context, Error, Result};
 use crate::profile::findings::Findings;
@@ -36,7 +36,7 @@ pub struct Total {
 
 struct Collected {
     /// Each with its block.
-    untaken: VecDeque<(u64, Fault)>,
+    untaken: VecDeque<Record>,
     latest_block: VecDeque<Record>,
     tally: Tally,
     filled: FilledAreas,
@@ -122,19 +122,19 @@ impl Log {
         tally.adopt_last_look();
         let mut mapped = Vec::new();
         let mut mapped_in = 0;
-        for Record { block, what, .. } in records {
+        for Record { label: Label { block, .. }, body: what } in records {
             let is_gap = matches!(what, RecordBody::MappingsMissed);
             if !mapped.is_empty() && (is_gap || mapped_in != *block) {
                 forget(tally, mapped.drain(..), is_gap);
                 tally.adopt_last_look();
             }
             match what {
-                RecordBody::Fault(fault) => {
+                RecordBody::Fault { fault, callchain } => {
                     let origin =
                         Origin { tid: self.options.tid, time: fault.time, ..Origin::default() };
-                    tally.add_sample(self.is_major(fault).into(), origin, &fault.sample());
+                    tally.add_sample(self.is_major(fault).into(), origin, &fault.sample(callchain));
                 }
-                RecordBody::Mapping(region, name) => {
+                RecordBody::Mapping { range: region, name } => {
                     tally.add_mapping(0, *region, name);
                     mapped.push((*region, maps::is_file(name)));
                     mapped_in = *block;
@@ -169,8 +169,8 @@ impl Log {
             let mut position = snapshot.position;
             for raw in Records(&snapshot.words) {
                 let what = RecordBody::parse(*layout, raw);
-                total.faults += u64::from(matches!(what, Some(RecordBody::Fault(_))));
-                records.extend(what.map(|what| Record { position, block, what }));
+                total.faults += u64::from(matches!(what, Some(RecordBody::Fault { .. })));
+                records.extend(what.map(|body| Record { label: Label { position, block }, body }));
                 position += size_of_val(raw.0) as u64;
             }
             total.is_at_least = snapshot.is_full;
@@ -184,11 +184,12 @@ impl Log {
         let (mut records, total) = self.waiting();
         // A fill is never in the ring, so it cannot have been seen there.
         records.retain(|record| {
-            record.position >= self.channel.seen_to() || matches!(record.what, RecordBody::Fill(_))
+            record.label.position >= self.channel.seen_to()
+                || matches!(record.body, RecordBody::Fill(_))
         });
         for record in &mut records {
-            self.channel.advance_seen_to(record.position + 1);
-            if let RecordBody::Fault(fault) = &mut record.what {
+            self.channel.advance_seen_to(record.label.position + 1);
+            if let RecordBody::Fault { fault, .. } = &mut record.body {
                 fault.time = self.clock.to_monotonic(fault.time);
             }
         }
@@ -198,20 +199,22 @@ impl Log {
         }
         // Twice the queue, so that a report between two takes costs no record.
         let most = 2 * self.options.capacity;
-        let faults =
-            records.iter().filter_map(|record| Some((record.block, record.fault()?.clone())));
+        let faults = records
+            .iter()
+            .filter(|record| matches!(record.body, RecordBody::Fault { .. }))
+            .cloned();
         collected.untaken.extend(faults.take(most - collected.untaken.len()));
-        if let Some(block) = records.last().map(|record| record.block) {
+        if let Some(block) = records.last().map(|record| record.label.block) {
             let latest = &mut collected.latest_block;
             latest.extend(records);
-            let earlier = latest.partition_point(|record| record.block < block);
+            let earlier = latest.partition_point(|record| record.label.block < block);
             latest.drain(..earlier.max(latest.len().saturating_sub(most)));
         }
         Ok(look(collected, total))
     }
 
     /// The earliest that have not been taken, each with its block.
-    pub fn take(&self, most: usize) -> Result<Vec<(u64, Fault)>> {
+    pub fn take(&self, most: usize) -> Result<Vec<Record>> {
         self.collect(|Collected { untaken, .. }, _| {
             untaken.drain(..most.min(untaken.len())).collect()
         })
@@ -240,7 +243,7 @@ impl Log {
         let mut total = Total { faults: count, ..Total::default() };
         let tally = self.collect(|Collected { latest_block, tally, .. }, _| {
             let mut tally = tally.with_same_look();
-            let records = latest_block.iter().filter(|record| record.block == block);
+            let records = latest_block.iter().filter(|record| record.label.block == block);
             let mut later: u64 = records.clone().map(Record::faults).sum();
             let is_wanted = |record: &&Record| {
                 later -= record.faults();

@@ -16,6 +16,7 @@ pub use self::blocks::{BlockId, Blocks, Unknown};
 use self::channel::Channel;
 use self::events::Events;
 pub use self::log::{Log, Total};
+pub use self::record::RecordBody;
 use crate::error::{Context, Result};
 use crate::sys::os::{process, thread};
 use crate::sys::perf::record::Layout;

@@ -1,24 +1,31 @@
-//! What a guard keeps of a record in its ring, and the words that it travels in.
+//! What a guard keeps of a record in its ring.
 
 use std::ffi::CString;
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, Sample, UserFrame};
 use crate::sys::proc::maps::MappedRange;
 
-/// Those of a fault before its return addresses and its call chain.
-const FIXED_WORDS: usize = 6;
-pub const FAULT_WORDS: usize = FIXED_WORDS + UserFrame::MOST_RETURNS;
+/// Where a record was in the ring, which orders and identifies it, and the block that it belongs to.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Label {
+    pub position: u64,
+    pub block: u64,
+}
 
-#[derive(Clone, Debug)]
+/// All of a fault but its call chain, in whole words for the queue.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
 pub struct Fault {
     pub time: u64,
     pub addr: u64,
     pub event_id: u64,
-    pub in_kernel: bool,
+    in_kernel: u64,
     pub ip: u64,
     sp: u64,
-    returns: Vec<u64>,
-    pub callchain: Vec<u64>,
+    returns: [u64; UserFrame::MOST_RETURNS],
 }
 
 /// Faults that the kernel took to fill memory that a block mapped or grew.
@@ -32,45 +39,64 @@ pub struct Fill {
 #[derive(Clone, Debug)]
 pub enum RecordBody {
     Fill(Fill),
-    Fault(Fault),
-    Mapping(MappedRange, CString),
+    Fault {
+        fault: Fault,
+        callchain: Vec<u64>,
+    },
+    Mapping {
+        range: MappedRange,
+        name: CString,
+    },
     /// There was no room for them.
     MappingsMissed,
 }
 
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// Where it was in the ring, which orders and identifies it.
-    pub position: u64,
-    pub block: u64,
-    pub what: RecordBody,
+    pub label: Label,
+    pub body: RecordBody,
 }
 
-/// It never ends: zeros follow the call chain.
-pub fn fault_words(origin: Origin, sample: &Sample<'_>) -> impl Iterator<Item = u64> {
-    let UserFrame { ip, sp, returns } = sample.user;
-    let zeros = std::iter::repeat(0);
-    [origin.time, sample.addr, origin.id, sample.in_kernel.into(), ip, sp]
-        .into_iter()
-        .chain(returns.iter().copied().chain(zeros.clone()).take(UserFrame::MOST_RETURNS))
-        .chain(record::frames(sample.callchain))
-        .chain(zeros)
+impl Fault {
+    pub fn new(origin: Origin, sample: &Sample<'_>) -> Self {
+        let user = sample.user;
+        Self {
+            time: origin.time,
+            addr: sample.addr,
+            event_id: origin.id,
+            in_kernel: sample.in_kernel.into(),
+            ip: user.ip,
+            sp: user.sp,
+            returns: std::array::from_fn(|index| user.returns.get(index).copied().unwrap_or(0)),
+        }
+    }
+
+    pub fn in_kernel(&self) -> bool {
+        self.in_kernel != 0
+    }
+
+    pub fn sample<'a>(&'a self, callchain: &'a [u64]) -> Sample<'a> {
+        let user = UserFrame { ip: self.ip, sp: self.sp, returns: &self.returns };
+        Sample {
+            addr: self.addr,
+            in_kernel: self.in_kernel(),
+            callchain,
+            user,
+            ..Sample::default()
+        }
+    }
 }
 
 impl RecordBody {
-    pub fn fault(mut words: impl Iterator<Item = u64>) -> Self {
-        let [time, addr, event_id, in_kernel, ip, sp] =
-            [(); FIXED_WORDS].map(|()| words.next().unwrap_or(0));
-        let returns = words.by_ref().take(UserFrame::MOST_RETURNS).collect();
-        let callchain = words.take_while(|&address| address != 0).collect();
-        let in_kernel = in_kernel != 0;
-        Self::Fault(Fault { time, addr, event_id, in_kernel, ip, sp, returns, callchain })
-    }
-
     pub fn parse(layout: Layout, raw: Raw<'_>) -> Option<Self> {
         match layout.parse(raw)? {
-            (origin, Body::Sample(sample)) => Some(Self::fault(fault_words(origin, &sample))),
-            (_, Body::Mmap(region, name)) => Some(Self::Mapping(region, name.into())),
+            (origin, Body::Sample(sample)) => Some(Self::Fault {
+                fault: Fault::new(origin, &sample),
+                callchain: record::frames(sample.callchain)
+                    .take_while(|&address| address != 0)
+                    .collect(),
+            }),
+            (_, Body::Mmap(range, name)) => Some(Self::Mapping { range, name: name.into() }),
             _ => None,
         }
     }
@@ -79,27 +105,10 @@ impl RecordBody {
 impl Record {
     /// How many faults it stands for.
     pub fn faults(&self) -> u64 {
-        match &self.what {
-            RecordBody::Fault(_) => 1,
+        match &self.body {
+            RecordBody::Fault { .. } => 1,
             RecordBody::Fill(fill) => fill.faults,
             _ => 0,
-        }
-    }
-
-    pub fn fault(&self) -> Option<&Fault> {
-        if let RecordBody::Fault(fault) = &self.what { Some(fault) } else { None }
-    }
-}
-
-impl Fault {
-    pub fn sample(&self) -> Sample<'_> {
-        let user = UserFrame { ip: self.ip, sp: self.sp, returns: &self.returns };
-        Sample {
-            addr: self.addr,
-            in_kernel: self.in_kernel,
-            callchain: &self.callchain,
-            user,
-            ..Sample::default()
         }
     }
 }

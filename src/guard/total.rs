@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
-use super::channel::{Channel, Label};
+use super::channel::Channel;
 use super::events::{Events, Readers, rusage_total};
 use super::fills::Fills;
+use super::record::Label;
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
 use crate::sys::perf::record::Body;

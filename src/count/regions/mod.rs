@@ -1,6 +1,7 @@
 //! Named regions: each thread counts for itself, and a report adds the threads up.
 
 mod descriptors;
+mod share;
 mod thread_regions;
 mod threads;
 mod totals;
@@ -12,9 +13,9 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
+use self::share::{Share, ShareAllocator};
 use self::thread_regions::ThreadRegions;
 pub use self::totals::{Row, Summary};
-use self::totals::{Share, ShareAllocator};
 use super::counters::value::Column;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use bytemuck::Zeroable;
 
 use super::descriptors::{self, Allowance};
-use super::totals::{Share, ShareAllocator};
+use super::share::{Share, ShareAllocator};
+use super::totals::Summary;
 use super::{RegionCall, Regions};
 use crate::count::counters::sources::Sources;
 use crate::count::counters::value;
@@ -197,7 +198,9 @@ impl ThreadRegions {
             .iter()
             .zip(readings)
             .map(|((column, _), (&start, &end))| column.between(start, end));
-        self.shares[self.stack[depth].share].share.add_call(values);
+        self.shares[self.stack[depth].share]
+            .share
+            .add_call(values.map(|value| Summary::of_one_call(value.value, value.flags)));
         Ok(())
     }
 }

@@ -1,0 +1,168 @@
+//! For each structure, what its threads do and what must hold however they interleave.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::sync::atomic::AtomicU64;
+use loom::thread;
+
+use crate::count::fault_counts::Faults;
+use crate::count::faults::lifetime::Lifetime;
+use crate::count::flags::ValueFlags;
+use crate::count::regions::share::ShareAllocator;
+use crate::count::regions::totals::{Row, Summary};
+use crate::faultless::free_list::{FreeLink, FreeList};
+use crate::faultless::queue::Queue;
+
+#[derive(Default)]
+struct Pool {
+    free: FreeList,
+    links: [FreeLink; 3],
+    values: [AtomicU64; 3],
+}
+
+impl Pool {
+    fn take(&self) -> Option<u32> {
+        self.free.pop(|number| self.links.get(number as usize))
+    }
+
+    fn give_back(&self, number: u32) {
+        self.free.push(number, &self.links[number as usize]);
+    }
+}
+
+/// One thread takes two and puts the first back, which makes the top the same with another link.
+#[test]
+fn the_pool_never_lends_a_value_twice_or_loses_one() {
+    loom::model(|| {
+        let pool = Arc::new(Pool::default());
+        (0..3).for_each(|number| pool.give_back(number));
+        let shared = pool.clone();
+        let other = thread::spawn(move || {
+            let first = shared.take().unwrap();
+            let second = shared.take().unwrap();
+            shared.give_back(first);
+            second
+        });
+        let mut numbers = vec![pool.take().unwrap(), other.join().unwrap()];
+        numbers.extend(std::iter::from_fn(|| pool.take()).take(3));
+        numbers.sort();
+        assert_eq!(numbers, [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_value_comes_out_of_the_pool_as_it_was_left() {
+    loom::model(|| {
+        let pool = Arc::new(Pool::default());
+        let shared = pool.clone();
+        let other = thread::spawn(move || {
+            shared.values[1].store(7, Relaxed);
+            shared.give_back(1);
+        });
+        if let Some(number) = pool.take() {
+            assert_eq!(pool.values[number as usize].load(Relaxed), 7);
+        }
+        other.join().unwrap();
+    });
+}
+
+/// The queue of the guard's channel. It holds one entry, so each push reuses what was just read.
+#[test]
+fn the_queue_gives_whole_entries_in_order() {
+    loom::model(|| {
+        let queue = Arc::new(Queue::<u64>::new(1, 1).unwrap());
+        let shared = queue.clone();
+        let writer = thread::spawn(move || {
+            let mut pushed = Vec::new();
+            for item in 1..=3 {
+                if shared.room() > 0 {
+                    shared.push(&item, [10 * item].into_iter());
+                    pushed.push(item);
+                }
+            }
+            pushed
+        });
+        let mut popped = Vec::new();
+        let mut pop = || {
+            queue.pop_while(|&item, tail| {
+                assert_eq!(tail, [10 * item]);
+                popped.push(item);
+                true
+            })
+        };
+        pop();
+        pop();
+        let pushed = writer.join().unwrap();
+        pop();
+        assert_eq!(popped, pushed);
+    });
+}
+
+fn both(count: u64) -> Faults {
+    Faults { soft: count, hard: count }
+}
+
+#[test]
+fn of_two_calls_that_end_a_measurement_one_releases_its_slot() {
+    loom::model(|| {
+        let slot = Arc::new(Lifetime::default());
+        let serial = slot.begin();
+        let end = move |slot: &Lifetime, count| {
+            let is_pinned = slot.pin(serial);
+            if is_pinned {
+                slot.finish(serial, Some(both(count)));
+            }
+            (slot.finals(serial), is_pinned && slot.unpin())
+        };
+        let shared = slot.clone();
+        let other = thread::spawn(move || end(&shared, 1));
+        let outcomes = [end(&slot, 2), other.join().unwrap()];
+        let finals = slot.finals(serial).unwrap();
+        assert!(finals == both(1) || finals == both(2));
+        assert!(outcomes.iter().all(|(seen, _)| seen.is_none_or(|seen| seen == finals)));
+        assert_eq!(outcomes.iter().filter(|(_, releases)| *releases).count(), 1);
+        assert!(!slot.pin(serial));
+    });
+}
+
+#[test]
+fn a_stale_context_never_gets_the_counts_of_the_slots_next_measurement() {
+    loom::model(|| {
+        let slot = Arc::new(Lifetime::default());
+        let measure = |slot: &Lifetime, count| {
+            let serial = slot.begin();
+            assert!(slot.pin(serial));
+            slot.finish(serial, Some(both(count)));
+            assert!(slot.unpin());
+            serial
+        };
+        let stale = measure(&slot, 1);
+        let shared = slot.clone();
+        let next = thread::spawn(move || measure(&shared, 2));
+        assert!(slot.finals(stale).is_none_or(|finals| finals == both(1)));
+        assert!(!slot.pin(stale));
+        next.join().unwrap();
+    });
+}
+
+#[test]
+fn a_report_sees_only_whole_calls_of_a_region() {
+    let mut model = loom::model::Builder::new();
+    // A torn read takes two switches. Without a bound, the words of a summary make too many interleavings.
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let share = ShareAllocator::default().new_share(1).unwrap();
+        let shared = share.clone();
+        let writer = thread::spawn(move || {
+            shared.add_call([Summary::of_one_call(5.0, ValueFlags::empty())].into_iter());
+        });
+        let mut row = Row { name: String::new(), calls: 0, summaries: vec![Summary::default()] };
+        share.add_to(&mut row);
+        let summary = row.summaries[0];
+        let expected = 5.0 * row.calls as f64;
+        assert_eq!(summary.counted, row.calls);
+        assert_eq!([summary.total, summary.minimum, summary.maximum], [expected; 3]);
+        writer.join().unwrap();
+    });
+}

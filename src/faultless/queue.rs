@@ -9,19 +9,20 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::Pod;
 
-use super::sync::{AtomicU64, Zeroable};
+use super::sync::AtomicU64;
 use super::wiped::Wiped;
 use crate::sys::SysResult;
 
-#[derive(Default, Zeroable)]
-struct Counts {
-    written: AtomicU64,
-    read: AtomicU64,
+const COUNT_WORDS: usize = 2;
+
+struct Counts<'a> {
+    written: &'a AtomicU64,
+    read: &'a AtomicU64,
 }
 
 /// An entry is a `T` made of whole words, and a tail of further words whose length `new` fixes.
 pub struct Queue<T> {
-    counts: Wiped<Counts>,
+    /// The counts, and then the entries.
     words: Wiped<AtomicU64>,
     capacity: usize,
     entry_words: usize,
@@ -33,17 +34,22 @@ impl<T: Pod> Queue<T> {
 
     pub fn new(capacity: usize, tail_words: usize) -> SysResult<Self> {
         let entry_words = Self::ITEM_WORDS + tail_words;
-        let words = Wiped::new(capacity * entry_words)?;
-        Ok(Self { counts: Wiped::new(1)?, words, capacity, entry_words, item: PhantomData })
+        let words = Wiped::new(COUNT_WORDS + capacity * entry_words)?;
+        Ok(Self { words, capacity, entry_words, item: PhantomData })
+    }
+
+    fn counts(&self) -> Counts<'_> {
+        Counts { written: &self.words[0], read: &self.words[1] }
     }
 
     fn entry(&self, number: u64) -> &[AtomicU64] {
-        &self.words[number as usize % self.capacity * self.entry_words..][..self.entry_words]
+        let entries = &self.words[COUNT_WORDS..];
+        &entries[number as usize % self.capacity * self.entry_words..][..self.entry_words]
     }
 
     /// How many more entries fit. For the writer.
     pub fn room(&self) -> u64 {
-        let counts = self.counts.only();
+        let counts = self.counts();
         self.capacity as u64 + counts.read.load(Acquire) - counts.written.load(Relaxed)
     }
 
@@ -52,7 +58,7 @@ impl<T: Pod> Queue<T> {
         if self.room() == 0 {
             return;
         }
-        let written = &self.counts.only().written;
+        let written = self.counts().written;
         let number = written.load(Relaxed);
         let item: &[u64] = bytemuck::cast_slice(std::slice::from_ref(item));
         let content = item.iter().copied().chain(tail).chain(std::iter::repeat(0));
@@ -64,7 +70,7 @@ impl<T: Pod> Queue<T> {
 
     /// Takes entries from the front for as long as `accept` returns true.
     pub fn pop_while(&self, mut accept: impl FnMut(&T, &[u64]) -> bool) {
-        let counts = self.counts.only();
+        let counts = self.counts();
         let mut words = Vec::new();
         for number in counts.read.load(Relaxed)..counts.written.load(Acquire) {
             words.clear();
@@ -79,7 +85,7 @@ impl<T: Pod> Queue<T> {
 
     /// Only before another thread has it.
     pub fn clear(&self) {
-        let counts = self.counts.only();
+        let counts = self.counts();
         counts.written.store(0, Relaxed);
         counts.read.store(0, Relaxed);
     }

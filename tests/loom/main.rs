@@ -45,10 +45,6 @@ mod faultless {
             pub fn new(count: usize) -> crate::sys::SysResult<Self> {
                 Ok(Self((0..count).map(|_| T::default()).collect()))
             }
-
-            pub fn only(&self) -> &T {
-                &self.0[0]
-            }
         }
 
         impl<T> std::ops::Deref for Wiped<T> {

@@ -1,7 +1,7 @@
 //! For each structure, what its threads do and what must hold however they interleave.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::AtomicU64;
 use loom::thread;
@@ -9,7 +9,7 @@ use loom::thread;
 use crate::count::fault_counts::Faults;
 use crate::count::faults::lifetime::Lifetime;
 use crate::count::flags::ValueFlags;
-use crate::count::regions::share::ShareAllocator;
+use crate::count::regions::share::{Share, ShareAllocator};
 use crate::count::regions::totals::{Row, Summary};
 use crate::faultless::free_list::{FreeLink, FreeList};
 use crate::faultless::queue::Queue;
@@ -67,35 +67,59 @@ fn a_value_comes_out_of_the_pool_as_it_was_left() {
     });
 }
 
+/// Runs two sides at once, each of them once as the first thread. Loom does not find every order from
+/// one start, when a thread loads a word before it stores it.
+fn model_both_ways<S: Send + Sync + 'static>(
+    set_up: fn() -> S,
+    sides: [fn(&S); 2],
+    afterwards: fn(&S),
+) {
+    for [first, second] in [sides, [sides[1], sides[0]]] {
+        let mut model = loom::model::Builder::new();
+        // A torn read takes two switches. Without a bound there are too many interleavings.
+        model.preemption_bound = Some(2);
+        model.check(move || {
+            let state = Arc::new(set_up());
+            let shared = state.clone();
+            let other = thread::spawn(move || second(&shared));
+            first(&state);
+            other.join().unwrap();
+            afterwards(&state);
+        });
+    }
+}
+
 /// The queue of the guard's channel. It holds one entry, so each push reuses what was just read.
 #[test]
 fn the_queue_gives_whole_entries_in_order() {
-    loom::model(|| {
-        let queue = Arc::new(Queue::<u64>::new(1, 1).unwrap());
-        let shared = queue.clone();
-        let writer = thread::spawn(move || {
-            let mut pushed = Vec::new();
-            for item in 1..=3 {
-                if shared.room() > 0 {
-                    shared.push(&item, [10 * item].into_iter());
-                    pushed.push(item);
-                }
+    struct State {
+        queue: Queue<u64>,
+        pushed: Mutex<Vec<u64>>,
+        popped: Mutex<Vec<u64>>,
+    }
+    fn push(state: &State) {
+        for item in 1..=3 {
+            if state.queue.room() > 0 {
+                state.queue.push(&item, [10 * item].into_iter());
+                state.pushed.lock().unwrap().push(item);
             }
-            pushed
+        }
+    }
+    fn pop(state: &State) {
+        state.queue.pop_while(|&item, tail| {
+            assert_eq!(tail, [10 * item]);
+            state.popped.lock().unwrap().push(item);
+            true
         });
-        let mut popped = Vec::new();
-        let mut pop = || {
-            queue.pop_while(|&item, tail| {
-                assert_eq!(tail, [10 * item]);
-                popped.push(item);
-                true
-            })
-        };
-        pop();
-        pop();
-        let pushed = writer.join().unwrap();
-        pop();
-        assert_eq!(popped, pushed);
+    }
+    let set_up = || State {
+        queue: Queue::new(1, 1).unwrap(),
+        pushed: Mutex::default(),
+        popped: Mutex::default(),
+    };
+    model_both_ways(set_up, [push, |state| (0..2).for_each(|_| pop(state))], |state| {
+        pop(state);
+        assert_eq!(*state.popped.lock().unwrap(), *state.pushed.lock().unwrap());
     });
 }
 
@@ -148,21 +172,19 @@ fn a_stale_context_never_gets_the_counts_of_the_slots_next_measurement() {
 
 #[test]
 fn a_report_sees_only_whole_calls_of_a_region() {
-    let mut model = loom::model::Builder::new();
-    // A torn read takes two switches. Without a bound, the words of a summary make too many interleavings.
-    model.preemption_bound = Some(2);
-    model.check(|| {
-        let share = ShareAllocator::default().new_share(1).unwrap();
-        let shared = share.clone();
-        let writer = thread::spawn(move || {
-            shared.add_call([Summary::of_one_call(5.0, ValueFlags::empty())].into_iter());
-        });
+    fn add_call(share: &Share) {
+        share.add_call([Summary::of_one_call(5.0, ValueFlags::empty())].into_iter());
+    }
+    fn report(share: &Share) -> u64 {
         let mut row = Row { name: String::new(), calls: 0, summaries: vec![Summary::default()] };
         share.add_to(&mut row);
         let summary = row.summaries[0];
-        let expected = 5.0 * row.calls as f64;
         assert_eq!(summary.counted, row.calls);
-        assert_eq!([summary.total, summary.minimum, summary.maximum], [expected; 3]);
-        writer.join().unwrap();
+        assert_eq!([summary.total, summary.minimum, summary.maximum], [5.0 * row.calls as f64; 3]);
+        row.calls
+    }
+    let set_up = || ShareAllocator::default().new_share(1).unwrap();
+    model_both_ways(set_up, [add_call, |share| _ = report(share)], |share| {
+        assert_eq!(report(share), 1)
     });
 }

@@ -10,7 +10,7 @@ use crate::sys::{Errno, SysResult};
 
 /// Whose accounts to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Task {
+pub enum Who {
     /// Whichever thread asks.
     Caller,
     Thread(i32),
@@ -29,7 +29,7 @@ fn faults_in(usage: &libc::rusage) -> Faults {
     Faults { soft: usage.ru_minflt as u64, hard: usage.ru_majflt as u64 }
 }
 
-impl Task {
+impl Who {
     pub fn process(pid: i32) -> Self {
         if pid == process::id() { Self::OwnProcess } else { Self::OtherProcess(pid) }
     }

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 
 use super::pool::Pool;
 use crate::sys::SysResult;
-use crate::sys::os::mapping::Mapping;
+use crate::sys::os::mapping::Mmap;
 use crate::sys::os::process_local::ProcessLocal;
 
 /// With the pool's own word, that makes 1 KiB.
@@ -29,7 +29,7 @@ static BLOCKS: ProcessLocal<Pool<Block>> = ProcessLocal::new();
 
 enum Storage {
     Lent(&'static Pool<Block>, u32),
-    Own { _mapping: Mapping },
+    Own { _mapping: Mmap },
 }
 
 /// A boxed slice. A forked child finds zeros, so only a `Zeroable` can be put in it.
@@ -54,7 +54,7 @@ impl<T: Zeroable> Wiped<T> {
             let (index, block) = pool.take()?;
             (block.0.get().cast(), Storage::Lent(pool, index))
         } else {
-            let mapping = Mapping::wiped_on_fork(bytes)?;
+            let mapping = Mmap::wiped_on_fork(bytes)?;
             (mapping.as_ptr().cast(), Storage::Own { _mapping: mapping })
         };
         for index in 0..count.max(1) {

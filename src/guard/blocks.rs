@@ -9,7 +9,7 @@ use super::events::{Events, Readers, rusage_total};
 use super::interrupting::InterruptingBlocks;
 use super::total::RunningTotal;
 use crate::count::fault_counts::Faults;
-use crate::count::rusage::Task;
+use crate::count::rusage::Who;
 use crate::faultless::thread_cell::{Refusal, ThreadCell};
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
@@ -104,7 +104,7 @@ impl Blocks {
     pub fn begin_on(&mut self, tid: i32) {
         let ThreadSide { total, stack } = self.thread_side.get_mut();
         *stack.only_mut() = Stack::default();
-        total.forget_fills(|| Task::Thread(tid).faults().ok().map(Faults::total));
+        total.forget_fills(|| Who::Thread(tid).faults().ok().map(Faults::total));
         self.channel.clear();
         self.thread_side.give_to(tid);
     }

@@ -11,7 +11,7 @@ use super::record::{Fault, Fill, Label, Record, RecordBody};
 use crate::faultless::queue::Queue;
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::perf::record::{self, Layout, Origin, Raw, Sample};
+use crate::sys::perf::record::{self, Layout, Origin, Raw, SampleRecord};
 use crate::sys::perf::ring::Records;
 
 /// What the two sides tell each other beside the records.
@@ -116,7 +116,7 @@ impl Channel {
         self.fills.clear();
     }
 
-    pub fn push_fault(&self, label: Label, origin: Origin, sample: &Sample<'_>) {
+    pub fn push_fault(&self, label: Label, origin: Origin, sample: &SampleRecord<'_>) {
         let queued = QueuedFault { label, fault: Fault::new(origin, sample) };
         self.faults.push(&queued, record::frames(sample.callchain));
     }

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 use super::DEEPEST_CHAIN;
 use super::remaps::Remaps;
 use crate::count::fault_counts::Faults;
-use crate::count::rusage::Task;
+use crate::count::rusage::Who;
 use crate::error::{Context, Result};
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target, report_mappings, set_clock};
 use crate::sys::perf::group::GroupOpener;
@@ -125,5 +125,5 @@ impl Events {
 
 /// The calling thread's faults so far, as rusage counts them.
 pub fn rusage_total() -> Option<u64> {
-    Task::Caller.faults().ok().map(Faults::total)
+    Who::Caller.faults().ok().map(Faults::total)
 }

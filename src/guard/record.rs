@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, Sample, UserFrame};
+use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, SampleRecord, UserFrame};
 use crate::sys::proc::maps::MappedRange;
 
 /// Where a record was in the ring, which orders and identifies it, and the block that it belongs to.
@@ -58,7 +58,7 @@ pub struct Record {
 }
 
 impl Fault {
-    pub fn new(origin: Origin, sample: &Sample<'_>) -> Self {
+    pub fn new(origin: Origin, sample: &SampleRecord<'_>) -> Self {
         let user = sample.user;
         Self {
             time: origin.time,
@@ -75,14 +75,14 @@ impl Fault {
         self.in_kernel != 0
     }
 
-    pub fn sample<'a>(&'a self, callchain: &'a [u64]) -> Sample<'a> {
+    pub fn sample<'a>(&'a self, callchain: &'a [u64]) -> SampleRecord<'a> {
         let user = UserFrame { ip: self.ip, sp: self.sp, returns: &self.returns };
-        Sample {
+        SampleRecord {
             addr: self.addr,
             in_kernel: self.in_kernel(),
             callchain,
             user,
-            ..Sample::default()
+            ..SampleRecord::default()
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::event::{self, Event};
 use crate::session::{Config, Consumer, Rate, Session, Spec, Stats};
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::{clock, stack};
-use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::perf::record::{Origin, SampleRecord};
 use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SYS;
@@ -32,7 +32,7 @@ const ALL_RINGS_BYTES: usize = 16 << 20;
 struct Tallier(Arc<Mutex<Tally>>);
 
 impl Consumer for Tallier {
-    fn sample(&mut self, spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
+    fn sample(&mut self, spec: u32, _cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
         self.0.lock().add_sample(spec, origin, sample);
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::interner::Interner;
 use super::space::{self, Area, Space};
-use crate::sys::perf::record::{self, Sample};
+use crate::sys::perf::record::{self, SampleRecord};
 
 const MOST_PLACES: usize = 1 << 17;
 const MOST_STACKS: usize = 1 << 15;
@@ -41,7 +41,7 @@ pub fn is_libc(area: &Area) -> bool {
 
 /// The caller of a frameless function in libc, such as `memset` or `read`, which a walk of the frame
 /// pointers skips.
-fn hidden_caller(space: &Space, sample: &Sample<'_>) -> Option<u64> {
+fn hidden_caller(space: &Space, sample: &SampleRecord<'_>) -> Option<u64> {
     let is_in_libc = |address: u64| {
         space
             .find(address)
@@ -70,7 +70,7 @@ impl Stacks {
         }
     }
 
-    pub fn number(&mut self, space: &Space, sample: &Sample<'_>) -> u32 {
+    pub fn number(&mut self, space: &Space, sample: &SampleRecord<'_>) -> u32 {
         if self.code_version != space.code_version || self.by_chain.len() >= MOST_REMEMBERED_CHAINS
         {
             self.by_chain.clear();

@@ -9,7 +9,7 @@ use super::space::{self, Area, Space};
 use super::stacks::Stacks;
 use crate::sys::os::clock;
 use crate::sys::os::mapping::page_size;
-use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::perf::record::{Origin, SampleRecord};
 use crate::sys::proc::maps::{self, MappedRange};
 use crate::sys::proc::procfs::PROC;
 
@@ -279,7 +279,12 @@ impl Tally {
     }
 
     /// Samples must come in time order.
-    pub fn add_sample(&mut self, kind: u32, Origin { tid, time, .. }: Origin, sample: &Sample<'_>) {
+    pub fn add_sample(
+        &mut self,
+        kind: u32,
+        Origin { tid, time, .. }: Origin,
+        sample: &SampleRecord<'_>,
+    ) {
         if self.has_ended {
             return;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::attach::BudgetRules;
 use crate::event::Event;
-use crate::sys::perf::record::{Layout, Origin, Sample, Task};
+use crate::sys::perf::record::{Layout, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::maps::MappedRange;
 
@@ -79,11 +79,11 @@ impl Config {
 
 /// Called on one thread at a time.
 pub trait Consumer: Send + 'static {
-    fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &Sample<'_>);
+    fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &SampleRecord<'_>);
     /// `name` is a path, a word in brackets, or for anonymous memory empty or "//anon".
     fn mapping(&mut self, _origin: Origin, _region: MappedRange, _name: &CStr) {}
-    fn fork(&mut self, _time: u64, _task: Task) {}
-    fn exit(&mut self, _time: u64, _task: Task) {}
+    fn fork(&mut self, _time: u64, _task: TaskRecord) {}
+    fn exit(&mut self, _time: u64, _task: TaskRecord) {}
     fn exec(&mut self) {}
     fn lost(&mut self, records: u64);
     fn throttled(&mut self) {}

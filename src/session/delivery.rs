@@ -6,14 +6,22 @@ use super::dedup::Occurrence;
 use super::foreign;
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
-use super::plan::Plan;
-use crate::sys::perf::record::{Body, Layout, Origin, Raw, Sample, SampleSource};
+use super::plan::{Plan, Planned};
+use crate::sys::perf::record::{Body, Layout, Origin, Raw, SampleRecord, SampleSource};
 use crate::sys::perf::ring::Records;
 use crate::sys::proc::procfs::PROC;
+
+/// What the consumer is told about the samples of one planned event.
+#[derive(Clone, Copy)]
+struct Attribution {
+    spec: u32,
+    fixed_period: Option<u64>,
+}
 
 /// The last step, after any sorting.
 pub struct Outlet {
     pub layout: Layout,
+    attributions: Vec<Attribution>,
     time_offset: u64,
     pub stats: Stats,
 }
@@ -23,14 +31,14 @@ impl Outlet {
     pub fn send(
         &mut self,
         consumer: &mut impl Consumer,
-        Tag { spec, cpu }: Tag,
+        tag: Tag,
         mut origin: Origin,
         body: Body<'_>,
     ) {
         origin.time = origin.time.wrapping_add(self.time_offset);
-        let sample = match body {
+        let mut sample = match body {
             Body::Sample(sample) => sample,
-            Body::SwitchOut => Sample::default(),
+            Body::SwitchOut => SampleRecord::default(),
             Body::Mmap(region, name) => return consumer.mapping(origin, region, name),
             Body::Fork(task) => return consumer.fork(origin.time, task),
             Body::Exit(task) => return consumer.exit(origin.time, task),
@@ -38,7 +46,9 @@ impl Outlet {
             Body::Lost(_) | Body::Throttle | Body::Other => return,
         };
         self.stats.samples += 1;
-        consumer.sample(spec, cpu, origin, &sample);
+        let Attribution { spec, fixed_period } = self.attributions[tag.planned as usize];
+        sample.period = fixed_period.unwrap_or(sample.period);
+        consumer.sample(spec, tag.cpu, origin, &sample);
     }
 
     /// Sends the samples at the front of `batch` that come from `checked_source`. This is the hot loop.
@@ -50,17 +60,21 @@ impl Outlet {
         batch: &mut Records<'_>,
     ) -> u64 {
         let layout = if IS_BASIC { Layout::BASIC } else { self.layout };
+        let Attribution { spec, fixed_period } =
+            self.attributions[checked_source.tag.planned as usize];
         let mut rest = batch.clone();
         let mut samples = 0;
         loop {
             let mut after = rest.clone();
             let next =
                 after.next().filter(|raw| raw.sample_source() == Some(checked_source.source));
-            let Some((mut origin, sample)) = next.and_then(|raw| layout.parse_sample(raw)) else {
+            let Some((mut origin, mut sample)) = next.and_then(|raw| layout.parse_sample(raw))
+            else {
                 break;
             };
             origin.time = origin.time.wrapping_add(self.time_offset);
-            consumer.sample(checked_source.tag.spec, checked_source.tag.cpu, origin, &sample);
+            sample.period = fixed_period.unwrap_or(sample.period);
+            consumer.sample(spec, checked_source.tag.cpu, origin, &sample);
             rest = after;
             samples += 1;
         }
@@ -111,7 +125,7 @@ impl CheckedSource {
             let mut after = batch.clone();
             let next = after.next().filter(|raw| raw.sample_source() == Some(self.source));
             let sample = next.and_then(|raw| Some((Layout::BASIC.parse_sample(raw)?.0.time, raw)));
-            if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.spec, raw)) {
+            if !sample.is_some_and(|(time, raw)| run.push(time, self.tag.planned, raw)) {
                 return samples;
             }
             *batch = after;
@@ -130,10 +144,15 @@ struct Checks<'a> {
 }
 
 impl Delivery {
-    pub fn new(config: &Config, stats: Stats) -> Self {
+    pub fn new(config: &Config, plan: &Plan, stats: Stats) -> Self {
         let time_offset = config.clock.map_or(0, |clock| PROC.time_namespace_offset(clock)) as u64;
+        let attribution = |planned: &Planned| Attribution {
+            spec: planned.spec,
+            fixed_period: planned.fixed_period(),
+        };
+        let attributions = plan.events.iter().map(attribution).collect();
         Self {
-            outlet: Outlet { layout: config.layout, time_offset, stats },
+            outlet: Outlet { layout: plan.layout, attributions, time_offset, stats },
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.children).then_some(config.pid),
             saw_child: false,
@@ -256,7 +275,7 @@ impl Delivery {
             self.outlet.stats.throttles += 1;
             consumer.throttled();
         }
-        let tag = Tag { spec: planned.spec, cpu: *cpu };
+        let tag = Tag { planned: planned_index as u32, cpu: *cpu };
         match &mut self.order {
             _ if !is_wanted => {}
             Some(order) => order.push(origin.time, tag, raw),

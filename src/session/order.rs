@@ -16,7 +16,8 @@ use crate::sys::perf::record::Raw;
 /// Where a record came from.
 #[derive(Clone, Copy)]
 pub struct Tag {
-    pub spec: u32,
+    /// The index of its event in the plan.
+    pub planned: u32,
     pub cpu: u32,
 }
 
@@ -33,7 +34,7 @@ struct Front {
     run: usize,
 }
 
-/// Records of one CPU that are in order, each after its time and a word with its spec and length.
+/// Records of one CPU that are in order, each after its time and a word with its event and length.
 #[derive(Default)]
 pub struct Run {
     cpu: u32,
@@ -45,10 +46,10 @@ pub struct Run {
 impl Run {
     /// Refuses a record that is out of order.
     #[inline(always)]
-    pub fn push(&mut self, time: u64, spec: u32, record: Raw<'_>) -> bool {
+    pub fn push(&mut self, time: u64, planned: u32, record: Raw<'_>) -> bool {
         let fits = time >= self.newest || self.words.is_empty();
         if fits {
-            self.words.extend([time, u64::from(spec) << 32 | record.0.len() as u64]);
+            self.words.extend([time, u64::from(planned) << 32 | record.0.len() as u64]);
             self.words.extend_from_slice(record.0);
             self.newest = time;
         }
@@ -63,7 +64,7 @@ impl Run {
                 return Some(time);
             }
             let record = &rest[..label as u32 as usize];
-            visit(Tag { spec: (label >> 32) as u32, cpu: self.cpu }, Raw(record));
+            visit(Tag { planned: (label >> 32) as u32, cpu: self.cpu }, Raw(record));
             self.released += 2 + record.len();
         }
     }
@@ -88,11 +89,11 @@ impl Order {
         self.latest_runs.entry(cpu).or_insert_with(|| Run { cpu, ..Run::default() })
     }
 
-    pub fn push(&mut self, time: u64, Tag { spec, cpu }: Tag, record: Raw<'_>) {
+    pub fn push(&mut self, time: u64, Tag { planned, cpu }: Tag, record: Raw<'_>) {
         let run = self.latest_run(cpu);
-        if !run.push(time, spec, record) {
+        if !run.push(time, planned, record) {
             let ended = std::mem::replace(run, Run { cpu, ..Run::default() });
-            run.push(time, spec, record);
+            run.push(time, planned, record);
             self.ended_runs.push(ended);
         }
     }
@@ -157,7 +158,7 @@ mod tests {
             let mut order = Order::new(Duration::ZERO);
             let mut out = Vec::new();
             for pass in &arrivals {
-                pass.iter().for_each(|record| order.push(record[0], Tag { spec: 0, cpu: record.len() as u32 % 3 }, Raw(record)));
+                pass.iter().for_each(|record| order.push(record[0], Tag { planned: 0, cpu: record.len() as u32 % 3 }, Raw(record)));
                 order.release(Instant::now(), |_, record| out.push(record.0.to_vec()));
             }
             order.release_to(u64::MAX, |_, record| out.push(record.0.to_vec()));

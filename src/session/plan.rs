@@ -10,6 +10,7 @@ use crate::attach;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
 use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
+use crate::sys::perf::record::Layout;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
 
@@ -31,6 +32,11 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// `None` in frequency mode, where each sample states its own.
+    pub fn fixed_period(&self) -> Option<u64> {
+        self.switch_period.or((self.attr.freq() == 0).then_some(self.attr.sample_period))
+    }
+
     /// Whether its count equals the number of its samples.
     pub fn samples_every_occurrence(&self) -> bool {
         self.attr.freq() == 0 && self.attr.sample_period == 1 && is_discrete(&self.attr)
@@ -40,6 +46,8 @@ impl Planned {
 pub struct Plan {
     /// Those for all threads come first.
     pub events: Vec<Planned>,
+    /// The one that was asked for, with what the events need beside.
+    pub layout: Layout,
     pub user_only: bool,
     /// One kind of core lacks an event.
     pub some_cpus: bool,
@@ -94,6 +102,7 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     let counts_losses = LOST_COUNTS.is_supported();
     let mut plan = Plan {
         events: Vec::new(),
+        layout: config.layout,
         user_only: false,
         some_cpus: false,
         records_children: false,
@@ -107,6 +116,12 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     plan.track_on_every_cpu(config, cpus);
     plan.events.sort_by_key(|planned| planned.thread);
     mark_siblings(&mut plan.events);
+    if plan.events.iter().any(|planned| planned.fixed_period().is_none()) {
+        plan.layout = plan.layout.with_period();
+    }
+    for planned in &mut plan.events {
+        plan.layout.apply(&mut planned.attr);
+    }
     Ok(plan)
 }
 
@@ -136,7 +151,6 @@ impl Plan {
     /// Sets what all events of a session have in common.
     fn push(&mut self, config: &Config, mut planned: Planned) {
         let attr = &mut planned.attr;
-        config.layout.apply(attr);
         sys_event::set_clock(attr, config.clock);
         attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         // Enabling later can miss a thread that is being born to an inheriting thread.

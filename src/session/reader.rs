@@ -93,12 +93,8 @@ impl Reader {
             stats: Mutex::new(stats),
             own_times: Arc::default(),
         });
-        let mut reader = Box::new(Self {
-            shared,
-            attachment,
-            delivery: Delivery::new(config, stats),
-            mappings: Vec::new(),
-        });
+        let delivery = Delivery::new(config, &attachment.plan, stats);
+        let mut reader = Box::new(Self { shared, attachment, delivery, mappings: Vec::new() });
         let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.own_times.clone(), clock));
         reader.mappings = reader.attachment.begin(config.pid)?;
         Ok(reader)

@@ -6,7 +6,7 @@ use std::ptr;
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
 use crate::session::Consumer;
 use crate::sys::os::sanitizer;
-use crate::sys::perf::record::{self, Origin, Sample, Task};
+use crate::sys::perf::record::{self, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::{self, MappedRange};
 
 pub struct Callbacks {
@@ -34,13 +34,16 @@ impl Callbacks {
     }
 }
 
-fn to_c(time_ns: u64, Task { pid, parent_pid, tid, parent_tid }: Task) -> perfcore_task {
+fn to_c(
+    time_ns: u64,
+    TaskRecord { pid, parent_pid, tid, parent_tid }: TaskRecord,
+) -> perfcore_task {
     perfcore_task { pid, parent_pid, tid, parent_tid, time_ns }
 }
 
 impl Consumer for Callbacks {
     #[inline(always)]
-    fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &Sample<'_>) {
+    fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
         let mut callchain = ptr::null();
         let mut callchain_len = 0;
         if !sample.callchain.is_empty() {
@@ -85,11 +88,11 @@ impl Consumer for Callbacks {
         self.call(self.table.on_mmap, &mapping);
     }
 
-    fn fork(&mut self, time: u64, task: Task) {
+    fn fork(&mut self, time: u64, task: TaskRecord) {
         self.call(self.table.on_fork, &to_c(time, task));
     }
 
-    fn exit(&mut self, time: u64, task: Task) {
+    fn exit(&mut self, time: u64, task: TaskRecord) {
         self.call(self.table.on_exit, &to_c(time, task));
     }
 

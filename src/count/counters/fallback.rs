@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::plan::Scope;
-use crate::count::rusage::{Task, Usage};
+use crate::count::rusage::{Usage, Who};
 use crate::error::{Error, Result};
 use crate::event::{self, Event, Time};
 use crate::sys::os::{clock, process};
@@ -50,7 +50,7 @@ pub struct RusageColumn {
 }
 
 enum Subject {
-    Task(Task),
+    Task(Who),
     Cpus(CpuSet),
 }
 
@@ -67,14 +67,14 @@ fn gone() -> Error {
 impl RusageColumns {
     pub fn new(scope: &Scope) -> Self {
         let subject = match scope {
-            Scope::Thread(tid) => Subject::Task(Task::Thread(*tid)),
-            Scope::Process(pid) => Subject::Task(Task::process(*pid)),
+            Scope::Thread(tid) => Subject::Task(Who::Thread(*tid)),
+            Scope::Process(pid) => Subject::Task(Who::process(*pid)),
             Scope::Cpus(cpus) => Subject::Cpus(cpus.clone()),
         };
         Self { subject, columns: Vec::new() }
     }
 
-    fn task(&self) -> Result<Task> {
+    fn task(&self) -> Result<Who> {
         match self.subject {
             Subject::Task(task) => Ok(task),
             Subject::Cpus(_) => Err(Error::bug()),

@@ -13,7 +13,7 @@ use crate::session::{Config, Consumer, Rate, Session, Spec};
 use crate::sys::Errno;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::process;
-use crate::sys::perf::record::{Origin, Sample};
+use crate::sys::perf::record::{Origin, SampleRecord};
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SysFs;
 
@@ -106,7 +106,7 @@ impl LatencyTotals {
 struct LatencyConsumer(Arc<Mutex<LatencyTotals>>);
 
 impl Consumer for LatencyConsumer {
-    fn sample(&mut self, _spec: u32, _cpu: u32, origin: Origin, sample: &Sample<'_>) {
+    fn sample(&mut self, _spec: u32, _cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
         self.0.lock().add(origin.time, sample.latencies.retirement);
     }
 

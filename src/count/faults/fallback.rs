@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use crate::count::fault_counts::{AtomicFaults, Faults};
-use crate::count::rusage::Task;
+use crate::count::rusage::Who;
 use crate::sys::SysResult;
 use crate::sys::os::thread;
 
@@ -25,7 +25,7 @@ impl RusageFallback {
 
     /// Saves the totals of the exiting caller, which the kernel is about to forget.
     pub fn save_at_exit(&self) {
-        if let Ok(totals) = Task::Caller.faults() {
+        if let Ok(totals) = Who::Caller.faults() {
             self.at_exit.store(totals);
             self.has_exited.store(true, Release);
         }
@@ -33,16 +33,16 @@ impl RusageFallback {
 
     /// Runs `work` on the measured thread, and leaves its faults out of the totals.
     pub fn excluding<T>(&self, work: impl FnOnce() -> T) -> T {
-        let before = Task::Caller.faults();
+        let before = Who::Caller.faults();
         let result = work();
-        if let (Ok(before), Ok(after)) = (before, Task::Caller.faults()) {
+        if let (Ok(before), Ok(after)) = (before, Who::Caller.faults()) {
             self.own_faults.fetch_add(after.soft - before.soft, Relaxed);
         }
         result
     }
 
     pub fn totals(&self, of_caller: bool) -> SysResult<Faults> {
-        let totals = if of_caller { Task::Caller.faults() } else { self.totals_from_outside() }?;
+        let totals = if of_caller { Who::Caller.faults() } else { self.totals_from_outside() }?;
         Ok(Faults { soft: totals.soft.wrapping_sub(self.own_faults.load(Relaxed)), ..totals })
     }
 
@@ -51,7 +51,7 @@ impl RusageFallback {
         if let Some(totals) = saved() {
             return Ok(totals);
         }
-        let live = Task::Thread(self.tid.load(Relaxed)).faults();
+        let live = Who::Thread(self.tid.load(Relaxed)).faults();
         // The thread may have exited meanwhile, and its id may even be another's.
         saved().map_or(live, Ok)
     }

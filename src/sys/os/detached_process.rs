@@ -8,7 +8,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 
-use super::mapping::Mapping;
+use super::mapping::Mmap;
 use super::process::{self, close_descriptors_from};
 use super::signals::with_signals_blocked;
 use super::thread::pthread_result;
@@ -145,7 +145,7 @@ impl Program {
             extra,
             adopter: adopts_orphans().then(process::id),
         };
-        let stack = Mapping::anonymous(STACK_BYTES)?;
+        let stack = Mmap::anonymous(STACK_BYTES)?;
         let stays = launch.adopter.is_some();
         // One that stays is a copy. Sharing would keep the host's memory alive after an `exec`, and
         // would let the host regain privileges that it drops.

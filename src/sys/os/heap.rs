@@ -13,7 +13,7 @@ use std::ptr::null_mut;
 
 use dlmalloc::Dlmalloc;
 
-use super::mapping::{Mapping, page_size};
+use super::mapping::{Mmap, page_size};
 use super::robust_lock::RobustLock;
 use super::{process, sanitizer};
 
@@ -36,9 +36,9 @@ unsafe impl dlmalloc::Allocator for Segments {
         let total = self.mapped_bytes.get() + bytes;
         let limit = process::locked_memory_limit().map_or(0, |limit| limit.soft);
         let mapping = if total as u64 <= limit / LOCKED_SHARE {
-            Mapping::anonymous(bytes)
+            Mmap::anonymous(bytes)
         } else {
-            Mapping::unlocked(bytes)
+            Mmap::unlocked(bytes)
         };
         let Ok(mapping) = mapping else { return (null_mut(), 0, 0) };
         self.mapped_bytes.set(total);
@@ -54,7 +54,7 @@ unsafe impl dlmalloc::Allocator for Segments {
     }
 
     fn free(&self, base: *mut u8, bytes: usize) -> bool {
-        drop(Mapping { base, len: bytes });
+        drop(Mmap { base, len: bytes });
         self.mapped_bytes.set(self.mapped_bytes.get() - bytes);
         true
     }
@@ -112,7 +112,7 @@ unsafe impl GlobalAlloc for Heap {
                 return System.alloc(layout);
             }
             if is_large(layout) {
-                return Mapping::unlocked(layout.size()).map_or(null_mut(), Mapping::leak);
+                return Mmap::unlocked(layout.size()).map_or(null_mut(), Mmap::leak);
             }
             let whole = tagged(layout);
             let (block, tag) = SMALL_BLOCKS
@@ -143,7 +143,7 @@ unsafe impl GlobalAlloc for Heap {
                 return System.dealloc(block, layout);
             }
             if is_large(layout) {
-                return drop(Mapping { base: block, len: layout.size() });
+                return drop(Mmap { base: block, len: layout.size() });
             }
             let whole = tagged(layout);
             let tag = tag_of(block, layout).read_unaligned();
@@ -160,7 +160,7 @@ unsafe impl GlobalAlloc for Heap {
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(bytes, layout.align());
             if is_large(layout) && is_large(new_layout) && !sanitizer::has_allocator() {
-                let mut mapping = Mapping { base: block, len: layout.size() };
+                let mut mapping = Mmap { base: block, len: layout.size() };
                 let outcome = mapping.resize(bytes);
                 let base = mapping.leak();
                 if outcome.is_ok() {

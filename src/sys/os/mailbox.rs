@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::mapping::Mapping;
+use super::mapping::Mmap;
 use super::process;
 use super::thread::pthread_result;
 use crate::sys::{Errno, Fd, SysResult, syscall};
@@ -57,7 +57,7 @@ impl Mailbox {
     ///
     /// The descriptor must be one that `create` made, in this process or another.
     pub unsafe fn open(descriptor: i32) -> SysResult<&'static Self> {
-        let mapping = Mapping::shared(descriptor, size_of::<Self>())?;
+        let mapping = Mmap::shared(descriptor, size_of::<Self>())?;
         // SAFETY: it is never unmapped, and any bytes make a valid value.
         Ok(unsafe { &*mapping.leak().cast() })
     }

@@ -12,15 +12,15 @@ pub fn page_size() -> usize {
 }
 
 /// A mapping, removed on drop.
-pub struct Mapping {
+pub struct Mmap {
     pub(in crate::sys) base: *mut u8,
     pub(in crate::sys) len: usize,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
-unsafe impl Send for Mapping {}
+unsafe impl Send for Mmap {}
 // SAFETY: by itself it gives no access to the memory.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for Mmap {}
 
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -29,7 +29,7 @@ const LARGEST_PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 6
 /// Holds a whole page of anonymous memory, which nothing reads or writes.
 static SPARE_PAGE: [AtomicU8; 2 * LARGEST_PAGE] = [const { AtomicU8::new(0) }; 2 * LARGEST_PAGE];
 
-impl Mapping {
+impl Mmap {
     pub(in crate::sys) fn new(len: usize, protection: i32, flags: i32, fd: i32) -> SysResult<Self> {
         // SAFETY: the kernel picks the address, so no existing memory is affected.
         let base = unsafe { syscall!(SYS_mmap, 0, len, protection, flags, fd, 0) }?;
@@ -120,7 +120,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for Mmap {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping's, and borrows of it have ended.
         let _ = unsafe { syscall!(SYS_munmap, self.base, self.len) };
@@ -128,11 +128,11 @@ impl Drop for Mapping {
 }
 
 /// A page for taking page faults on purpose.
-pub struct ScratchPage(Mapping);
+pub struct ScratchPage(Mmap);
 
 impl ScratchPage {
     pub fn new() -> SysResult<Self> {
-        Mapping::anonymous(page_size()).map(Self)
+        Mmap::anonymous(page_size()).map(Self)
     }
 
     /// Makes the next `touch` fault.

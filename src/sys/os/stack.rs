@@ -3,7 +3,7 @@
 use corosensei::stack::valgrind::ValgrindStackRegistration;
 use corosensei::stack::{Stack, StackPointer};
 
-use super::mapping::{Mapping, page_size};
+use super::mapping::{Mmap, page_size};
 use super::signals::with_signals_blocked;
 use crate::sys::SysResult;
 
@@ -12,7 +12,7 @@ const STACK_BYTES: usize = 2 << 20;
 
 struct OwnStack {
     _registration: ValgrindStackRegistration,
-    mapping: Mapping,
+    mapping: Mmap,
 }
 
 // SAFETY: the range is mapped for as long as this lives, and starts with a guard page.
@@ -29,7 +29,7 @@ unsafe impl Stack for OwnStack {
 /// Signals wait meanwhile. A handler that scans its thread's stack, as a garbage collector's does,
 /// would run off this one.
 pub fn on_large_stack<T>(work: impl FnOnce() -> T) -> SysResult<T> {
-    let mapping = Mapping::unlocked(page_size() + STACK_BYTES)?;
+    let mapping = Mmap::unlocked(page_size() + STACK_BYTES)?;
     mapping.forbid_first_page()?;
     let registration = ValgrindStackRegistration::new(mapping.base, mapping.len);
     let stack = OwnStack { _registration: registration, mapping };

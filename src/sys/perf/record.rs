@@ -26,10 +26,12 @@ pub struct Origin {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample<'a> {
+pub struct SampleRecord<'a> {
     pub ip: u64,
     pub addr: u64,
     pub in_kernel: bool,
+    /// How many events it stands for. A session fills that in for an event with a fixed period.
+    pub period: u64,
     /// Innermost first, with the kernel's context markers.
     pub callchain: &'a [u64],
     /// What a `read` of the group would have given.
@@ -128,7 +130,7 @@ impl<'a> GroupReading<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Task {
+pub struct TaskRecord {
     pub pid: i32,
     pub parent_pid: i32,
     pub tid: i32,
@@ -137,10 +139,10 @@ pub struct Task {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
-    Sample(Sample<'a>),
+    Sample(SampleRecord<'a>),
     Mmap(MappedRange, &'a CStr),
-    Fork(Task),
-    Exit(Task),
+    Fork(TaskRecord),
+    Exit(TaskRecord),
     Exec,
     Lost(u64),
     Throttle,
@@ -219,6 +221,11 @@ impl Layout {
         )
     }
 
+    /// For samplers in frequency mode, whose period the kernel keeps changing.
+    pub fn with_period(self) -> Self {
+        Self(self.0 | abi::PERF_SAMPLE_PERIOD)
+    }
+
     pub fn with_group(self) -> Self {
         Self(self.0 | abi::PERF_SAMPLE_READ)
     }
@@ -234,8 +241,14 @@ impl Layout {
         )
     }
 
+    /// Its rate must have been set.
     pub fn apply(self, attr: &mut Attr) {
         attr.sample_type = self.0.into();
+        if self.0 & abi::PERF_SAMPLE_PERIOD != 0 && attr.freq() == 0 {
+            // Asked for a fixed period, a software event would sample every occurrence. The CPU's number
+            // takes the same word, so that all records of a ring still parse alike.
+            attr.sample_type ^= u64::from(abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_CPU);
+        }
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_kernel(attr.exclude_kernel());
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
@@ -259,7 +272,7 @@ impl Layout {
 
     /// The record must be a sample.
     #[inline(always)]
-    pub fn parse_sample(self, record: Raw<'_>) -> Option<(Origin, Sample<'_>)> {
+    pub fn parse_sample(self, record: Raw<'_>) -> Option<(Origin, SampleRecord<'_>)> {
         let (&header, mut words) = record.0.split_first()?;
         let mut word = |field: u32| {
             if self.0 & field == 0 { Some(0) } else { words.split_off_first().copied() }
@@ -271,9 +284,10 @@ impl Layout {
         let addr = word(abi::PERF_SAMPLE_ADDR)?;
         let _ = word(abi::PERF_SAMPLE_ID)?;
         let _ = word(abi::PERF_SAMPLE_CPU)?;
+        let period = word(abi::PERF_SAMPLE_PERIOD)?;
         let in_kernel =
             misc(header) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
-        let mut sample = Sample { ip, addr, in_kernel, ..Sample::default() };
+        let mut sample = SampleRecord { ip, addr, in_kernel, period, ..SampleRecord::default() };
         if self.0 & abi::PERF_SAMPLE_READ != 0 {
             sample.group = GroupReading::take(&mut words)?;
         }
@@ -304,7 +318,7 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
     let task = |processes: u64, threads: u64| {
         let (pid, parent_pid) = halves(processes);
         let (tid, parent_tid) = halves(threads);
-        Task { pid, parent_pid, tid, parent_tid }
+        TaskRecord { pid, parent_pid, tid, parent_tid }
     };
     let body = match (kind, words) {
         (abi::PERF_RECORD_MMAP2, &[_, addr, len, offset, _, inode, _, access, ref name @ ..]) => {
@@ -355,7 +369,7 @@ mod tests {
                 prop_assert_eq!(layout.parse(Raw(&record)), None);
             }
             let record = made_up(abi::PERF_RECORD_SAMPLE, 1, &[body, vec![0; padding]].concat());
-            let sample = Sample { ip, addr, in_kernel: true, callchain: &chain, ..Sample::default() };
+            let sample = SampleRecord { ip, addr, in_kernel: true, callchain: &chain, ..SampleRecord::default() };
             prop_assert_eq!(layout.parse(Raw(&record)), Some((Origin { id, pid: 7, tid: 9, time }, Body::Sample(sample))));
         }
 

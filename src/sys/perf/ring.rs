@@ -335,7 +335,7 @@ impl<'a> Iterator for Records<'a> {
 #[cfg(any(test, fuzzing))]
 impl Ring {
     pub fn made_up() -> Self {
-        let memory = crate::sys::os::mapping::Mapping::anonymous(2 * page_size());
+        let memory = crate::sys::os::mapping::Mmap::anonymous(2 * page_size());
         Self::over(memory.and_then(RingMapping::own).unwrap())
     }
 

@@ -6,12 +6,12 @@ use std::ops::Deref;
 use super::event::PerfFd;
 use crate::sys::SysResult;
 use crate::sys::os::epoch::Epoch;
-use crate::sys::os::mapping::{Mapping, page_size};
+use crate::sys::os::mapping::{Mmap, page_size};
 
 /// Unmapped on drop, except in a forked child. That does not get the mapping, and must not unmap
 /// what took its place.
 pub struct RingMapping {
-    mapping: ManuallyDrop<Mapping>,
+    mapping: ManuallyDrop<Mmap>,
     epoch: Epoch,
 }
 
@@ -19,10 +19,10 @@ impl RingMapping {
     /// The kernel overwrites a ring that is mapped read-only.
     pub(super) fn new(event: PerfFd, data_bytes: usize, protection: i32) -> SysResult<Self> {
         let flags = libc::MAP_SHARED | libc::MAP_POPULATE;
-        Self::own(Mapping::new(page_size() + data_bytes, protection, flags, event.raw())?)
+        Self::own(Mmap::new(page_size() + data_bytes, protection, flags, event.raw())?)
     }
 
-    pub(super) fn own(mapping: Mapping) -> SysResult<Self> {
+    pub(super) fn own(mapping: Mmap) -> SysResult<Self> {
         let epoch = Epoch::current()?;
         Ok(Self { mapping: ManuallyDrop::new(mapping), epoch })
     }
@@ -33,10 +33,10 @@ impl RingMapping {
 }
 
 impl Deref for RingMapping {
-    type Target = Mapping;
+    type Target = Mmap;
 
     #[inline(always)]
-    fn deref(&self) -> &Mapping {
+    fn deref(&self) -> &Mmap {
         &self.mapping
     }
 }

@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::event::PerfFd;
 use super::ring_mapping::RingMapping;
 use crate::sys::SysResult;
-use crate::sys::os::mapping::{Mapping, page_size};
+use crate::sys::os::mapping::{Mmap, page_size};
 use crate::sys::os::thread;
 
 /// To any other thread it appears unmapped. So the owner can read it with no lock, and nobody
@@ -33,7 +33,7 @@ impl ThreadRing {
         if let Some(page) = self.page() {
             self.owner.store(0, SeqCst);
             self.page.store(ptr::null_mut(), SeqCst);
-            drop(Mapping { base: page.cast(), len: 2 * page_size() });
+            drop(Mmap { base: page.cast(), len: 2 * page_size() });
         }
     }
 

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use super::mapping::Mapping;
+use super::mapping::Mmap;
 use crate::sys::SysResult;
 
 /// An optional reference that can be replaced atomically.
@@ -113,8 +113,8 @@ pub(in crate::sys) fn wiped_slice<T>(
     Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
-fn filled<T>(count: usize, make: impl Fn() -> T) -> SysResult<Mapping> {
-    let mapping = Mapping::wiped_on_fork(count * size_of::<T>())?;
+fn filled<T>(count: usize, make: impl Fn() -> T) -> SysResult<Mmap> {
+    let mapping = Mmap::wiped_on_fork(count * size_of::<T>())?;
     for index in 0..count {
         // SAFETY: the mapping is page-aligned and holds `count` values.
         unsafe { mapping.base.cast::<T>().add(index).write(make()) }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::AtomicRef;
 use crate::sys::SysResult;
-use crate::sys::os::mapping::Mapping;
+use crate::sys::os::mapping::Mmap;
 
 /// Each value starts a cache line, so that neighbours share none.
 const LINE_BYTES: usize = 64;
@@ -34,7 +34,7 @@ pub fn place<T>(value: T) -> SysResult<&'static T> {
         MEMORY.get_or_map(LINES, || CacheLine { _bytes: MaybeUninit::zeroed().into() })?;
         MEMORY.0.load(Relaxed).wrapping_add(first).cast::<T>()
     } else {
-        Mapping::wiped_on_fork(needed * LINE_BYTES)?.leak().cast::<T>()
+        Mmap::wiped_on_fork(needed * LINE_BYTES)?.leak().cast::<T>()
     };
     // SAFETY: the memory is aligned, large enough, never unmapped, and handed to nobody else.
     unsafe {

@@ -18,32 +18,64 @@ const ROUNDS: usize = 16;
 /// The raw clock and the perf clock run at rates within one part in this many.
 const CALIBRATION_ERROR: u64 = 2000;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Offset {
+/// A POSIX clock minus the kernel's perf clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClockOffset {
+    /// Add this to a perf time to get the clock's.
     pub nanoseconds: i64,
-    /// The true offset is no further away than this.
-    pub bound: u64,
+    /// When the call returns, the true offset is no further away than this.
+    pub bound_ns: u64,
 }
 
-/// Accepts the clocks that perf events can be stamped with.
-pub fn check(clock: i32) -> Result<i32> {
-    use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_TAI};
-    match clock {
-        CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_BOOTTIME | CLOCK_REALTIME | CLOCK_TAI => {
-            Ok(clock)
-        }
-        _ => Err(Error::invalid(format!(
-            "clock {clock} is not supported. Use CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, \
-             CLOCK_BOOTTIME, CLOCK_REALTIME or CLOCK_TAI"
-        ))),
+/// The POSIX clocks that perf events can be stamped with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Clock {
+    /// `CLOCK_MONOTONIC`, which `Instant` uses.
+    Monotonic = libc::CLOCK_MONOTONIC,
+    /// `CLOCK_MONOTONIC_RAW`.
+    MonotonicRaw = libc::CLOCK_MONOTONIC_RAW,
+    /// `CLOCK_BOOTTIME`.
+    Boottime = libc::CLOCK_BOOTTIME,
+    /// `CLOCK_REALTIME`, which `SystemTime` uses.
+    Realtime = libc::CLOCK_REALTIME,
+    /// `CLOCK_TAI`.
+    Tai = libc::CLOCK_TAI,
+}
+
+impl TryFrom<libc::clockid_t> for Clock {
+    type Error = Error;
+
+    fn try_from(id: libc::clockid_t) -> Result<Self> {
+        let all = [Self::Monotonic, Self::MonotonicRaw, Self::Boottime, Self::Realtime, Self::Tai];
+        all.into_iter().find(|&clock| clock as i32 == id).ok_or_else(|| {
+            Error::invalid(format!(
+                "clock {id} is not supported. Use CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, \
+                 CLOCK_BOOTTIME, CLOCK_REALTIME or CLOCK_TAI"
+            ))
+        })
     }
 }
 
-/// `clock` minus the perf clock.
-pub fn offset(clock: i32) -> Result<Offset> {
-    let mut offset = measure(check(clock)?, None)?;
-    offset.nanoseconds += PROC.time_namespace_offset(clock);
+/// Measures `clock` minus the kernel's perf clock, with which `perf record` stamps its samples.
+///
+/// ```no_run
+/// let offset = perfcore::clock_offset(perfcore::Clock::Monotonic)?;
+/// println!("{} ns, give or take {}", offset.nanoseconds, offset.bound_ns);
+/// # Ok::<(), perfcore::Error>(())
+/// ```
+pub fn clock_offset(clock: Clock) -> Result<ClockOffset> {
+    let mut offset = measure(clock as i32, None)?;
+    offset.nanoseconds += PROC.time_namespace_offset(clock as i32);
     Ok(offset)
+}
+
+/// One round's estimate.
+#[derive(Clone, Copy)]
+struct Bracket {
+    /// The time between the outer stamps.
+    width: u64,
+    offset: u64,
 }
 
 fn open_stamper(clock: Option<i32>) -> Result<Fd> {
@@ -63,7 +95,7 @@ fn stamps(ring: &mut Ring) -> Vec<u64> {
     stamps
 }
 
-fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
+fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<ClockOffset> {
     let first = open_stamper(Some(outer_clock))?;
     let middle = open_stamper(middle_clock)?;
     let last = open_stamper(Some(outer_clock))?;
@@ -71,9 +103,9 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
     let mut outer_ring = map(&first)?;
     let mut middle_ring = map(&middle)?;
     last.perf_fd().redirect_to(first.perf_fd()).context("share a ring")?;
-    let now = || [libc::CLOCK_MONOTONIC, libc::CLOCK_MONOTONIC_RAW].map(clock::now_ns);
-    let began = now();
-    let mut tightest: Option<(u64, u64)> = None;
+    let began_slewed = clock::now_ns(libc::CLOCK_MONOTONIC);
+    let began_raw = clock::now_ns(libc::CLOCK_MONOTONIC_RAW);
+    let mut tightest: Option<Bracket> = None;
     for _ in 0..ROUNDS {
         thread::announce_name()
             .context("call prctl(PR_SET_NAME), which the clock offset is timed by")?;
@@ -82,20 +114,23 @@ fn measure(outer_clock: i32, middle_clock: Option<i32>) -> Result<Offset> {
         {
             // A clock that was set back in between gives a huge width.
             let width = after.wrapping_sub(before);
-            if tightest.is_none_or(|(best, _)| width < best) {
-                tightest = Some((width, before.wrapping_add(width / 2).wrapping_sub(middle)));
+            if tightest.is_none_or(|best| width < best.width) {
+                let offset = before.wrapping_add(width / 2).wrapping_sub(middle);
+                tightest = Some(Bracket { width, offset });
             }
         }
     }
-    let (width, offset) =
+    let Bracket { width, offset } =
         tightest.ok_or_else(|| Error::new(libc::EIO, "the kernel stamped no record"))?;
     let resolution = clock::resolution_ns(outer_clock).context("get the clock's resolution")?;
     drop((outer_ring, middle_ring, first, middle, last));
-    let ended = now();
-    let slewed = ended[0] - began[0];
-    let raw = ended[1] - began[1];
+    let slewed = clock::now_ns(libc::CLOCK_MONOTONIC) - began_slewed;
+    let raw = clock::now_ns(libc::CLOCK_MONOTONIC_RAW) - began_raw;
     let drift = slewed.abs_diff(raw) + raw.div_ceil(CALIBRATION_ERROR);
-    Ok(Offset { nanoseconds: offset as i64, bound: width.div_ceil(2) + 2 * resolution + drift })
+    Ok(ClockOffset {
+        nanoseconds: offset as i64,
+        bound_ns: width.div_ceil(2) + 2 * resolution + drift,
+    })
 }
 
 #[cfg(test)]
@@ -114,7 +149,7 @@ mod tests {
             libc::CLOCK_TAI,
         ];
         for clock in clocks.repeat(100) {
-            let Offset { nanoseconds, bound } = measure(clock, Some(clock)).unwrap();
+            let ClockOffset { nanoseconds, bound_ns: bound } = measure(clock, Some(clock)).unwrap();
             assert!(
                 nanoseconds.unsigned_abs() <= bound,
                 "{nanoseconds} ns off, with a bound of {bound}"

@@ -1,6 +1,29 @@
-//! Lets a C or C++ program on Linux measure itself through perf events.
+//! Lets a program on Linux measure itself through perf events, without the measuring changing the answer.
 //!
-//! The interface is the C ABI in `capi`. `docs/architecture.md` describes the layers under it.
+//! ```
+//! let counter = perfcore::FaultCounter::start()?;
+//! std::hint::black_box(vec![1u8; 1 << 20]);
+//! let faults = counter.read()?;
+//! println!("{} soft, {} hard", faults.soft, faults.hard);
+//! # Ok::<(), perfcore::Error>(())
+//! ```
+//!
+//! | Question | Handle |
+//! |---|---|
+//! | How many page faults did this code take? | [`FaultCounter`] |
+//! | How many cycles, cache misses or other events? | [`Counters`] |
+//! | What do these named parts cost, over all threads? | [`Regions`] |
+//! | How does a counter move over time? | [`Series`] |
+//! | Did this real-time block fault, and where? | [`Guard`] |
+//! | Which lines fault, and on what? | [`Profile`] |
+//! | Give me each sample | [`Session`] |
+//! | What may I measure here? | [`diagnose()`], [`list_events`] |
+//!
+//! A handle belongs to the process that opened it. In a forked child its calls fail with `ESTALE`.
+//!
+//! C and C++ get the same through `perfcore.h`. `docs/architecture.md` describes the layers.
+
+#![warn(missing_docs)]
 
 #[cfg(not(all(
     target_os = "linux",
@@ -10,6 +33,8 @@
 )))]
 compile_error!("perfcore supports 64-bit Linux on x86-64 and arm64");
 
+mod analysis;
+mod api;
 mod attach;
 #[allow(unsafe_code)]
 mod capi;
@@ -24,17 +49,36 @@ mod faultless;
 pub mod fuzzing;
 mod guard;
 mod preload;
-mod profile;
+mod record;
 mod report;
 mod session;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use self::sys::os::heap::Heap;
+pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
+pub use self::api::diagnosis::{diagnose, list_events};
+pub use self::api::faults::{FaultCounter, FaultKinds};
+pub use self::api::guard::{Block, Guard, GuardOptions, GuardedFault};
+pub use self::api::listener::{Listener, NewMapping, Sample, Task};
+pub use self::api::profile::{Profile, ProfileOptions};
+pub use self::api::regions::{Region, RegionFormat, RegionStats, Regions};
+pub use self::api::series::{Series, Tick};
+pub use self::api::session::{EventSpec, Session, SessionOptions, Threads};
+pub use self::clock::{Clock, ClockOffset, clock_offset};
+pub use self::count::counters::LatencyMode;
+pub use self::count::counters::value::Value;
+pub use self::count::fault_counts::Faults;
+pub use self::count::faults::FaultSource;
+pub use self::count::flags::ValueFlags;
+pub use self::error::{Error, Result};
+pub use self::guard::Capabilities;
+pub use self::report::profile::ProfileFormat;
+pub use self::session::{Rate, SessionStats};
+pub use self::sys::perf::record::Latencies;
 
 #[cfg(feature = "own-heap")]
 #[global_allocator]
-static HEAP: Heap = Heap;
+static HEAP: sys::os::heap::Heap = sys::os::heap::Heap;
 
 /// The settings of every property test: the same cases on every run.
 #[cfg(test)]

@@ -8,12 +8,13 @@ use syn::UseTree;
 use syn::visit::{self, Visit};
 
 /// From the top. A module may use only those after it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 18] = [
     "preload",
     "capi",
+    "api",
     "report",
+    "record",
     "guard",
-    "profile",
     "count",
     "clock",
     "session",
@@ -25,6 +26,7 @@ const LAYERS: [&str; 16] = [
     "sys::perf",
     "sys::os",
     "sys::proc",
+    "analysis",
 ];
 
 type ModulePath = Vec<String>;
@@ -118,10 +120,10 @@ fn is_in(path: &[String], module: &str) -> bool {
     (path.join("::") + "::").starts_with(&format!("{module}::"))
 }
 
-/// What lies directly in `sys` is below everything.
+/// What lies directly in `sys` counts as its lowest part.
 fn layer_of(path: &[String]) -> Option<usize> {
     let place = LAYERS.iter().position(|layer| is_in(path, layer));
-    place.or(is_in(path, "sys").then_some(LAYERS.len()))
+    place.or(is_in(path, "sys").then_some(LAYERS.len() - 2))
 }
 
 /// The modules that are left when those which use none of the others are taken away, again and again.
@@ -160,6 +162,35 @@ fn imports_point_down() {
             assert!(used >= own, "{module:?} uses {path:?}, which is above it");
         }
     }
+}
+
+/// Checks that a module uses nothing but itself and these.
+fn check_uses_only(user: &str, allowed: &[&str]) {
+    for (module, paths) in imports().into_iter().filter(|(module, _)| is_in(module, user)) {
+        for path in paths {
+            let used = if layer_of(&path).is_some() { path.clone() } else { vec!["api".into()] };
+            let is_allowed = allowed.iter().chain([&user]).any(|allowed| is_in(&used, allowed));
+            assert!(is_allowed, "{module:?} uses {path:?}");
+        }
+    }
+}
+
+#[test]
+fn the_front_ends_measure_only_through_the_safe_api() {
+    check_uses_only("capi", &["api", "error", "sys"]);
+    check_uses_only("preload", &["api", "capi::error", "error", "sys"]);
+}
+
+#[test]
+fn analysis_and_reports_touch_nothing_live() {
+    check_uses_only("analysis", &[]);
+    let plain_data = [
+        "count::flags",
+        "count::counters::value",
+        "count::regions::Row",
+        "count::regions::Summary",
+    ];
+    check_uses_only("report", &[&["analysis", "error"], &plain_data[..]].concat());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Keeps an attach from taking the host's descriptors.
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Remedy, Result};
 use crate::sys::Fd;
 use crate::sys::os::descriptor_limit::{LimitLock, grow_descriptor_table};
 use crate::sys::os::process::Limit;
@@ -138,16 +138,17 @@ impl Budget {
     #[cold]
     fn exceeded(&self) -> Error {
         let Self { reserved, already_open, limit: Limit { soft, hard }, rules, .. } = self;
-        let remedy = match rules.may_borrow {
-            true => "Raise the hard limit (`ulimit -Hn`)",
-            false => "Allow PERFCORE_FALLBACK_RAISE_RLIMIT, raise the limit (`ulimit -n`)",
-        };
         let message = format!(
             "attaching needs {reserved} descriptors and {already_open} are open, but only {} of the \
-             soft RLIMIT_NOFILE of {soft} may be used, and the hard limit is {hard}. {remedy}, or \
-             measure fewer events, threads or CPUs",
+             soft RLIMIT_NOFILE of {soft} may be used, and the hard limit is {hard}",
             rules.ratio
         );
-        Error::new(libc::EMFILE, message)
+        if rules.may_borrow {
+            let remedy =
+                "Raise the hard limit (`ulimit -Hn`), or measure fewer events, threads or CPUs";
+            Error::new(libc::EMFILE, format!("{message}. {remedy}"))
+        } else {
+            Error::new(libc::EMFILE, message).with_remedy(Remedy::AllowRaisingTheLimit)
+        }
     }
 }

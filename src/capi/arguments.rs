@@ -4,13 +4,14 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use crate::Rate;
 use crate::error::{Error, Result};
 
 /// No struct of ours will come near this, so a larger size is an uninitialised field.
 const LARGEST_STRUCT: usize = 4096;
 
 #[cold]
-fn is_null(name: &str) -> Error {
+pub fn is_null(name: &str) -> Error {
     Error::invalid(format!("{name} is NULL"))
 }
 
@@ -126,18 +127,26 @@ pub fn nonzero<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }
 
-/// A pid or tid, for which 0 means the caller's.
-pub fn task_id(id: i32, caller: impl FnOnce() -> i32, name: &str) -> Result<i32> {
+/// A pid or tid, for which 0 means the caller's and gives `None`.
+pub fn task_id(id: i32, name: &str) -> Result<Option<i32>> {
     match id {
-        0 => Ok(caller()),
-        1.. => Ok(id),
+        0.. => Ok(nonzero(id)),
         _ => Err(Error::invalid(format!("{name} is {id}, which names no process or thread"))),
     }
 }
 
-/// Joins the flags whose condition holds.
-pub fn flags_from<const N: usize>(flags: [(bool, u32); N]) -> u32 {
-    flags.into_iter().fold(0, |all, (is_set, flag)| if is_set { all | flag } else { all })
+pub fn rate(frequency: u32, period: u64) -> Result<Rate> {
+    match (frequency, period) {
+        (0, 0) => Ok(Rate::Default),
+        (hz, 0) => Ok(Rate::Frequency(hz)),
+        (0, period) => Ok(Rate::Period(period)),
+        _ => Err(Error::invalid("give a frequency or a period below 2^63, but not both")),
+    }
+}
+
+/// A flag if its condition holds, and otherwise none.
+pub fn flag_if(is_set: bool, flag: u32) -> u32 {
+    if is_set { flag } else { 0 }
 }
 
 /// # Safety

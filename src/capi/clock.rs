@@ -1,15 +1,17 @@
+//! The clock offset.
+
 use std::ffi::c_int;
 
 use super::arguments::output;
-use super::error::{guard, silence_panics, status};
-use crate::clock;
+use super::error::{catch_errors, silence_panics, status};
+use crate::clock_offset;
 
 /// `clock` minus the kernel's perf clock in nanoseconds, or INT64_MIN on failure. `clock` is
 /// CLOCK_MONOTONIC, CLOCK_MONOTONIC_RAW, CLOCK_BOOTTIME, CLOCK_REALTIME or CLOCK_TAI.
 #[unsafe(no_mangle)]
 pub extern "C" fn perfcore_clock_offset(clock: c_int) -> i64 {
     silence_panics();
-    guard(|| clock::offset(clock)).map_or(i64::MIN, |offset| offset.nanoseconds)
+    catch_errors(|| clock_offset(clock.try_into()?)).map_or(i64::MIN, |offset| offset.nanoseconds)
 }
 
 /// The same, with a bound that the true offset lies within when the call returns.
@@ -25,12 +27,13 @@ pub unsafe extern "C" fn perfcore_clock_offset_bounded(
 ) -> c_int {
     silence_panics();
     status(|| {
-        // SAFETY: the caller passes writable pointers or NULL.
-        let (write_offset, write_bound) =
-            unsafe { (output(offset_ns, "offset_ns")?, output(bound_ns, "bound_ns")?) };
-        let offset = clock::offset(clock)?;
+        // SAFETY: the caller passes a writable pointer or NULL.
+        let write_offset = unsafe { output(offset_ns, "offset_ns") }?;
+        // SAFETY: the same.
+        let write_bound = unsafe { output(bound_ns, "bound_ns") }?;
+        let offset = clock_offset(clock.try_into()?)?;
         write_offset(offset.nanoseconds);
-        write_bound(offset.bound);
+        write_bound(offset.bound_ns);
         Ok(())
     })
 }

@@ -6,7 +6,7 @@ use std::panic;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result};
 use crate::sys::Errno;
 use crate::sys::cancellation::Uncancellable;
 use crate::sys::os::sanitizer;
@@ -25,11 +25,48 @@ pub extern "C" fn perfcore_last_error() -> *const c_char {
     LAST_ERROR.with(|text| text.as_ptr().cast())
 }
 
+pub(super) fn in_terms_of_c(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::AllowRaisingTheLimit => {
+            "Allow PERFCORE_FALLBACK_RAISE_RLIMIT, raise the limit (`ulimit -n`), or measure fewer events, threads or CPUs"
+        }
+        Remedy::AttachFirst => "Call perfcore_session_attach first",
+        Remedy::Diagnose => "perfcore_diagnose says why",
+        Remedy::LeaveDescriptorsOpen => {
+            "Leave soft_fd and hard_fd open until end_pagefault_counter"
+        }
+        Remedy::ListEvents => "perfcore_list_events names those that it has",
+        Remedy::OpenOnTheGuardedThread => {
+            "Open the guard on the thread that runs the blocks, or pass that thread's gettid() as opts.tid"
+        }
+        Remedy::ReadTheEndedOne => {
+            "Read the final counts from the copy that was passed to end_pagefault_counter"
+        }
+        Remedy::UseCpuScope => "Use PERFCORE_SCOPE_CPUS",
+    }
+}
+
+/// Keeps the whole letters that fit.
+fn set_last_error(letters: impl Iterator<Item = char>) {
+    LAST_ERROR.with(|text| {
+        let mut length = 0;
+        for letter in letters {
+            if length + letter.len_utf8() >= MESSAGE_BYTES {
+                break;
+            }
+            for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                text[length].set(byte);
+                length += 1;
+            }
+        }
+        text[length].set(0);
+    });
+}
+
 #[cold]
 pub(super) fn report(error: Error) -> Errno {
-    let fits = (0..MESSAGE_BYTES).rfind(|&end| error.message.is_char_boundary(end)).unwrap_or(0);
-    let terminated = error.message.bytes().take(fits).chain([0]);
-    LAST_ERROR.with(|text| text.iter().zip(terminated).for_each(|(cell, byte)| cell.set(byte)));
+    let prefix = error.starts_with_option.then_some("opts->");
+    set_last_error(prefix.into_iter().chain(error.pieces(in_terms_of_c)).flat_map(str::chars));
     let errno = error.errno;
     drop(error);
     errno.set();
@@ -38,7 +75,7 @@ pub(super) fn report(error: Error) -> Errno {
 
 /// Runs the body of a call. A failure sets errno and the last error.
 #[inline(always)]
-pub(super) fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, Errno> {
+pub(super) fn catch_errors<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, Errno> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| sanitizer::unchecked(body)));
     outcome.unwrap_or_else(|_| Err(Error::bug())).map_err(report)
 }
@@ -47,7 +84,8 @@ pub(super) fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<
 /// point but through an `Uncancellable`.
 #[inline(always)]
 pub(super) fn quick_count(body: impl FnOnce() -> Result<usize>) -> c_int {
-    guard(body).map_or_else(|errno| -errno.0, |count| count.min(c_int::MAX as usize) as c_int)
+    catch_errors(body)
+        .map_or_else(|errno| -errno.0, |count| count.min(c_int::MAX as usize) as c_int)
 }
 
 /// The same for a call that returns 0 or a negative errno.
@@ -77,7 +115,8 @@ pub fn silence_panics() {
 /// Runs calls whose failures are no concern of the caller's.
 #[cold]
 #[inline(never)]
-pub(super) fn keeping_last_error(body: impl FnOnce()) {
+pub(super) fn keeping_last_error(body: &mut dyn FnMut()) {
+    silence_panics();
     let errno = Errno::last();
     let saved = LAST_ERROR.with(Clone::clone);
     body();

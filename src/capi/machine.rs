@@ -1,8 +1,11 @@
+//! What this machine offers.
+
 use std::ffi::{c_char, c_int};
 
 use super::arguments::write_text;
-use super::error::{count, silence_panics};
-use crate::{event, report};
+use super::error::{count, in_terms_of_c, silence_panics};
+use crate::api::diagnosis::diagnose_in;
+use crate::list_events;
 
 /// What this process may measure here, why not more, and what to change. Like snprintf.
 ///
@@ -13,7 +16,7 @@ use crate::{event, report};
 pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();
     // SAFETY: the caller passes that much room.
-    count(|| unsafe { write_text(text, capacity, &report::diagnosis::text()?) })
+    count(|| unsafe { write_text(text, capacity, &diagnose_in(in_terms_of_c)?) })
 }
 
 /// The names of this machine's events, one on each line. Like snprintf.
@@ -25,5 +28,5 @@ pub unsafe extern "C" fn perfcore_diagnose(text: *mut c_char, capacity: usize) -
 pub unsafe extern "C" fn perfcore_list_events(text: *mut c_char, capacity: usize) -> c_int {
     silence_panics();
     // SAFETY: the caller passes that much room.
-    count(|| unsafe { write_text(text, capacity, &(event::list()?.join("\n") + "\n")) })
+    count(|| unsafe { write_text(text, capacity, &(list_events()?.join("\n") + "\n")) })
 }

@@ -1,4 +1,4 @@
-//! The C ABI: checks pointers, calls down, and turns errors and panics into codes.
+//! The C ABI: checks pointers, calls the safe API, and turns errors and panics into codes.
 //!
 //! Doc comments on public items become the headers' comments, without their `# Safety` sections.
 
@@ -13,7 +13,6 @@ mod machine;
 mod pagefault;
 mod profile;
 mod regions;
-mod rehearsal;
 mod series;
 mod session;
 mod version;

@@ -1,12 +1,13 @@
+//! Profiles.
+
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
-use super::arguments::{self, close_box, known_flags, optional_text, output, reference};
+use super::arguments::{
+    self, close_box, known_flags, nonzero, optional_text, output, rate, reference,
+};
 use super::error::{silence_panics, status};
-use super::session::options::{rate, ring_bytes};
-use crate::profile::{self, Options, Profile};
-use crate::sys::os::process;
-use crate::{event, report};
+use crate::{Profile, ProfileOptions};
 
 /// Who faults, on what, and when. Any thread may use it.
 pub struct perfcore_profile(Profile);
@@ -42,14 +43,15 @@ pub unsafe extern "C" fn perfcore_profile_open(
         let write = output(out, "out")?;
         let opts = arguments::options(opts, "opts")?;
         known_flags(opts.flags, 0, "opts->flags")?;
-        let events =
-            event::parse(optional_text(events, "events")?.unwrap_or(profile::DEFAULT_EVENTS))?;
-        let options = Options {
-            pid: process::id(),
+        let mut options = ProfileOptions {
             rate: rate(opts.frequency, opts.period)?,
-            ring_bytes: ring_bytes(opts.ring_bytes)?,
+            ring_bytes: nonzero(opts.ring_bytes),
+            ..ProfileOptions::default()
         };
-        write(Box::into_raw(Box::new(perfcore_profile(Profile::open(events, options)?))));
+        if let Some(events) = optional_text(events, "events")? {
+            options.events = events.into();
+        }
+        write(Box::into_raw(Box::new(perfcore_profile(Profile::open_with(&options)?))));
         Ok(())
     })
 }
@@ -80,7 +82,7 @@ pub unsafe extern "C" fn perfcore_profile_write(
     status(|| unsafe {
         let path =
             reference(path, "path").map(|_| OsStr::from_bytes(CStr::from_ptr(path).to_bytes()))?;
-        report::profile::write(&reference(profile, "profile")?.0, path.as_ref())
+        reference(profile, "profile")?.0.write(path)
     })
 }
 

@@ -1,20 +1,21 @@
+//! Regions.
+
 use std::ffi::{CStr, c_char, c_int};
 use std::hint::black_box;
-use std::sync::Arc;
+use std::ptr;
 
 use super::arguments::{close_box, output, reference, text, write_sized, write_text};
-use super::error::{count, quick_status, silence_panics, status};
-use super::rehearsal::{self, Piece};
-use crate::count::regions::{RegionCall, Regions};
-use crate::error::{Error, Result};
-use crate::{event, report};
+use super::error::{count, keeping_last_error, quick_status, silence_panics, status};
+use crate::api::Rehearsal;
+use crate::api::regions::{RegionCall, RegionCalls};
+use crate::{Error, RegionFormat, RegionStats, Regions, Result};
 
 pub const PERFCORE_FORMAT_TABLE: u32 = 0;
 pub const PERFCORE_FORMAT_CSV: u32 = 1;
 pub const PERFCORE_FORMAT_JSON: u32 = 2;
 
 /// Totals for named blocks of code. Any number of threads may use it at once.
-pub struct perfcore_regions(Arc<Regions>);
+pub struct perfcore_regions(Regions);
 
 /// One event in one region, over all threads.
 #[repr(C)]
@@ -47,24 +48,25 @@ unsafe fn name_bytes<'a>(name: *const c_char) -> Result<&'a [u8]> {
     unsafe { reference(name, "name").map(|_| CStr::from_ptr(name).to_bytes()) }
 }
 
-/// Runs both calls on a set that is thrown away.
-fn rehearse() -> Result<()> {
-    let mut regions = perfcore_regions(Regions::open(event::parse("minor-faults,task-clock")?)?);
+static CALLS: RegionCalls =
+    RegionCalls { rehearsal: Rehearsal::run_by(keeping_last_error), enter_and_leave };
+
+fn enter_and_leave(regions: &Regions, name: &CStr) {
+    const { assert!(size_of::<perfcore_regions>() == size_of::<Regions>()) };
+    let regions: *mut perfcore_regions = ptr::from_ref(regions).cast_mut().cast();
+    // Through opaque pointers, or the compiler would rehearse inlined copies.
     let enter: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_region_enter);
     let leave: unsafe extern "C" fn(_) -> _ = black_box(perfcore_region_leave);
     let enter_scope: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_region_enter_scope);
     let leave_scope: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_region_leave_scope);
     let mut scope = perfcore_region_scope { region: 0, call: 0 };
-    for name in [c"a", c"b", c"a", c"a"] {
-        // SAFETY: the handle is open and the name is terminated.
-        unsafe {
-            enter(&raw mut regions, name.as_ptr());
-            leave(&raw mut regions);
-            enter_scope(&raw mut regions, name.as_ptr(), &raw mut scope);
-            leave_scope(&raw mut regions, &raw const scope);
-        }
+    // SAFETY: the handle is open and is only read, and the name is terminated.
+    unsafe {
+        enter(regions, name.as_ptr());
+        leave(regions);
+        enter_scope(regions, name.as_ptr(), &raw mut scope);
+        leave_scope(regions, &raw const scope);
     }
-    Ok(())
 }
 
 /// `events` is written as for `perf stat -e`. Each thread opens them at its first region.
@@ -81,8 +83,7 @@ pub unsafe extern "C" fn perfcore_regions_open(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let write = output(out, "out")?;
-        let regions = Regions::open(event::parse(text(events, "events")?)?)?;
-        rehearsal::once(Piece::Regions, || rehearse().is_ok());
+        let regions = Regions::open_for(&CALLS, text(events, "events")?)?;
         write(Box::into_raw(Box::new(perfcore_regions(regions))));
         Ok(())
     })
@@ -99,7 +100,9 @@ pub unsafe extern "C" fn perfcore_region_enter(
     name: *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    quick_status(|| unsafe { reference(regions, "regions")?.0.enter(name_bytes(name)?).map(drop) })
+    quick_status(|| unsafe {
+        reference(regions, "regions")?.0.begin_call(name_bytes(name)?).map(drop)
+    })
 }
 
 /// Ends this thread's innermost region.
@@ -110,7 +113,7 @@ pub unsafe extern "C" fn perfcore_region_enter(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_region_leave(regions: *mut perfcore_regions) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    quick_status(|| unsafe { reference(regions, "regions") }?.0.leave(None))
+    quick_status(|| unsafe { reference(regions, "regions") }?.0.end_call(None))
 }
 
 /// As perfcore_region_enter, for a region that might not end in order, as on a fiber.
@@ -128,7 +131,7 @@ pub unsafe extern "C" fn perfcore_region_enter_scope(
     // SAFETY: the caller passes valid pointers or NULL.
     quick_status(|| unsafe {
         let write = output(scope, "scope")?;
-        let call = reference(regions, "regions")?.0.enter(name_bytes(name)?)?;
+        let call = reference(regions, "regions")?.0.begin_call(name_bytes(name)?)?;
         write(perfcore_region_scope { region: call.row, call: call.number });
         Ok(())
     })
@@ -150,7 +153,7 @@ pub unsafe extern "C" fn perfcore_region_leave_scope(
         let scope = reference(scope, "scope")?;
         reference(regions, "regions")?
             .0
-            .leave(Some(RegionCall { row: scope.region, number: scope.call }))
+            .end_call(Some(RegionCall { row: scope.region, number: scope.call }))
     })
 }
 
@@ -170,30 +173,14 @@ pub unsafe extern "C" fn perfcore_regions_get(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let name = name_bytes(name)?;
-        let row = reference(regions, "regions")?.0.row(name)?.ok_or_else(|| {
-            let name = String::from_utf8_lossy(name);
-            Error::new(libc::ENOENT, format!("no region called \"{name:.80}\" has ended"))
-        })?;
-        if row.calls == 0 {
-            let message =
-                format!("every call of the region \"{:.80}\" ended out of order", row.name);
-            return Err(Error::new(libc::ENOENT, message));
-        }
-        let summary = row.summaries.get(index).ok_or_else(|| {
-            Error::new(libc::ERANGE, format!("there are only {} events", row.summaries.len()))
-        })?;
-        let total = summary.total;
-        let mean = summary.total / row.calls as f64;
-        let value = perfcore_region_stats {
-            size: 0,
-            calls: row.calls,
-            total,
-            mean,
-            min: summary.minimum,
-            max: summary.maximum,
-            flags: summary.flags.bits(),
-            reserved: 0,
-        };
+        let all = reference(regions, "regions")?.0.stats_by_bytes(name)?;
+        let &RegionStats { calls, total, mean, min, max, flags } =
+            all.get(index).ok_or_else(|| {
+                Error::new(libc::ERANGE, format!("there are only {} events", all.len()))
+            })?;
+        let flags = flags.bits();
+        let value =
+            perfcore_region_stats { size: 0, calls, total, mean, min, max, flags, reserved: 0 };
         write_sized(stats, "stats", value)
     })
 }
@@ -213,13 +200,13 @@ pub unsafe extern "C" fn perfcore_regions_report(
     // SAFETY: the caller passes valid pointers or NULL.
     count(|| unsafe {
         let regions = &reference(regions, "regions")?.0;
-        let render = match format {
-            PERFCORE_FORMAT_TABLE => report::regions::table,
-            PERFCORE_FORMAT_CSV => report::regions::csv,
-            PERFCORE_FORMAT_JSON => report::regions::json,
+        let format = match format {
+            PERFCORE_FORMAT_TABLE => RegionFormat::Table,
+            PERFCORE_FORMAT_CSV => RegionFormat::Csv,
+            PERFCORE_FORMAT_JSON => RegionFormat::Json,
             _ => return Err(Error::invalid("format is not one of PERFCORE_FORMAT_*")),
         };
-        write_text(text, capacity, &render(&regions.columns, &regions.rows()?))
+        write_text(text, capacity, &regions.report(format)?)
     })
 }
 

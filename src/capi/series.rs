@@ -1,10 +1,12 @@
+//! Series.
+
 use std::ffi::{c_char, c_int};
+use std::time::Duration;
 
 use super::arguments::{array_mut, close_box, handle, output, text};
 use super::counters::types::{self, perfcore_counters_opts, perfcore_value};
 use super::error::{quick_count, silence_panics, status};
-use crate::count::series::Series;
-use crate::event;
+use crate::Series;
 
 /// Counters that a kernel timer reads. Any thread may use it, one call at a time.
 pub struct perfcore_series(Series);
@@ -26,8 +28,9 @@ pub unsafe extern "C" fn perfcore_series_open(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let write = output(out, "out")?;
-        let (scope, _) = types::options(opts)?;
-        let series = Series::open(&event::parse(text(events, "events")?)?, interval_ns, &scope)?;
+        let scope = types::options(opts)?.scope;
+        let series =
+            Series::open(text(events, "events")?, Duration::from_nanos(interval_ns), &scope)?;
         write(Box::into_raw(Box::new(perfcore_series(series))));
         Ok(())
     })
@@ -52,8 +55,9 @@ pub unsafe extern "C" fn perfcore_series_next(
     quick_count(|| unsafe {
         let series = &mut handle(series, "series")?.0;
         let write = output(time_ns, "time_ns")?;
-        let time = series.next(timeout_ms, array_mut(values, capacity, "values")?)?;
-        Ok(time.map(write).map_or(0, |()| series.columns.len()))
+        let timeout = timeout_ms.try_into().ok().map(Duration::from_millis);
+        let time = series.next_into(timeout, array_mut(values, capacity, "values")?)?;
+        Ok(time.map(write).map_or(0, |()| series.events().len()))
     })
 }
 
@@ -72,7 +76,7 @@ pub unsafe extern "C" fn perfcore_series_describe(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     quick_count(|| unsafe {
-        super::counters::describe(handle(series, "series")?.0.columns.iter(), index, name, unit)
+        super::counters::describe(handle(series, "series")?.0.events(), index, name, unit)
     })
 }
 

@@ -1,3 +1,5 @@
+//! The version.
+
 use std::ffi::c_char;
 
 /// The library's version, such as "0.1.0".

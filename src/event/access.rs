@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::{Part, Pmu};
 use crate::diagnose::{self, CPU_WIDE_LEVEL, KERNEL_MODE_LEVEL, USER_MODE_LEVEL};
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result};
 use crate::sys::perf::event::{self, Attr, Link, Target};
 use crate::sys::proc::sysfs::SYS;
 use crate::sys::{Errno, SysResult};
@@ -97,7 +97,8 @@ pub fn open_failed(name: &str, attr: &Attr, target: Target, errno: Errno) -> Err
             diagnose::no_pmu()
         }
         libc::ENOENT => {
-            "this CPU or kernel does not have it. perfcore_list_events names those that it has"
+            let message = format!("cannot open {name}: this CPU or kernel does not have it");
+            return Error::new(errno.0, message).with_remedy(Remedy::ListEvents);
         }
         libc::ENOSPC if attr.type_ == abi::PERF_TYPE_BREAKPOINT => {
             "all hardware breakpoints are in use"

@@ -4,6 +4,7 @@
 mod free_list;
 pub mod pool;
 pub mod queue;
+pub mod rehearsal;
 pub mod sync;
 pub mod thread_cell;
 pub mod try_lock;

@@ -1,11 +1,14 @@
-//! Did this block fault, and where? This file opens a guard's two sides.
+//! Did this block fault, and where? A guard has two sides, which this file opens.
+//!
+//! `Blocks` is for the guarded thread, and takes no lock. It moves the records of its faults from its own
+//! ring into a `Channel`. A `Collector` takes them from there, on any thread.
 
 mod blocks;
 mod channel;
+mod collector;
 mod events;
 mod fills;
 mod interrupting;
-mod log;
 mod record;
 mod remaps;
 mod total;
@@ -14,9 +17,9 @@ use std::sync::Arc;
 
 pub use self::blocks::{BlockId, Blocks, Unknown};
 use self::channel::Channel;
+pub use self::collector::Collector;
 use self::events::Events;
-pub use self::log::{Log, Total};
-pub use self::record::RecordBody;
+pub use self::record::{Record, RecordBody};
 use crate::error::{Context, Result};
 use crate::sys::os::{process, thread};
 use crate::sys::perf::record::Layout;
@@ -26,20 +29,24 @@ use crate::{attach, diagnose};
 pub const DEEPEST_CHAIN: usize = 32;
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Settings {
     pub tid: i32,
     pub callchains: bool,
     pub capacity: usize,
 }
 
-#[derive(Clone, Copy)]
+/// What a guard can tell on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Capabilities {
-    /// It then also makes no system call.
-    pub has_ring: bool,
+    /// It records where each fault happened. Entering and leaving then also make no system call, unless
+    /// its ring has filled up or its thread has itself mapped memory.
+    pub has_locations: bool,
+    /// It includes the faults that the kernel takes for the thread, as in a `read` into fresh memory.
     pub sees_kernel: bool,
 }
 
-pub fn open(options: Options) -> Result<(Blocks, Log)> {
+pub fn open(options: Settings) -> Result<(Blocks, Collector)> {
     if options.tid != thread::id() && PROC.process_of(options.tid) != Some(process::id()) {
         return Err(attach::no_such_thread(process::id(), options.tid));
     }
@@ -53,6 +60,6 @@ pub fn open(options: Options) -> Result<(Blocks, Log)> {
     let capacity = if events.is_some() { options.capacity } else { 1 };
     let depth = if options.callchains { DEEPEST_CHAIN } else { 0 };
     let channel = Arc::new(Channel::new(capacity, depth).context("map memory")?);
-    let log = Log::new(events, channel.clone(), options).context("map memory")?;
-    Ok((Blocks::new(sampling, channel).context("map memory")?, log))
+    let collector = Collector::new(events, channel.clone(), options);
+    Ok((Blocks::new(sampling, channel).context("map memory")?, collector))
 }

@@ -22,7 +22,9 @@ pub struct Fault {
     pub time: u64,
     pub addr: u64,
     pub event_id: u64,
-    in_kernel: u64,
+    in_kernel: u32,
+    /// Known once it has been collected.
+    is_major: u32,
     pub ip: u64,
     sp: u64,
     returns: [u64; UserFrame::MOST_RETURNS],
@@ -65,6 +67,7 @@ impl Fault {
             addr: sample.addr,
             event_id: origin.id,
             in_kernel: sample.in_kernel.into(),
+            is_major: 0,
             ip: user.ip,
             sp: user.sp,
             returns: std::array::from_fn(|index| user.returns.get(index).copied().unwrap_or(0)),
@@ -75,11 +78,20 @@ impl Fault {
         self.in_kernel != 0
     }
 
+    pub fn is_major(&self) -> bool {
+        self.is_major != 0
+    }
+
+    pub(super) fn set_major(&mut self, is_major: bool) {
+        self.is_major = is_major.into();
+    }
+
     pub fn sample<'a>(&'a self, callchain: &'a [u64]) -> SampleRecord<'a> {
         let user = UserFrame { ip: self.ip, sp: self.sp, returns: &self.returns };
         SampleRecord {
             addr: self.addr,
             in_kernel: self.in_kernel(),
+            period: 1,
             callchain,
             user,
             ..SampleRecord::default()

@@ -46,7 +46,7 @@ extern "C" fn on_run() -> ! {
             .and_then(|mailbox| mailbox.serve().context("lock a robust mutex").map(|()| mailbox))
     };
     if let Err(error) = mailbox.and_then(super::helper::serve) {
-        eprint!("{}", error.message);
+        eprint!("{error}");
     }
     // The exit is what lets the program go on.
     process::exit_at_once()

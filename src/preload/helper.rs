@@ -7,21 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::{EVENTS, HAS_OUTPUT, PATTERN, pattern};
+use crate::api::profile::{format_for, printable, share_samplers, write_failed};
 use crate::error::{Context, Error, Result};
-use crate::event;
-use crate::profile::findings::Findings;
-use crate::profile::{self, Options, Profile};
-use crate::report::profile::{Render, format_of, write_failed};
-use crate::report::text::printable;
-use crate::session::{self, Rate};
 use crate::sys::os::detached_process::EXTRA_DESCRIPTOR;
 use crate::sys::os::mailbox::Mailbox;
 use crate::sys::os::output::{self, Destination, Durability};
 use crate::sys::os::{loader, process, spawn};
 use crate::sys::proc::procfs::PROC;
+use crate::{Profile, ProfileFormat, ProfileOptions};
 
-/// The wait between two writes doubles from the first to the second of these.
-const WAITS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+/// The wait between two writes doubles from this to the longest.
+const FIRST_WAIT: Duration = Duration::from_millis(50);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// How soon it notices that the program has ended without a word.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
@@ -50,7 +47,7 @@ struct ProfileWriter {
     pid: i32,
     profile: Profile,
     path: PathBuf,
-    render: Render,
+    format: ProfileFormat,
     output: Output,
 }
 
@@ -64,12 +61,14 @@ impl ProfileWriter {
         let path =
             pattern::path_for(std::env::var_os(PATTERN).ok_or_else(Error::bug)?.as_ref(), pid);
         let output = Output::open(&path).map_err(|error| write_failed(&path, error))?;
-        let render = format_of(&path, matches!(output, Output::Stream(_)))?;
+        let format = format_for(&path, matches!(output, Output::Stream(_)))?;
         let events = std::env::var(EVENTS).ok().filter(|events| !events.trim().is_empty());
-        let events = event::parse(events.as_deref().unwrap_or(profile::DEFAULT_EVENTS))?;
-        let profile =
-            Profile::open(events, Options { pid, rate: Rate::Default, ring_bytes: None })?;
-        Ok(Self { pid, profile, path, render, output })
+        let mut options = ProfileOptions { pid: Some(pid), ..ProfileOptions::default() };
+        if let Some(events) = events {
+            options.events = events;
+        }
+        let profile = Profile::open_with(&options)?;
+        Ok(Self { pid, profile, path, format, output })
     }
 
     fn program_has_ended(&self) -> bool {
@@ -81,9 +80,7 @@ impl ProfileWriter {
             return Ok(());
         }
         let failed = |error: io::Error| write_failed(&self.path, error);
-        let bytes = self.profile.examine(|findings| {
-            (self.render)(&Findings { is_interim, ..*findings }).map_err(failed)
-        })?;
+        let bytes = self.profile.render_version(self.format, is_interim)?.bytes;
         let has_ended = self.program_has_ended();
         match &mut self.output {
             Output::Stream(stream) => output::write_all(stream, &bytes).map_err(failed)?,
@@ -99,14 +96,14 @@ impl ProfileWriter {
     }
 
     fn keep_writing(&mut self, mailbox: &Mailbox) -> Result<()> {
-        let mut wait = WAITS[0];
-        let mut due = Instant::now() + WAITS[0];
+        let mut wait = FIRST_WAIT;
+        let mut due = Instant::now() + FIRST_WAIT;
         while !mailbox.wait_for_leaving(LOOK_EVERY) && !self.program_has_ended() {
             let began = Instant::now();
             if began >= due {
                 // A failure that lasts is reported by the last write.
                 let _ = self.write(true);
-                wait = (2 * wait).max(began.elapsed()).min(WAITS[1]);
+                wait = (2 * wait).max(began.elapsed()).min(LONGEST_WAIT);
                 due = Instant::now() + wait;
             }
         }
@@ -128,10 +125,12 @@ fn work(mailbox: &Mailbox) -> Result<()> {
 
 pub fn serve(mailbox: &'static Mailbox) -> Result<()> {
     process::set_name(super::HELPER_NAME);
-    session::share_samplers(&mailbox.words);
+    share_samplers(&mailbox.words);
     // This thread has the program's priority and pinning.
     let reply = || {
-        mailbox.set_reply(&work(mailbox).err().map_or("".into(), |error| printable(&error.message)))
+        mailbox.set_reply(
+            &work(mailbox).err().map_or("".into(), |error| printable(&error.to_string())),
+        )
     };
     spawn::spawn(c"perfcore-writer", reply).context("start a thread")?.join();
     Ok(())

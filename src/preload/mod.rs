@@ -17,9 +17,8 @@ use std::path::Path;
 
 use once_cell::sync::OnceCell;
 
+use crate::api::profile::{format_for, share_samplers, write_failed};
 use crate::error::{Error, Result};
-use crate::report::profile::{format_of, write_failed};
-use crate::session;
 use crate::sys::os::detached_process::Program;
 use crate::sys::os::mailbox::{Mailbox, REPLY_BYTES};
 use crate::sys::os::output::Destination;
@@ -35,11 +34,18 @@ const HAS_OUTPUT: &str = "PERFCORE_HELPER_HAS_OUTPUT";
 const EVENTS: &str = "PERFCORE_PROFILE_EVENTS";
 const PASSED_ON: [&str; 3] = [EVENTS, "LD_LIBRARY_PATH", "LIBPFM_"];
 
+/// A descriptor of the program's, and the file that it stood for at the start.
+#[derive(Clone, Copy)]
+struct OutputDescriptor {
+    number: i32,
+    inode: process::Inode,
+}
+
 /// Noted before the program can change its directory, its environment or its descriptors.
 struct Setup {
     helper: Program,
-    /// The descriptor that the profile goes to, as for /dev/stdout, and what it stands for.
-    output: Option<(i32, process::Inode)>,
+    /// The descriptor that the profile goes to, as for /dev/stdout.
+    output: Option<OutputDescriptor>,
     stderr: Option<process::Inode>,
 }
 
@@ -68,7 +74,7 @@ fn complain(cause: &[u8]) {
 }
 
 fn start(setup: &Setup) -> SysResult<()> {
-    if setup.output.is_some_and(|(number, inode)| process::inode_of(number) != Ok(inode)) {
+    if setup.output.is_some_and(|output| process::inode_of(output.number) != Ok(output.inode)) {
         complain(b"the program has closed the descriptor that it was to go to");
         return Ok(());
     }
@@ -81,9 +87,10 @@ fn start(setup: &Setup) -> SysResult<()> {
     let mut buffer = [0; REPLY_BYTES];
     // Whatever would fault comes before the recording.
     loader::touch_own_code();
-    session::share_samplers(&mailbox.words);
+    share_samplers(&mailbox.words);
     MAILBOX.get_or_init(|| mailbox)?;
-    let printed = setup.helper.start(&file, setup.output.map(|(number, _)| number), &mut buffer)?;
+    let printed =
+        setup.helper.start(&file, setup.output.map(|output| output.number), &mut buffer)?;
     match (mailbox.reply(), printed) {
         _ if mailbox.is_served() => {}
         ([0, ..], []) => complain(b"the helper process ended at once"),
@@ -115,22 +122,22 @@ extern "C" fn finish() {
 }
 
 /// Checks the name, and returns the program's descriptor that it stands for, if any.
-fn find_output(pattern: &Path) -> Result<Option<(i32, process::Inode)>> {
+fn find_output(pattern: &Path) -> Result<Option<OutputDescriptor>> {
     if pattern.is_relative() {
         return Err(Error::invalid("the name is relative, and the working directory is gone"));
     }
     let destination = Destination::of(pattern).map_err(|error| write_failed(pattern, error))?;
-    format_of(pattern, !matches!(destination, Destination::File(_)))?;
+    format_for(pattern, !matches!(destination, Destination::File(_)))?;
     let Destination::Descriptor(number) = destination else { return Ok(None) };
     let inode = process::inode_of(number)
         .map_err(|errno| write_failed(pattern, io::Error::from_raw_os_error(errno.0)))?;
-    Ok(Some((number, inode)))
+    Ok(Some(OutputDescriptor { number, inode }))
 }
 
 pub fn begin(pattern: &Path) {
     let output = match find_output(pattern) {
         Ok(output) => output,
-        Err(error) => return complain(error.message.as_bytes()),
+        Err(error) => return complain(error.to_string().as_bytes()),
     };
     let is_passed_on =
         |name: &OsStr| PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));

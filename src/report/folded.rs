@@ -1,22 +1,20 @@
 //! Folded stacks, as flame-graph tools read them. The event is the root of each.
 
 use super::text::printable;
-use crate::profile::findings::Findings;
+use crate::analysis::data::ProfileData;
+use crate::analysis::rank::{Ranked, Site};
 
-pub fn text(findings: &Findings<'_>) -> String {
-    let frame = |name: &str| printable(name).replace(';', ":");
-    let line = |((kind, functions), counts): ((u32, Vec<&str>), Vec<u64>)| {
-        let frames = [findings.tally.kinds[kind as usize].name.as_str()]
-            .into_iter()
-            .chain(functions)
-            .map(frame);
-        format!("{} {}\n", frames.collect::<Vec<_>>().join(";"), counts[kind as usize])
+pub fn text(data: &ProfileData) -> String {
+    let frames = |site: Site| {
+        let event = data.events[site.event as usize].name.as_str();
+        let functions = data.lines(site.stack).rev().map(|line| line.function.as_str());
+        Some((site.event, [event].into_iter().chain(functions).collect::<Vec<&str>>()))
     };
-    let stacks = findings.ranked(|site| {
-        Some((
-            site.kind,
-            findings.lines(site.stack).rev().map(|line| line.function.as_str()).collect(),
-        ))
-    });
-    stacks.into_iter().map(line).collect()
+    let line = |row: Ranked<(u32, Vec<&str>)>| {
+        let (_event, names) = &row.key;
+        let frames: Vec<String> =
+            names.iter().map(|name| printable(name).replace(';', ":")).collect();
+        format!("{} {}\n", frames.join(";"), row.total())
+    };
+    data.ranked(frames).into_iter().map(line).collect()
 }

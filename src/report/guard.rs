@@ -1,75 +1,110 @@
 //! A guard's faults in sentences.
 
 use super::text::{printable, shortened};
-use crate::guard::Total;
-use crate::profile::findings::{Findings, USER_ONLY};
+use crate::analysis::blame::Blame;
+use crate::analysis::caveats::USER_ONLY;
+use crate::analysis::data::{GuardTotals, Line, ProfileData};
+use crate::analysis::labels::Detail;
+use crate::analysis::rank::Site;
+use crate::error::{Remedy, Wording};
 
 const MOST_CALLERS: usize = 8;
+
+/// Faults that read alike.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Finding<'a> {
+    blame: Blame<'a>,
+    touched: String,
+    event: u32,
+    /// Those outside the line that is blamed.
+    callers: Vec<&'a Line>,
+}
 
 fn faults(count: u64, kind: &str) -> String {
     format!("{count} {kind}fault{}", if count == 1 { "" } else { "s" })
 }
 
-pub const OTHER_THREAD_REMEDY: &str =
-    "Open the guard on the thread that runs the blocks, or pass that thread's gettid() as opts.tid";
+fn finding(data: &ProfileData, site: Site) -> Option<Finding<'_>> {
+    let blame = data.blame(site.stack);
+    let named = blame.caller.unwrap_or(blame.line);
+    let callers = data.lines(site.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
+    Some(Finding {
+        blame,
+        touched: data.mapping_label(site.mapping?, Detail::KindOnly),
+        event: site.event,
+        callers: callers.take(MOST_CALLERS).collect(),
+    })
+}
+
+fn about_fill(data: &ProfileData, mapping: Option<u32>, count: u64) -> String {
+    let memory = match mapping {
+        Some(mapping) => format!(
+            "{}, which the block mapped or grew",
+            data.mapping_label(mapping, Detail::WithRange)
+        ),
+        None => "memory that the block grew, as realloc does".into(),
+    };
+    format!("{} as the kernel filled {memory}. Allocate it before the block.", faults(count, ""))
+}
+
+fn about_unrecorded(count: u64, has_locations: bool, wording: Wording) -> String {
+    if has_locations {
+        format!(
+            "{} without a record, for want of room. Take them more often, or raise the guard's capacity.",
+            faults(count, "more ")
+        )
+    } else {
+        format!(
+            "{}, at unknown places: this guard cannot sample. {}.",
+            faults(count, ""),
+            wording(Remedy::Diagnose)
+        )
+    }
+}
 
 /// A place whose name has more than `longest_place` letters is shortened.
 pub fn text(
-    findings: &Findings<'_>,
-    total: Total,
-    has_locations: bool,
+    data: &ProfileData,
+    totals: &GuardTotals,
     longest_place: usize,
+    wording: Wording,
 ) -> String {
     let mut lines = Vec::new();
-    let recorded: u64 = findings.totals().iter().chain(total.filled.values()).sum();
-    for (area, &count) in &total.filled {
-        let memory = area.map_or("memory that the block grew, as realloc does".into(), |area| {
-            format!("{}, which the block mapped or grew", findings.area_label(area, true))
-        });
+    for (&mapping, &count) in &totals.filled {
+        lines.push(about_fill(data, mapping, count));
+    }
+    for row in data.ranked(|site| finding(data, site)) {
+        let kind = format!("{} ", data.events[row.key.event as usize].name);
+        let place = row.key.blame.label();
+        let place = shortened(&place, longest_place);
         lines.push(format!(
-            "{} as the kernel filled {memory}. Allocate it before the block.",
-            faults(count, "")
+            "{} in {place}, touching {}",
+            faults(row.total(), &kind),
+            row.key.touched
+        ));
+        lines.extend(row.key.callers.iter().map(|line| format!("    from {}", line.label())));
+    }
+    let recorded: u64 = data.totals().iter().chain(totals.filled.values()).sum();
+    if totals.faults > recorded {
+        lines.push(about_unrecorded(totals.faults - recorded, totals.has_locations, wording));
+    } else if recorded == 0 && totals.blocks_on_other_threads == 0 {
+        lines.push("No faults.".into());
+    }
+    if totals.is_at_least {
+        lines.push(
+            "The open block has filled the ring. Its further faults are counted when it is left."
+                .into(),
+        );
+    }
+    if totals.blocks_on_other_threads > 0 {
+        lines.push(format!(
+            "Blocks entered on another thread, whose faults are unknown: {}. {}.",
+            totals.blocks_on_other_threads,
+            wording(Remedy::OpenOnTheGuardedThread)
         ));
     }
-    let callers = |stack: u32| {
-        let blame = findings.blame(stack);
-        let outer = findings
-            .lines(stack)
-            .skip_while(move |&line| !std::ptr::eq(line, blame.caller.unwrap_or(blame.line)));
-        outer.skip(1).take(MOST_CALLERS).collect::<Vec<_>>()
-    };
-    let rows = findings.ranked(|site| {
-        Some((
-            findings.blame(site.stack),
-            findings.area_label(site.area?, false),
-            site.kind,
-            callers(site.stack),
-        ))
-    });
-    for ((blame, touched, kind, callers), counts) in rows {
-        let kind = format!("{} ", findings.tally.kinds[kind as usize].name);
-        lines.push(format!(
-            "{} in {}, touching {touched}",
-            faults(counts.iter().sum(), &kind),
-            shortened(&blame.label(), longest_place)
-        ));
-        lines.extend(callers.iter().map(|line| format!("    from {}", line.label())));
+    if data.conditions.user_only {
+        lines.push(USER_ONLY.into());
     }
-    match total.faults.saturating_sub(recorded) {
-        0 if recorded == 0 && total.blocks_on_other_threads == 0 => lines.push("No faults.".into()),
-        0 => {}
-        missing if has_locations => lines.push(format!("{} without a record, for want of room. Take them more often, or raise the guard's capacity.", faults(missing, "more "))),
-        missing => lines.push(format!("{}, at unknown places: this guard cannot sample. perfcore_diagnose says why.", faults(missing, ""))),
-    }
-    lines.extend(total.is_at_least.then(|| {
-        "The open block has filled the ring. Its further faults are counted when it is left.".into()
-    }));
-    if total.blocks_on_other_threads > 0 {
-        lines.push(format!(
-            "Blocks entered on another thread, whose faults are unknown: {}. {OTHER_THREAD_REMEDY}.",
-            total.blocks_on_other_threads
-        ));
-    }
-    lines.extend(findings.user_only.then(|| USER_ONLY.into()));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -1,6 +1,5 @@
-//! Results as text and as files.
+//! Results as text and as bytes. These functions are pure: they read no file and ask the kernel nothing.
 
-pub mod diagnosis;
 mod folded;
 pub mod guard;
 mod html;
@@ -8,5 +7,7 @@ mod pprof;
 pub mod profile;
 pub mod regions;
 mod summary;
+#[cfg(test)]
+mod tests;
 pub mod text;
 mod trace;

@@ -1,63 +1,53 @@
-//! Writes a profile in the format that the file's name asks for.
+//! The formats of a profile.
 
 use std::io;
 use std::path::Path;
 
 use super::{folded, html, pprof, summary, trace};
-use crate::error::{Error, Result};
-use crate::profile::Profile;
-use crate::profile::findings::{Findings, LOST_DESCRIPTORS};
-use crate::sys::os::output::{Destination, Durability};
+use crate::analysis::data::ProfileData;
 
-pub type Render = fn(&Findings<'_>) -> io::Result<Vec<u8>>;
-
-const FORMATS: [(&str, Render); 5] = [
-    (".txt", |findings| Ok(summary::text(findings).into())),
-    (".html", |findings| Ok(html::page(findings).into())),
-    (".folded", |findings| Ok(folded::text(findings).into())),
-    (".pb.gz", pprof::gzipped),
-    (".json", |findings| Ok(trace::json(findings).into())),
-];
-
-/// A stream, such as /dev/stdout, gets text unless its name asks for more.
-pub fn format_of(path: &Path, is_stream: bool) -> Result<Render> {
-    let name = path.to_string_lossy().to_lowercase();
-    let named = FORMATS.iter().find(|(ending, _)| name.trim_end().ends_with(ending));
-    let format = named.or(FORMATS.first().filter(|_| is_stream));
-    format.map(|&(_, render)| render).ok_or_else(|| {
-        Error::invalid(format!(
-            "the name {path:?} must end in .txt, .html, .folded, .pb.gz or .json"
-        ))
-    })
+/// How a profile is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProfileFormat {
+    /// `.txt`: tables by function, source line, mapping and thread.
+    Text,
+    /// `.html`: one page that works offline.
+    Html,
+    /// `.folded`: folded stacks, for flame-graph tools.
+    Folded,
+    /// `.pb.gz`: for `pprof`.
+    Pprof,
+    /// `.json`: a timeline for Perfetto and Chrome.
+    Trace,
 }
 
-pub fn write_failed(path: &Path, error: io::Error) -> Error {
-    match error.raw_os_error() {
-        Some(libc::ENXIO) => {
-            Error::new(libc::ENXIO, format!("cannot write {path:?}: nothing reads it"))
+impl ProfileFormat {
+    const ALL: [Self; 5] = [Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
+
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Text => ".txt",
+            Self::Html => ".html",
+            Self::Folded => ".folded",
+            Self::Pprof => ".pb.gz",
+            Self::Trace => ".json",
         }
-        Some(libc::EBADF) => {
-            Error::new(libc::EBADF, format!("cannot write {path:?}: it is not open for writing"))
-        }
-        _ => Error::system(&format!("write {path:?}"), error.into()),
     }
-}
 
-pub fn write(profile: &Profile, path: &Path) -> Result<()> {
-    profile.unobserved(|| {
-        let failed = |error: io::Error| write_failed(path, error);
-        let destination = Destination::of(path).map_err(failed)?;
-        let render = format_of(path, !matches!(destination, Destination::File(_)))?;
-        let (bytes, lost_descriptors) = profile.examine(|findings| {
-            Ok((render(findings).map_err(failed)?, findings.lost_descriptors))
-        })?;
-        destination.write(&bytes, Durability::OnDisk).map_err(failed)?;
-        if lost_descriptors {
-            return Err(Error::new(
-                libc::EBADF,
-                format!("{LOST_DESCRIPTORS} The rest is in {path:?}"),
-            ));
-        }
-        Ok(())
-    })
+    /// The one that a file's name asks for, in any letter case.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        let name = path.to_string_lossy().to_lowercase();
+        Self::ALL.into_iter().find(|format| name.trim_end().ends_with(format.ending()))
+    }
+
+    pub(crate) fn render(self, data: &ProfileData) -> io::Result<Vec<u8>> {
+        Ok(match self {
+            Self::Text => summary::text(data).into(),
+            Self::Html => html::page(data).into(),
+            Self::Folded => folded::text(data).into(),
+            Self::Pprof => pprof::gzipped(data)?,
+            Self::Trace => trace::json(data).into(),
+        })
+    }
 }

@@ -11,7 +11,7 @@ use crate::diagnose::{self, RingAllowance};
 use crate::error::{Context, Error, Result};
 use crate::sys::os::mapping::page_size;
 use crate::sys::perf::event::{Link, Target, report_mappings};
-use crate::sys::perf::record::{Body, Origin};
+use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::perf::ring::Ring;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
@@ -163,7 +163,7 @@ impl Attachment {
     fn discard(&mut self, mut visit: impl FnMut(&Writer, Origin, Body<'_>)) {
         for CpuRing { ring, writers, losses, .. } in &mut self.cpu_rings {
             ring.drain(|raw| {
-                let Some((origin, body)) = self.plan.layout.parse(raw) else { return };
+                let Some((origin, body)) = Layout::BASIC.parse(raw) else { return };
                 if let Body::Lost(records) = body {
                     losses.add_from_ring(records);
                 } else if let Some(writer) =

@@ -9,11 +9,15 @@ use crate::sys::perf::record::{Layout, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::maps::MappedRange;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How often an event is sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rate {
-    /// Each occurrence of a discrete event, or 1000 Hz.
+    /// Every fault, switch or migration, and 1000 Hz for the rest.
+    #[default]
     Default,
+    /// Once in this many events.
     Period(u64),
+    /// This many times a second.
     Frequency(u32),
 }
 
@@ -90,21 +94,34 @@ pub trait Consumer: Send + 'static {
     fn stop(&mut self) {}
 }
 
-/// Totals since the attach.
+/// A session's totals since its last attach.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stats {
+#[non_exhaustive]
+pub struct SessionStats {
+    /// Those that were delivered.
     pub samples: u64,
+    /// Records that did not fit in a ring.
     pub lost: u64,
+    /// How often the kernel paused an event for sampling too fast.
     pub throttles: u64,
+    /// Records that were malformed or unknown.
     pub skipped: u64,
+    /// Second reports that were dropped, from threads born during the attach.
     pub duplicates: u64,
+    /// The size that each ring got.
     pub ring_bytes: usize,
+    /// One for each CPU.
     pub rings: usize,
+    /// How many it has open.
     pub descriptors: usize,
+    /// The rings are smaller than asked for, because locked memory ran short.
     pub rings_shrunk: bool,
+    /// Kernel mode was not permitted, and is left out.
     pub user_only: bool,
+    /// One kind of core lacks an event, which is sampled only on the other.
     pub some_cpus: bool,
+    /// `lost` is not an exact count of what was missed.
     pub lost_is_inexact: bool,
-    /// The host has closed some of the descriptors, so samples may be missing.
+    /// The program has closed some of the descriptors, so samples may be missing.
     pub lost_descriptors: bool,
 }

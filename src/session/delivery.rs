@@ -1,13 +1,13 @@
 //! Decides which records reach the listener, and hands them over.
 
-use super::config::{Config, Consumer, Stats};
+use super::config::{Config, Consumer, SessionStats};
 use super::cpu_ring::{CpuRing, Losses, Writers};
 use super::dedup::Occurrence;
 use super::foreign;
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
 use super::plan::{Plan, Planned};
-use crate::sys::perf::record::{Body, Layout, Origin, Raw, SampleRecord, SampleSource};
+use crate::sys::perf::record::{Body, Layout, Raw, SampleRecord, SampleSource};
 use crate::sys::perf::ring::Records;
 use crate::sys::proc::procfs::PROC;
 
@@ -15,26 +15,25 @@ use crate::sys::proc::procfs::PROC;
 #[derive(Clone, Copy)]
 struct Attribution {
     spec: u32,
+    layout: Layout,
     fixed_period: Option<u64>,
 }
 
 /// The last step, after any sorting.
 pub struct Outlet {
-    pub layout: Layout,
     attributions: Vec<Attribution>,
     time_offset: u64,
-    pub stats: Stats,
+    pub stats: SessionStats,
 }
 
 impl Outlet {
     #[inline(always)]
-    pub fn send(
-        &mut self,
-        consumer: &mut impl Consumer,
-        tag: Tag,
-        mut origin: Origin,
-        body: Body<'_>,
-    ) {
+    pub fn send(&mut self, consumer: &mut impl Consumer, tag: Tag, raw: Raw<'_>) {
+        let Attribution { spec, layout, fixed_period } = self.attributions[tag.planned as usize];
+        let Some((mut origin, body)) = layout.parse(raw) else {
+            self.stats.skipped += 1;
+            return;
+        };
         origin.time = origin.time.wrapping_add(self.time_offset);
         let mut sample = match body {
             Body::Sample(sample) => sample,
@@ -46,7 +45,6 @@ impl Outlet {
             Body::Lost(_) | Body::Throttle | Body::Other => return,
         };
         self.stats.samples += 1;
-        let Attribution { spec, fixed_period } = self.attributions[tag.planned as usize];
         sample.period = fixed_period.unwrap_or(sample.period);
         consumer.sample(spec, tag.cpu, origin, &sample);
     }
@@ -59,9 +57,9 @@ impl Outlet {
         checked_source: &CheckedSource,
         batch: &mut Records<'_>,
     ) -> u64 {
-        let layout = if IS_BASIC { Layout::BASIC } else { self.layout };
-        let Attribution { spec, fixed_period } =
+        let Attribution { spec, layout, fixed_period } =
             self.attributions[checked_source.tag.planned as usize];
+        let layout = if IS_BASIC { Layout::BASIC } else { layout };
         let mut rest = batch.clone();
         let mut samples = 0;
         loop {
@@ -144,15 +142,16 @@ struct Checks<'a> {
 }
 
 impl Delivery {
-    pub fn new(config: &Config, plan: &Plan, stats: Stats) -> Self {
+    pub fn new(config: &Config, plan: &Plan, stats: SessionStats) -> Self {
         let time_offset = config.clock.map_or(0, |clock| PROC.time_namespace_offset(clock)) as u64;
         let attribution = |planned: &Planned| Attribution {
             spec: planned.spec,
+            layout: planned.layout,
             fixed_period: planned.fixed_period(),
         };
         let attributions = plan.events.iter().map(attribution).collect();
         Self {
-            outlet: Outlet { layout: plan.layout, attributions, time_offset, stats },
+            outlet: Outlet { attributions, time_offset, stats },
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.children).then_some(config.pid),
             saw_child: false,
@@ -188,7 +187,8 @@ impl Delivery {
         let is_intact = ring.drain_to(head, |batch| {
             while let Some(raw) = batch.next() {
                 if let Some(checked_source) = self.check_and_send(&mut checks, raw, consumer) {
-                    let samples = match (&mut self.order, self.outlet.layout) {
+                    let layout = plan.events[checked_source.tag.planned as usize].layout;
+                    let samples = match (&mut self.order, layout) {
                         (Some(order), _) => checked_source.hold_back(order, batch),
                         (_, Layout::BASIC) => {
                             self.outlet.send_run::<true>(consumer, &checked_source, batch)
@@ -211,7 +211,7 @@ impl Delivery {
         consumer: &mut impl Consumer,
     ) -> Option<CheckedSource> {
         let Checks { cpu, writers, losses, plan, own_times } = checks;
-        let parsed = self.outlet.layout.parse(raw);
+        let parsed = Layout::BASIC.parse(raw);
         if let Some((_, Body::Lost(records))) = parsed {
             self.outlet.report_lost(consumer, losses.add_from_ring(records));
             return None;
@@ -279,7 +279,7 @@ impl Delivery {
         match &mut self.order {
             _ if !is_wanted => {}
             Some(order) => order.push(origin.time, tag, raw),
-            None => self.outlet.send(consumer, tag, origin, body),
+            None => self.outlet.send(consumer, tag, raw),
         }
         let is_checked_source = is_wanted
             && !writers.may_duplicate

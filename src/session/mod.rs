@@ -21,11 +21,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use self::config::{Config, Consumer, Rate, Spec, Stats};
+pub use self::config::{Config, Consumer, Rate, SessionStats, Spec};
 use self::own_time::OwnCall;
 use self::reader::{Reader, SharedState};
 pub use self::sampler_ids::{config_of, remember, share_samplers};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Remedy, Result};
 use crate::sys::cancellation::Uncancellable;
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::{Condvar, Mutex, MutexGuard};
@@ -67,10 +67,10 @@ struct Control<L> {
     thread: Option<JoinHandle>,
     /// What went wrong on the reader thread, for `stop` to return.
     failure: Option<Error>,
-    stats_at_detach: Stats,
+    stats_at_detach: SessionStats,
 }
 
-pub struct Session<L> {
+pub struct SampleStream<L> {
     config: Config,
     epoch: Epoch,
     control: Mutex<Control<L>>,
@@ -81,10 +81,17 @@ pub struct Session<L> {
 type Locked<'a, L> = MutexGuard<'a, Control<L>>;
 
 fn not_attached() -> Error {
-    Error::new(libc::ENOTCONN, "the session is not attached. Call perfcore_session_attach first")
+    Error::new(libc::ENOTCONN, "the session is not attached").with_remedy(Remedy::AttachFirst)
 }
 
-impl<L: Consumer> Session<L> {
+fn panicked() -> Error {
+    Error::new(
+        libc::ENOTRECOVERABLE,
+        "a Rust listener panicked, or else perfcore hit an internal error",
+    )
+}
+
+impl<L: Consumer> SampleStream<L> {
     pub fn new(config: Config, consumer: L) -> Result<Arc<Self>> {
         let control = Mutex::new(Control {
             reader: None,
@@ -95,7 +102,7 @@ impl<L: Consumer> Session<L> {
             turns_ended: 0,
             thread: None,
             failure: None,
-            stats_at_detach: Stats::default(),
+            stats_at_detach: SessionStats::default(),
         });
         let epoch = Epoch::current().context("map memory")?;
         Ok(Arc::new(Self {
@@ -186,7 +193,7 @@ impl<L: Consumer> Session<L> {
             |control: &mut Locked<'_, L>, work: &dyn Fn(&mut Reader, &mut L) -> Result<u64>| {
                 let guarded =
                     || panic::catch_unwind(AssertUnwindSafe(|| work(&mut reader, &mut consumer)));
-                MutexGuard::unlocked(control, guarded).unwrap_or_else(|_| Err(Error::bug()))
+                MutexGuard::unlocked(control, guarded).unwrap_or_else(|_| Err(panicked()))
             };
         let mut outcome = unlocked(control, &|reader, consumer| {
             while turn == Turn::UntilStopped && !self.stopping.load(Ordering::Acquire) {
@@ -299,7 +306,7 @@ impl<L: Consumer> Session<L> {
     }
 
     /// Prepares for the last reference to go. Whoever is delivering holds one of their own.
-    pub fn close(self: Arc<Self>) {
+    pub fn close(self: &Arc<Self>) {
         if self.epoch.is_current() {
             // A callback cannot detach.
             let _ = self.detach().or_else(|_| self.stop());
@@ -328,7 +335,7 @@ impl<L: Consumer> Session<L> {
         self.lock().is_ok_and(|control| control.shared.is_some())
     }
 
-    pub fn stats(&self) -> Result<Stats> {
+    pub fn stats(&self) -> Result<SessionStats> {
         let control = self.lock()?;
         Ok(control.shared.as_ref().map_or(control.stats_at_detach, |shared| *shared.stats.lock()))
     }

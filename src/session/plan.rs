@@ -22,6 +22,7 @@ pub struct Planned {
     pub spec: u32,
     pub name: String,
     pub attr: Attr,
+    pub layout: Layout,
     pub thread: Option<i32>,
     /// The CPUs that have its PMU, if not all do.
     pub cores: Option<CpuSet>,
@@ -46,8 +47,6 @@ impl Planned {
 pub struct Plan {
     /// Those for all threads come first.
     pub events: Vec<Planned>,
-    /// The one that was asked for, with what the events need beside.
-    pub layout: Layout,
     pub user_only: bool,
     /// One kind of core lacks an event.
     pub some_cpus: bool,
@@ -102,7 +101,6 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     let counts_losses = LOST_COUNTS.is_supported();
     let mut plan = Plan {
         events: Vec::new(),
-        layout: config.layout,
         user_only: false,
         some_cpus: false,
         records_children: false,
@@ -116,12 +114,6 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     plan.track_on_every_cpu(config, cpus);
     plan.events.sort_by_key(|planned| planned.thread);
     mark_siblings(&mut plan.events);
-    if plan.events.iter().any(|planned| planned.fixed_period().is_none()) {
-        plan.layout = plan.layout.with_period();
-    }
-    for planned in &mut plan.events {
-        plan.layout.apply(&mut planned.attr);
-    }
     Ok(plan)
 }
 
@@ -139,6 +131,7 @@ impl Plan {
                 spec: 0,
                 name: "an event for mappings, forks and exits".into(),
                 attr: sys_event::dummy_attr(),
+                layout: config.layout,
                 thread,
                 cores: Some(bare),
                 switch_period: None,
@@ -151,6 +144,8 @@ impl Plan {
     /// Sets what all events of a session have in common.
     fn push(&mut self, config: &Config, mut planned: Planned) {
         let attr = &mut planned.attr;
+        planned.layout = if attr.freq() == 1 { config.layout.with_period() } else { config.layout };
+        planned.layout.apply(attr);
         sys_event::set_clock(attr, config.clock);
         attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         // Enabling later can miss a thread that is being born to an inheriting thread.
@@ -218,6 +213,7 @@ impl Plan {
                 spec: index as u32,
                 name: name.into(),
                 attr,
+                layout: config.layout,
                 thread: spec.thread,
                 cores,
                 switch_period,

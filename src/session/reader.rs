@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::attachment::{self, Attachment, KnownMapping};
-use super::config::{Config, Consumer, Stats};
+use super::config::{Config, Consumer, SessionStats};
 use super::delivery::{Delivery, ReaderThread};
 use super::order::Tag;
 use super::own_time::{OwnCall, OwnTimes};
@@ -25,7 +25,7 @@ pub struct SharedState {
     pub doorbell: Doorbell,
     pub epoll: Epoll,
     timer: Timer,
-    pub stats: Mutex<Stats>,
+    pub stats: Mutex<SessionStats>,
     pub own_times: Arc<OwnTimes>,
     pub flushes: Mutex<Flushes>,
     pub flushed: Condvar,
@@ -74,14 +74,14 @@ impl Reader {
                 1 + cpu_ring.writers.all.iter().flat_map(|writer| &writer.event).count()
             })
             .sum();
-        let stats = Stats {
+        let stats = SessionStats {
             ring_bytes: attachment.ring_bytes,
             rings: attachment.cpu_rings.len(),
             descriptors: events + OWN_DESCRIPTORS,
             rings_shrunk: attachment.ring_bytes < attachment::wanted_ring_bytes(config),
             user_only: attachment.plan.user_only,
             some_cpus: attachment.plan.some_cpus,
-            ..Stats::default()
+            ..SessionStats::default()
         };
 
         let shared = Arc::new(SharedState {
@@ -153,11 +153,7 @@ impl Reader {
             outlet.stats.lost_is_inexact |= outlet.stats.lost > 0 && counts_extra();
         }
         let Delivery { outlet, order, .. } = &mut self.delivery;
-        let send = |tag: Tag, raw: Raw<'_>| {
-            if let Some((origin, body)) = outlet.layout.parse(raw) {
-                outlet.send(consumer, tag, origin, body);
-            }
-        };
+        let send = |tag: Tag, raw: Raw<'_>| outlet.send(consumer, tag, raw);
         match order {
             Some(order) if last => order.release_to(u64::MAX, send),
             Some(order) => order.release(began, send),

@@ -1,42 +1,44 @@
+//! Counters.
+
 pub mod types;
 
 use std::ffi::{c_char, c_int};
 use std::hint::black_box;
+use std::ptr;
 
 use self::types::{perfcore_counters_opts, perfcore_value};
 use super::arguments::{array_mut, close_box, handle, output, text};
-use super::error::{quick_count, quick_status, silence_panics, status};
-use super::rehearsal::{self, Piece};
-use crate::count::counters::Counters;
-use crate::count::counters::value::{Column, Value};
-use crate::error::{Error, Result};
-use crate::event;
-use crate::sys::os::mapping::ScratchPage;
+use super::error::{keeping_last_error, quick_count, quick_status, silence_panics, status};
+use crate::api::Rehearsal;
+use crate::api::counters::CounterCalls;
+use crate::{Counters, Error, EventLabel, Result};
 
 /// A set of counters. Any thread may use it, one call at a time.
 pub struct perfcore_counters(Counters);
 
-/// # Safety
-///
-/// The handle must be open, and no other thread may have it.
-unsafe fn rehearse(counters: *mut perfcore_counters, columns: usize) -> bool {
-    let mut values: Vec<perfcore_value> = (0..columns).map(|_| Value::default().into()).collect();
-    // Through pointers, or the compiler would rehearse inlined copies.
-    let [start, stop]: [unsafe extern "C" fn(_) -> _; 2] =
-        black_box([perfcore_counters_start, perfcore_counters_stop]);
-    let read: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_counters_read);
-    // SAFETY: the handle is open, and `values` has a place for each column.
-    unsafe {
-        let has_started = start(counters) == 0;
-        ScratchPage::new().iter().for_each(ScratchPage::touch);
-        read(counters, values.as_mut_ptr(), columns);
-        read(counters, values.as_mut_ptr(), columns);
-        stop(counters);
-        read(counters, values.as_mut_ptr(), columns);
-        (*counters).0.forget();
-        has_started
-    }
+fn as_handle(counters: &mut Counters) -> *mut perfcore_counters {
+    const { assert!(size_of::<perfcore_counters>() == size_of::<Counters>()) };
+    ptr::from_mut(counters).cast()
 }
+
+type PlainCall = unsafe extern "C" fn(*mut perfcore_counters) -> c_int;
+
+// The calls go through opaque pointers, or the compiler would rehearse inlined copies.
+static CALLS: CounterCalls = CounterCalls {
+    rehearsal: Rehearsal::run_by(keeping_last_error),
+    needs_buffer: false,
+    // SAFETY: the handle is open.
+    start: |counters| unsafe { black_box::<PlainCall>(perfcore_counters_start)(as_handle(counters)) } == 0,
+    // SAFETY: the same.
+    stop: |counters| _ = unsafe { black_box::<PlainCall>(perfcore_counters_stop)(as_handle(counters)) },
+    read: |counters| {
+        let count = counters.events().len();
+        let mut values = Vec::with_capacity(count);
+        let read: unsafe extern "C" fn(_, _, _) -> _ = black_box(perfcore_counters_read);
+        // SAFETY: the handle is open, and `values` has room for each event.
+        unsafe { read(as_handle(counters), values.as_mut_ptr(), count) };
+    },
+};
 
 /// `events` is written as for `perf stat -e`. The counters open stopped.
 ///
@@ -54,14 +56,9 @@ pub unsafe extern "C" fn perfcore_counters_open(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let write = output(out, "out")?;
-        let (scope, latency) = types::options(opts)?;
-        let events = event::parse(text(events, "events")?)?;
-        let counters =
-            Box::into_raw(Box::new(perfcore_counters(Counters::open(&events, &scope, latency)?)));
-        rehearsal::once(Piece::Counters((*counters).0.shape()), || {
-            rehearse(counters, events.len())
-        });
-        write(counters);
+        let options = types::options(opts)?;
+        let counters = Counters::open_for(&CALLS, text(events, "events")?, &options)?;
+        write(Box::into_raw(Box::new(perfcore_counters(counters))));
         Ok(())
     })
 }
@@ -101,9 +98,10 @@ pub unsafe extern "C" fn perfcore_counters_read(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     unsafe {
-        if let (Some(handle), false) = (counters.as_ref(), values.is_null())
-            && let Some(count) =
-                handle.0.read_directly(std::slice::from_raw_parts_mut(values, capacity))
+        if let Some(handle) = counters.as_ref()
+            && !values.is_null()
+            && let Ok(values) = array_mut(values, capacity, "values")
+            && let Some(count) = handle.0.read_directly_into(values)
         {
             return count as c_int;
         }
@@ -123,27 +121,27 @@ unsafe extern "C" fn read_through_kernel(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     quick_count(|| unsafe {
-        handle(counters, "counters")?.0.read(array_mut(values, capacity, "values")?)
+        handle(counters, "counters")?.0.read_into(array_mut(values, capacity, "values")?)
     })
 }
 
-/// Writes whichever of `name` and `unit` is not NULL, and returns how many columns there are.
+/// Writes whichever of `name` and `unit` is not NULL, and returns how many events there are.
 ///
 /// # Safety
 ///
 /// `name` must be NULL or writable. `unit` must be NULL or writable.
 pub(super) unsafe fn describe<'a>(
-    mut columns: impl ExactSizeIterator<Item = &'a Column>,
+    mut events: impl ExactSizeIterator<Item = EventLabel<'a>>,
     index: usize,
     name: *mut *const c_char,
     unit: *mut *const c_char,
 ) -> Result<usize> {
-    let total = columns.len();
-    let column = columns
+    let total = events.len();
+    let event = events
         .nth(index)
         .ok_or_else(|| Error::new(libc::ERANGE, format!("there are only {total} events")))?;
     for (out, text) in
-        [(name, &column.name), (unit, &column.unit)].into_iter().filter(|(out, _)| !out.is_null())
+        [(name, event.name), (unit, event.unit)].into_iter().filter(|(out, _)| !out.is_null())
     {
         // SAFETY: the caller passes writable pointers or NULL.
         unsafe { out.write(text.as_ptr()) }
@@ -166,9 +164,7 @@ pub unsafe extern "C" fn perfcore_counters_describe(
     unit: *mut *const c_char,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
-    quick_count(|| unsafe {
-        describe(handle(counters, "counters")?.0.columns(), index, name, unit)
-    })
+    quick_count(|| unsafe { describe(handle(counters, "counters")?.0.events(), index, name, unit) })
 }
 
 /// # Safety

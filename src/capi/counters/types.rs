@@ -3,14 +3,8 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use crate::attach;
 use crate::capi::arguments::{self, known_flags, optional_text, task_id};
-use crate::count::counters::plan::Scope;
-use crate::count::counters::value::Value;
-use crate::count::counters::{LatencyOptions, Mode};
-use crate::count::flags::ValueFlags;
-use crate::error::{Error, Result};
-use crate::sys::os::{process, thread};
+use crate::{CounterOptions, Error, LatencyMode, Result, Scope, Value, ValueFlags};
 
 /// One thread; by default the caller.
 pub const PERFCORE_SCOPE_THREAD: u32 = 0;
@@ -104,30 +98,33 @@ impl From<Value> for perfcore_value {
 /// # Safety
 ///
 /// `opts` must be NULL or as large as it states, with terminated strings.
-pub unsafe fn options(opts: *const perfcore_counters_opts) -> Result<(Scope, LatencyOptions)> {
+pub unsafe fn options(opts: *const perfcore_counters_opts) -> Result<CounterOptions> {
     // SAFETY: by the caller's promise.
-    let (opts, cpus) = unsafe {
-        let opts = arguments::options(opts, "opts")?;
-        let cpus = optional_text(opts.cpus, "opts->cpus")?;
-        (opts, cpus)
-    };
+    let opts = unsafe { arguments::options(opts, "opts") }?;
+    // SAFETY: the same.
+    let cpus = unsafe { optional_text(opts.cpus, "opts->cpus") }?;
     known_flags(opts.flags, PERFCORE_COUNTERS_LATENCY_SINCE_READ, "opts->flags")?;
     let scope = match (opts.scope, opts.id, cpus) {
-        (PERFCORE_SCOPE_THREAD, id, None) => Scope::Thread(task_id(id, thread::id, "opts->id")?),
-        (PERFCORE_SCOPE_PROCESS, id, None) => Scope::Process(task_id(id, process::id, "opts->id")?),
-        (PERFCORE_SCOPE_CPUS, 0, _) => Scope::Cpus(attach::choose_cpus(cpus, "online")?),
+        (PERFCORE_SCOPE_THREAD, id, None) => {
+            task_id(id, "opts->id")?.map_or(Scope::ThisThread, Scope::Thread)
+        }
+        (PERFCORE_SCOPE_PROCESS, id, None) => {
+            task_id(id, "opts->id")?.map_or(Scope::ThisProcess, Scope::Process)
+        }
+        (PERFCORE_SCOPE_CPUS, 0, None) => Scope::AllCpus,
+        (PERFCORE_SCOPE_CPUS, 0, Some(list)) => Scope::Cpus(list.into()),
         _ => {
             return Err(Error::invalid(
                 "opts->scope must be a thread or a process, with an id, or CPUs, with cpus",
             ));
         }
     };
-    let mode = match opts.latency_mode {
-        PERFCORE_LATENCY_MEAN => Mode::Mean,
-        PERFCORE_LATENCY_MIN => Mode::Minimum,
-        PERFCORE_LATENCY_MAX => Mode::Maximum,
-        PERFCORE_LATENCY_LAST => Mode::Last,
+    let latency_mode = match opts.latency_mode {
+        PERFCORE_LATENCY_MEAN => LatencyMode::Mean,
+        PERFCORE_LATENCY_MIN => LatencyMode::Minimum,
+        PERFCORE_LATENCY_MAX => LatencyMode::Maximum,
+        PERFCORE_LATENCY_LAST => LatencyMode::Last,
         _ => return Err(Error::invalid("opts->latency_mode is not one of PERFCORE_LATENCY_*")),
     };
-    Ok((scope, LatencyOptions { mode, since_last_read: opts.flags != 0 }))
+    Ok(CounterOptions { scope, latency_mode, latency_since_read: opts.flags != 0 })
 }

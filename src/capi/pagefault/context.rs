@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use perf_event_open_sys::bindings::PERF_ATTR_SIZE_VER0;
 
 use super::page_fault_ctx;
-use crate::count::fault_counts::{AtomicFaults, Faults};
-use crate::count::faults::{Kind, Kinds, Measurement, Source, Started};
+use crate::api::faults::{AtomicFaults, Kind, KindSet, Measurement, Started};
 use crate::sys::Errno;
 use crate::sys::os::epoch::EPOCH_BITS;
 use crate::sys::perf::tagged_fd::TaggedFd;
+use crate::{FaultSource, Faults};
 
 /// The size of `perf_event_attr` in the oldest kernel headers.
 const SMALLEST_ATTR: usize = PERF_ATTR_SIZE_VER0 as usize;
@@ -56,7 +56,7 @@ impl ContextFields {
         out: *mut page_fault_ctx,
         attr_size: usize,
         flags: u32,
-        kinds: Kinds,
+        kinds: KindSet,
     ) -> &'a Self {
         let size = attr_size.max(SMALLEST_ATTR);
         // SAFETY: every write stays within two attributes of `size`, which the caller has.
@@ -84,8 +84,8 @@ impl ContextFields {
         }
         let Measurement { epoch, slot, serial } = started.measurement;
         let source = match started.source {
-            Source::PerfEvents => FROM_PERF_EVENTS,
-            Source::Rusage => FROM_RUSAGE,
+            FaultSource::PerfEvents => FROM_PERF_EVENTS,
+            FaultSource::Rusage => FROM_RUSAGE,
         };
         self.serial.store(serial, Relaxed);
         self.state.store(
@@ -135,10 +135,10 @@ impl ContextFields {
         }
     }
 
-    pub fn source(&self) -> Option<Source> {
+    pub fn source(&self) -> Option<FaultSource> {
         match self.state.load(Acquire) & (FROM_PERF_EVENTS | FROM_RUSAGE) {
-            FROM_PERF_EVENTS => Some(Source::PerfEvents),
-            FROM_RUSAGE => Some(Source::Rusage),
+            FROM_PERF_EVENTS => Some(FaultSource::PerfEvents),
+            FROM_RUSAGE => Some(FaultSource::Rusage),
             _ => None,
         }
     }

@@ -1,18 +1,19 @@
 //! `measure_pagefault.h`.
 
 mod context;
-mod rehearsal;
 
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_uint};
+use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use perf_event_open_sys::bindings::perf_event_attr;
 
 use self::context::ContextFields;
-use super::error::{guard, keeping_last_error, report, silence_panics};
-use crate::count::fault_counts::Faults;
-use crate::count::faults::{self, Call, Kinds, Outcome, Source};
-use crate::error::Error;
+use super::error::{catch_errors, keeping_last_error, report};
+use crate::api::Rehearsal;
+use crate::api::faults::{Call, FaultCalls, Kind, KindSet, Outcome, start_unrehearsed};
+use crate::{Error, FaultSource, Faults};
 
 /// The context has failed, or was never started.
 pub const PERFCORE_SOURCE_NONE: c_int = 0;
@@ -64,6 +65,38 @@ impl From<Faults> for page_fault_result {
     }
 }
 
+fn kinds_in(flags: u32) -> KindSet {
+    KindSet::new(flags & SOFT != 0, flags & HARD != 0)
+}
+
+type ReadingCall = unsafe extern "C" fn(*mut page_fault_ctx) -> page_fault_result;
+
+/// Through an opaque pointer, or the compiler would rehearse an inlined copy.
+fn rehearse(call: ReadingCall, ctx: &mut MaybeUninit<page_fault_ctx>) {
+    // SAFETY: it is a context that a start returned.
+    unsafe { black_box(call)(ctx.as_mut_ptr()) };
+}
+
+static CALLS: FaultCalls<MaybeUninit<page_fault_ctx>> = FaultCalls {
+    rehearsal: Rehearsal::run_by(keeping_last_error),
+    start: |kinds| {
+        let mut ctx = MaybeUninit::uninit();
+        let flags = if kinds.contains(Kind::Hard) { SOFT | HARD } else { SOFT };
+        // SAFETY: it is writable, and has attributes of this size.
+        unsafe { start_rehearsed(ctx.as_mut_ptr(), flags, size_of::<perf_event_attr>()) };
+        ctx
+    },
+    read: |ctx| rehearse(get_pagefault_counter, ctx),
+    discard: |mut ctx| rehearse(end_pagefault_counter, &mut ctx),
+    end: |mut ctx| {
+        rehearse(end_pagefault_counter, &mut ctx);
+        rehearse(get_pagefault_counter, &mut ctx);
+        let source: unsafe extern "C" fn(_) -> _ = black_box(perfcore_pagefault_source);
+        // SAFETY: it is a context that a start returned.
+        unsafe { source(ctx.as_ptr()) != PERFCORE_SOURCE_NONE }
+    },
+};
+
 // The caller's struct is not the size of ours, so Rust must never write the return value. These
 // two pass on its hidden address as an ordinary first argument.
 
@@ -109,9 +142,8 @@ unsafe extern "C" fn start_into(
     flags: u32,
     attr_size: usize,
 ) -> *mut page_fault_ctx {
-    if !faults::is_rehearsed() && flags & (SOFT | HARD) != 0 {
-        silence_panics();
-        keeping_last_error(|| rehearsal::run(flags));
+    if flags & (SOFT | HARD) != 0 {
+        CALLS.prepare(kinds_in(flags));
     }
     // SAFETY: the caller's compiler provided `out` for the return value.
     unsafe { start_rehearsed(out, flags, attr_size) }
@@ -126,21 +158,21 @@ unsafe extern "C" fn start_rehearsed(
     flags: u32,
     attr_size: usize,
 ) -> *mut page_fault_ctx {
-    let kinds = Kinds::new(flags & SOFT != 0, flags & HARD != 0);
+    let kinds = kinds_in(flags);
     // SAFETY: `out` is a context with attributes of that size.
     let context = unsafe { ContextFields::init(out, attr_size, flags, kinds) };
     let no_kind =
         "the flags name no kind of fault. Pass MEASURE_SOFT_FAULTS, MEASURE_HARD_FAULTS or both";
     let start = || match flags & (SOFT | HARD) {
         0 => Err(Error::new(libc::EINVAL, no_kind)),
-        _ => faults::start(kinds),
+        _ => start_unrehearsed(kinds),
     };
-    match guard(start) {
+    match catch_errors(start) {
         Ok(started) => context.set_running(&started),
         Err(errno) => context.set_failed(errno),
     }
     // Hidden from the optimiser, so that the caller can return it by a jump to here.
-    std::hint::black_box(out)
+    black_box(out)
 }
 
 /// # Safety
@@ -194,7 +226,7 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
         return Faults::default().into();
     };
     while let Some(measurement) = context.running() {
-        match guard(|| match measurement.read(call) {
+        match catch_errors(|| match measurement.read(call) {
             // Another thread ended it meanwhile, and left the result in the context.
             Err(_) if context.running() != Some(measurement) => Ok(None),
             outcome => outcome.map(Some),
@@ -223,8 +255,8 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
 pub unsafe extern "C" fn perfcore_pagefault_source(ctx: *const page_fault_ctx) -> c_int {
     // SAFETY: the caller passes a context or NULL.
     match unsafe { context(ctx) }.and_then(ContextFields::source) {
-        Some(Source::PerfEvents) => PERFCORE_SOURCE_PERF_EVENTS,
-        Some(Source::Rusage) => PERFCORE_SOURCE_RUSAGE,
+        Some(FaultSource::PerfEvents) => PERFCORE_SOURCE_PERF_EVENTS,
+        Some(FaultSource::Rusage) => PERFCORE_SOURCE_RUSAGE,
         None => PERFCORE_SOURCE_NONE,
     }
 }

@@ -4,14 +4,11 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
-use crate::session::Consumer;
 use crate::sys::os::sanitizer;
-use crate::sys::perf::record::{self, Origin, SampleRecord, TaskRecord};
-use crate::sys::proc::maps::{self, MappedRange};
+use crate::{Listener, NewMapping, Sample, Task};
 
 pub struct Callbacks {
     table: perfcore_listener,
-    frames: Vec<u64>,
 }
 
 // SAFETY: the API says that callbacks run on whichever thread delivers.
@@ -22,7 +19,7 @@ impl Callbacks {
     ///
     /// The callbacks must be safe to call with `user` for as long as this lives.
     pub unsafe fn new(table: perfcore_listener) -> Self {
-        Self { table, frames: Vec::new() }
+        Self { table }
     }
 
     #[inline(always)]
@@ -34,34 +31,23 @@ impl Callbacks {
     }
 }
 
-fn to_c(
-    time_ns: u64,
-    TaskRecord { pid, parent_pid, tid, parent_tid }: TaskRecord,
-) -> perfcore_task {
+fn to_c(&Task { pid, parent_pid, tid, parent_tid, time_ns }: &Task) -> perfcore_task {
     perfcore_task { pid, parent_pid, tid, parent_tid, time_ns }
 }
 
-impl Consumer for Callbacks {
+impl Listener for Callbacks {
     #[inline(always)]
-    fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
-        let mut callchain = ptr::null();
-        let mut callchain_len = 0;
-        if !sample.callchain.is_empty() {
-            self.frames.clear();
-            self.frames.extend(record::frames(sample.callchain));
-            callchain = self.frames.as_ptr();
-            callchain_len = self.frames.len();
-        }
+    fn on_sample(&mut self, sample: &Sample<'_>) {
         let sample = perfcore_sample {
-            event: spec,
-            cpu,
-            pid: origin.pid,
-            tid: origin.tid,
-            time_ns: origin.time,
+            event: sample.event as u32,
+            cpu: sample.cpu,
+            pid: sample.pid,
+            tid: sample.tid,
+            time_ns: sample.time_ns,
             ip: sample.ip,
             addr: sample.addr,
-            callchain,
-            callchain_len,
+            callchain: sample.callchain.first().map_or(ptr::null(), |_| sample.callchain.as_ptr()),
+            callchain_len: sample.callchain.len(),
             in_kernel: sample.in_kernel.into(),
             memory_latency: sample.latencies.memory,
             instruction_latency: sample.latencies.instruction.into(),
@@ -70,37 +56,35 @@ impl Consumer for Callbacks {
         self.call(self.table.on_sample, &sample);
     }
 
-    fn mapping(&mut self, origin: Origin, region: MappedRange, name: &CStr) {
-        let is_file = maps::is_file(name);
-        let is_named = !name.is_empty() && !name.to_bytes().starts_with(b"/");
+    fn on_mmap(&mut self, mapping: &NewMapping<'_>) {
         let mapping = perfcore_mapping {
-            pid: origin.pid,
-            tid: origin.tid,
-            time_ns: origin.time,
-            addr: region.addr,
-            len: region.len,
-            file_offset: if is_file { region.offset } else { 0 },
-            path: if is_file { name.as_ptr() } else { ptr::null() },
-            name: if is_named { name.as_ptr() } else { ptr::null() },
-            prot: region.prot,
+            pid: mapping.pid,
+            tid: mapping.tid,
+            time_ns: mapping.time_ns,
+            addr: mapping.addr,
+            len: mapping.len,
+            file_offset: mapping.file_offset,
+            path: mapping.path.map_or(ptr::null(), CStr::as_ptr),
+            name: mapping.name.map_or(ptr::null(), CStr::as_ptr),
+            prot: mapping.prot,
             reserved: 0,
         };
         self.call(self.table.on_mmap, &mapping);
     }
 
-    fn fork(&mut self, time: u64, task: TaskRecord) {
-        self.call(self.table.on_fork, &to_c(time, task));
+    fn on_fork(&mut self, task: &Task) {
+        self.call(self.table.on_fork, &to_c(task));
     }
 
-    fn exit(&mut self, time: u64, task: TaskRecord) {
-        self.call(self.table.on_exit, &to_c(time, task));
+    fn on_exit(&mut self, task: &Task) {
+        self.call(self.table.on_exit, &to_c(task));
     }
 
-    fn lost(&mut self, records: u64) {
+    fn on_lost(&mut self, records: u64) {
         self.call(self.table.on_lost, records);
     }
 
-    fn stop(&mut self) {
+    fn on_stop(&mut self) {
         if let Some(on_stop) = self.table.on_stop {
             // SAFETY: by the promise made to `new`.
             sanitizer::checked(|| unsafe { on_stop(self.table.user) })

@@ -1,5 +1,7 @@
+//! Sessions.
+
 mod listener;
-pub mod options;
+mod options;
 mod types;
 
 use std::ffi::c_int;
@@ -7,10 +9,9 @@ use std::sync::Arc;
 
 use self::listener::Callbacks;
 use self::types::*;
-use super::arguments::{self, flags_from, output, reference, write_sized};
+use super::arguments::{self, flag_if, output, reference, write_sized};
 use super::error::{count, silence_panics, status};
-use crate::error::Result;
-use crate::session::Session;
+use crate::{Result, Session};
 
 /// A reference of the call's own, since a callback may close the handle.
 ///
@@ -46,9 +47,10 @@ pub unsafe extern "C" fn perfcore_session_open(
     status(|| unsafe {
         let write = output(out, "out")?;
         let listener = arguments::options(listener, "listener")?;
-        let mut config = options::config(specs, count, &arguments::options(opts, "opts")?)?;
-        config.mappings = listener.on_mmap.is_some();
-        write(Arc::into_raw(Session::new(config, Callbacks::new(listener))?).cast_mut().cast());
+        let options = options::options(&arguments::options(opts, "opts")?, &listener)?;
+        let specs = options::specs(specs, count)?;
+        let session = Session::open_with(&specs, &options, Callbacks::new(listener))?;
+        write(Arc::into_raw(Arc::new(session)).cast_mut().cast());
         Ok(())
     })
 }
@@ -95,7 +97,7 @@ pub unsafe extern "C" fn perfcore_session_start(session: *mut perfcore_session) 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_session_fd(session: *mut perfcore_session) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    count(|| Ok(unsafe { held(session) }?.descriptor()? as usize))
+    count(|| Ok(unsafe { held(session) }?.fd()? as usize))
 }
 
 /// Delivers what is waiting, without blocking. Returns the number of samples.
@@ -145,12 +147,10 @@ pub unsafe extern "C" fn perfcore_session_get_stats(
             ring_bytes: totals.ring_bytes,
             descriptors: totals.descriptors,
             rings: totals.rings as u32,
-            flags: flags_from([
-                (totals.rings_shrunk, PERFCORE_STATS_RINGS_SHRUNK),
-                (totals.user_only, PERFCORE_STATS_USER_ONLY),
-                (totals.lost_is_inexact, PERFCORE_STATS_LOST_INEXACT),
-                (totals.some_cpus, PERFCORE_STATS_SOME_CPUS),
-            ]),
+            flags: flag_if(totals.rings_shrunk, PERFCORE_STATS_RINGS_SHRUNK)
+                | flag_if(totals.user_only, PERFCORE_STATS_USER_ONLY)
+                | flag_if(totals.lost_is_inexact, PERFCORE_STATS_LOST_INEXACT)
+                | flag_if(totals.some_cpus, PERFCORE_STATS_SOME_CPUS),
         };
         write_sized(stats, "stats", value)
     })
@@ -179,6 +179,7 @@ pub unsafe extern "C" fn perfcore_session_close(session: *mut perfcore_session) 
         let session: Arc<Session<Callbacks>> = unsafe { Arc::from_raw(session.cast()) };
         status(|| {
             session.close();
+            drop(session);
             Ok(())
         });
     }

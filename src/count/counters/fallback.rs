@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::plan::Scope;
+use super::plan::Subject;
 use crate::count::rusage::{Usage, Who};
 use crate::error::{Error, Result};
 use crate::event::{self, Event, Time};
@@ -22,14 +22,14 @@ pub enum Account {
 }
 
 impl Account {
-    pub fn of(event: &Event, scope: &Scope) -> Option<Self> {
+    pub fn of(event: &Event, subject: &Subject) -> Option<Self> {
         let attr = &event.parts.first()?.attr;
         let is = |config: u32| event::is_software(attr, config);
-        match scope {
-            Scope::Cpus(_) => None,
+        match subject {
+            Subject::Cpus(_) => None,
             _ if event::is_clock(attr) => Some(Self::CpuTime),
             // The kernel sums these over a process only for that process itself.
-            Scope::Process(pid)
+            Subject::Process(pid)
                 if *pid != process::id() && is(abi::PERF_COUNT_SW_CONTEXT_SWITCHES) =>
             {
                 None
@@ -49,13 +49,13 @@ pub struct RusageColumn {
     pub account: Account,
 }
 
-enum Subject {
+enum AccountHolder {
     Task(Who),
     Cpus(CpuSet),
 }
 
 pub struct RusageColumns {
-    subject: Subject,
+    subject: AccountHolder,
     pub columns: Vec<RusageColumn>,
 }
 
@@ -65,26 +65,26 @@ fn gone() -> Error {
 }
 
 impl RusageColumns {
-    pub fn new(scope: &Scope) -> Self {
-        let subject = match scope {
-            Scope::Thread(tid) => Subject::Task(Who::Thread(*tid)),
-            Scope::Process(pid) => Subject::Task(Who::process(*pid)),
-            Scope::Cpus(cpus) => Subject::Cpus(cpus.clone()),
+    pub fn new(subject: &Subject) -> Self {
+        let subject = match subject {
+            Subject::Thread(tid) => AccountHolder::Task(Who::Thread(*tid)),
+            Subject::Process(pid) => AccountHolder::Task(Who::process(*pid)),
+            Subject::Cpus(cpus) => AccountHolder::Cpus(cpus.clone()),
         };
         Self { subject, columns: Vec::new() }
     }
 
     fn task(&self) -> Result<Who> {
         match self.subject {
-            Subject::Task(task) => Ok(task),
-            Subject::Cpus(_) => Err(Error::bug()),
+            AccountHolder::Task(task) => Ok(task),
+            AccountHolder::Cpus(_) => Err(Error::bug()),
         }
     }
 
     fn mode_times(&self) -> Option<ModeTimes> {
         match &self.subject {
-            Subject::Task(task) => task.mode_times(),
-            Subject::Cpus(cpus) => PROC.mode_times_of_cpus(cpus),
+            AccountHolder::Task(task) => task.mode_times(),
+            AccountHolder::Cpus(cpus) => PROC.mode_times_of_cpus(cpus),
         }
     }
 

@@ -1,7 +1,7 @@
 //! All the kernel groups of a set of counters, for any scope.
 
 use super::group::{Group, descriptors_per_thread, open_groups};
-use super::plan::{GroupPlan, Scope};
+use super::plan::{GroupPlan, Subject};
 use super::process;
 use crate::attach::{Budget, BudgetRules};
 use crate::error::{Context, Result};
@@ -14,13 +14,17 @@ pub struct Groups {
 
 impl Groups {
     /// `budget` is for one thread's. The other scopes make their own.
-    pub fn open(plans: &[GroupPlan], scope: &Scope, budget: Option<&mut Budget>) -> Result<Self> {
+    pub fn open(
+        plans: &[GroupPlan],
+        subject: &Subject,
+        budget: Option<&mut Budget>,
+    ) -> Result<Self> {
         let mut all = Vec::new();
-        match *scope {
+        match *subject {
             _ if plans.is_empty() => {}
-            Scope::Thread(tid) => open_groups(plans, tid, budget, &mut all)?,
-            Scope::Process(pid) => all = process::open(plans, pid)?,
-            Scope::Cpus(_) => {
+            Subject::Thread(tid) => open_groups(plans, tid, budget, &mut all)?,
+            Subject::Process(pid) => all = process::open(plans, pid)?,
+            Subject::Cpus(_) => {
                 let mut budget = Budget::new(BudgetRules::default())?;
                 budget.reserve(descriptors_per_thread(plans))?;
                 open_groups(plans, -1, Some(&mut budget), &mut all)?;
@@ -28,7 +32,7 @@ impl Groups {
         }
         // Enabling an inherited event can miss a new thread, so those run on.
         let should_rest =
-            !matches!(scope, Scope::Process(_)) && all.iter().any(|group| group.is_hardware);
+            !matches!(subject, Subject::Process(_)) && all.iter().any(|group| group.is_hardware);
         Ok(Self { all, should_rest })
     }
 

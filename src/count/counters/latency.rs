@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings::PERF_TYPE_HARDWARE;
 
-use super::plan::Scope;
+use super::plan::Subject;
 use super::value::{Column, Value};
 use crate::count::flags::ValueFlags;
 use crate::error::{Error, Result};
 use crate::event::{Event, Pmu};
-use crate::session::{Config, Consumer, Rate, Session, Spec};
-use crate::sys::Errno;
+use crate::session::{Config, Consumer, Rate, SampleStream, Spec};
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::process;
 use crate::sys::perf::record::{Origin, SampleRecord};
@@ -50,18 +49,23 @@ const TOO_OLD: [&str; 19] = [
 const CAPABLE_MODELS: [&str; 4] =
     ["fam0006mod00AA", "fam0006mod00AC", "fam0006mod00AD", "fam0006mod00AE"];
 
+/// How the samples of an event with the `R` modifier become its value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
+pub enum LatencyMode {
+    /// Their mean.
     #[default]
     Mean,
+    /// The smallest.
     Minimum,
+    /// The largest.
     Maximum,
+    /// The latest.
     Last,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LatencyOptions {
-    pub mode: Mode,
+    pub mode: LatencyMode,
     pub since_last_read: bool,
 }
 
@@ -73,25 +77,29 @@ pub struct LatencyTotals {
     sum: u64,
     minimum: u16,
     maximum: u16,
-    /// With its time, since CPUs are drained one after another.
-    last: (u64, u16),
+    last: u16,
+    /// CPUs are drained one after another, so the last to arrive need not be the latest.
+    last_time: u64,
 }
 
 impl LatencyTotals {
     fn add(&mut self, time: u64, latency: u16) {
         self.minimum = if self.samples == 0 { latency } else { self.minimum.min(latency) };
         self.maximum = self.maximum.max(latency);
-        self.last = self.last.max((time, latency));
+        if (time, latency) > (self.last_time, self.last) {
+            self.last_time = time;
+            self.last = latency;
+        }
         self.samples += 1;
         self.sum += u64::from(latency);
     }
 
-    fn value(&self, column: &Column, mode: Mode) -> Value {
+    fn value(&self, column: &Column, mode: LatencyMode) -> Value {
         let latency = match mode {
-            Mode::Mean => self.sum as f64 / self.samples as f64,
-            Mode::Minimum => self.minimum.into(),
-            Mode::Maximum => self.maximum.into(),
-            Mode::Last => self.last.1.into(),
+            LatencyMode::Mean => self.sum as f64 / self.samples as f64,
+            LatencyMode::Minimum => self.minimum.into(),
+            LatencyMode::Maximum => self.maximum.into(),
+            LatencyMode::Last => self.last.into(),
         };
         // Nothing but zeros is how a CPU without the feature answers.
         let value = match self.maximum {
@@ -151,10 +159,10 @@ pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
         false
     });
     match event.parts.is_empty() {
-        true => Err(Error {
-            errno: Errno(libc::EOPNOTSUPP),
-            message: format!("{} has no retirement latency: {cause}", event.name).into(),
-        }),
+        true => Err(Error::new(
+            libc::EOPNOTSUPP,
+            format!("{} has no retirement latency: {cause}", event.name),
+        )),
         false => Ok(()),
     }
 }
@@ -162,8 +170,8 @@ pub fn keep_capable_parts(event: &mut Event, sysfs: SysFs<'_>) -> Result<()> {
 /// It has a reader thread, or a long wait between reads would keep only the earliest samples.
 pub struct Latency {
     pub column: usize,
-    session: Arc<Session<LatencyConsumer>>,
-    tally: Arc<Mutex<LatencyTotals>>,
+    session: Arc<SampleStream<LatencyConsumer>>,
+    totals: Arc<Mutex<LatencyTotals>>,
     /// What a read reports.
     settled: LatencyTotals,
     options: LatencyOptions,
@@ -174,7 +182,7 @@ impl Latency {
         event: Event,
         index: usize,
         column: &mut Column,
-        scope: &Scope,
+        subject: &Subject,
         options: LatencyOptions,
     ) -> Result<Self> {
         let has_rate = event.parts.iter().any(|part| part.attr.sample_period != 0);
@@ -184,40 +192,41 @@ impl Latency {
         } else {
             Rate::Period(if is_generic { GENERIC_PERIOD } else { DEFAULT_PERIOD })
         };
-        let (thread, pid) = match *scope {
-            Scope::Thread(tid) => (Some(tid), PROC.process_of(tid).unwrap_or(tid)),
-            Scope::Process(pid) => (None, pid),
-            Scope::Cpus(_) => (Some(-1), process::id()),
+        let (thread, pid) = match *subject {
+            Subject::Thread(tid) => (Some(tid), PROC.process_of(tid).unwrap_or(tid)),
+            Subject::Process(pid) => (None, pid),
+            Subject::Cpus(_) => (Some(-1), process::id()),
         };
         let mut config = Config::new(vec![Spec { events: vec![event], thread, rate }], pid);
-        if let Scope::Cpus(cpus) = scope {
+        if let Subject::Cpus(cpus) = subject {
             config.cpus = Some(cpus.clone());
             config.children = true;
         }
         config.layout = config.layout.with_weights();
         config.ring_bytes = RING_BYTES;
-        let tally = Arc::new(Mutex::default());
-        let session = Session::new(config, LatencyConsumer(tally.clone()))?;
+        let totals = Arc::new(Mutex::default());
+        let session = SampleStream::new(config, LatencyConsumer(totals.clone()))?;
         session.attach()?;
         session.start()?;
         let latency =
-            Self { column: index, session, tally, settled: LatencyTotals::default(), options };
+            Self { column: index, session, totals, settled: LatencyTotals::default(), options };
         column.flags |= ValueFlags::USER_ONLY.only_if(latency.session.stats()?.user_only);
         Ok(latency)
     }
 
     pub fn restart(&mut self) -> Result<()> {
         self.session.flush()?;
-        (*self.tally.lock(), self.settled) = Default::default();
+        *self.totals.lock() = LatencyTotals::default();
+        self.settled = LatencyTotals::default();
         Ok(())
     }
 
     /// Takes in the samples up to now.
     pub fn settle(&mut self) -> Result<()> {
         self.session.flush()?;
-        let mut tally = self.tally.lock();
+        let mut totals = self.totals.lock();
         self.settled =
-            if self.options.since_last_read { std::mem::take(&mut *tally) } else { *tally };
+            if self.options.since_last_read { std::mem::take(&mut *totals) } else { *totals };
         Ok(())
     }
 
@@ -228,7 +237,7 @@ impl Latency {
 
 impl Drop for Latency {
     fn drop(&mut self) {
-        self.session.clone().close();
+        self.session.close();
     }
 }
 

@@ -42,7 +42,7 @@ proptest! {
         let least = all.iter().copied().fold(f64::MAX, f64::min);
         let most = all.iter().copied().fold(0.0, f64::max);
         let mean = all.iter().sum::<f64>() / all.len() as f64;
-        for (mode, expected) in [(Mode::Mean, mean), (Mode::Minimum, least), (Mode::Maximum, most), (Mode::Last, all[all.len() - 1])] {
+        for (mode, expected) in [(LatencyMode::Mean, mean), (LatencyMode::Minimum, least), (LatencyMode::Maximum, most), (LatencyMode::Last, all[all.len() - 1])] {
             let value = tallier.0.lock().value(&column(), mode);
             prop_assert_eq!((value.samples, value.flags), (all.len() as u64, ValueFlags::NOT_COUNTED.only_if(most == 0.0)));
             prop_assert!(value.value == expected || (most == 0.0 && value.value.is_nan()));
@@ -92,14 +92,13 @@ fn a_software_event_goes_the_whole_way_and_reads_as_not_counted() {
     for since_last_read in [false, true] {
         let event = parse("minor-faults/period=1/R").unwrap().remove(0);
         let mut column = column();
-        let options = LatencyOptions { mode: Mode::Mean, since_last_read };
+        let options = LatencyOptions { mode: LatencyMode::Mean, since_last_read };
         let mut latency =
-            Latency::open(event, 0, &mut column, &Scope::Thread(thread::id()), options).unwrap();
+            Latency::open(event, 0, &mut column, &Subject::Thread(thread::id()), options).unwrap();
         latency.restart().unwrap();
         for reads in 1..=2 {
             for _ in 0..FAULTS {
-                page.discard().unwrap();
-                page.touch();
+                page.fault();
             }
             latency.settle().unwrap();
             let value = latency.value(&column);

@@ -12,8 +12,8 @@ pub mod value;
 use bytemuck::Zeroable;
 
 use self::latency::Latency;
-pub use self::latency::{LatencyOptions, Mode};
-use self::plan::Scope;
+pub use self::latency::{LatencyMode, LatencyOptions};
+use self::plan::Subject;
 use self::sources::{Descriptors, Sources};
 use self::value::{Column, Value};
 use crate::error::{Context, Error, Result};
@@ -34,7 +34,7 @@ struct RunState {
 
 /// A start and a stop are two snapshots. Everything that the
 /// calls write is in memory that cannot fault.
-pub struct Counters {
+pub struct CounterSet {
     sources: Sources,
     latencies: Vec<Latency>,
     state: Wiped<RunState>,
@@ -43,9 +43,9 @@ pub struct Counters {
     epoch: Epoch,
 }
 
-impl Counters {
-    pub fn open(events: &[Event], scope: &Scope, options: LatencyOptions) -> Result<Self> {
-        let mut sources = Sources::open(events, scope, Descriptors::Anywhere)?;
+impl CounterSet {
+    pub fn open(events: &[Event], subject: &Subject, options: LatencyOptions) -> Result<Self> {
+        let mut sources = Sources::open(events, subject, Descriptors::Anywhere)?;
         sources.groups.prepare_for_reading();
         let mut latencies = Vec::new();
         for (index, event) in
@@ -57,7 +57,7 @@ impl Counters {
                 event,
                 index,
                 &mut sources.columns[index].0,
-                scope,
+                subject,
                 options,
             )?);
         }

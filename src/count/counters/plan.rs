@@ -3,7 +3,7 @@
 use super::value::Column;
 use crate::attach::{self, Budget};
 use crate::count::flags::ValueFlags;
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result};
 use crate::event::{self, Coverage, Event, Part, Topdown};
 use crate::sys::Errno;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
@@ -13,7 +13,7 @@ use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::CpuSet;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum Subject {
     Thread(i32),
     Process(i32),
     Cpus(CpuSet),
@@ -52,28 +52,29 @@ pub struct GroupPlan {
     pub members: Vec<Member>,
 }
 
-fn cpus_for(name: &str, coverage: &Coverage, scope: &Scope) -> Result<Vec<i32>> {
-    let cpus: Vec<u32> = match (scope, coverage) {
-        (Scope::Cpus(chosen), Coverage::All) => chosen.iter().copied().collect(),
-        (Scope::Cpus(chosen), Coverage::Cores(own) | Coverage::Packages(own)) => {
+fn cpus_for(name: &str, coverage: &Coverage, subject: &Subject) -> Result<Vec<i32>> {
+    let cpus: Vec<u32> = match (subject, coverage) {
+        (Subject::Cpus(chosen), Coverage::All) => chosen.iter().copied().collect(),
+        (Subject::Cpus(chosen), Coverage::Cores(own) | Coverage::Packages(own)) => {
             chosen.intersection(own).copied().collect()
         }
         (_, Coverage::Packages(_)) => {
             return Err(Error::invalid(format!(
-                "{name} counts a whole package, not a thread or a process. Use PERFCORE_SCOPE_CPUS"
-            )));
+                "{name} counts a whole package, not a thread or a process"
+            ))
+            .with_remedy(Remedy::UseCpuScope));
         }
         _ => return Ok(vec![-1]),
     };
     Ok(cpus.into_iter().map(|cpu| cpu as i32).collect())
 }
 
-/// The parts of `event` that apply to `scope`, each with its CPUs.
-pub fn locate(event: &Event, scope: &Scope) -> Result<Vec<(Part, Vec<i32>)>> {
+/// The parts of `event` that apply to `subject`, each with its CPUs.
+pub fn locate(event: &Event, subject: &Subject) -> Result<Vec<(Part, Vec<i32>)>> {
     let mut located = Vec::new();
     for part in &event.parts {
         located.extend(
-            Some((part.clone(), cpus_for(&event.name, &part.coverage, scope)?))
+            Some((part.clone(), cpus_for(&event.name, &part.coverage, subject)?))
                 .filter(|(_, cpus)| !cpus.is_empty()),
         );
     }
@@ -89,11 +90,11 @@ pub fn locate(event: &Event, scope: &Scope) -> Result<Vec<(Part, Vec<i32>)>> {
 }
 
 /// Locates `event`, fits it to the permissions at hand, and flags `column` for what that leaves out.
-pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Part, Vec<i32>)>> {
+pub fn fit(event: &Event, subject: &Subject, column: &mut Column) -> Result<Vec<(Part, Vec<i32>)>> {
     let mut located = Vec::new();
     let mut flags = ValueFlags::empty();
     let mut absent = None;
-    for (mut part, cpus) in locate(event, scope)? {
+    for (mut part, cpus) in locate(event, subject)? {
         part.attr.set_freq(0);
         part.attr.sample_period = 0;
         let target = Target::for_trial(cpus[0]);
@@ -131,7 +132,7 @@ pub fn fit(event: &Event, scope: &Scope, column: &mut Column) -> Result<Vec<(Par
     if let Some(error) = absent.clone().filter(|_| located.is_empty()) {
         return Err(error);
     }
-    if let Scope::Cpus(chosen) = scope {
+    if let Subject::Cpus(chosen) = subject {
         let is_per_core =
             located.iter().all(|(part, _)| matches!(part.coverage, Coverage::Cores(_)));
         let covered: usize = located.iter().map(|(_, cpus)| cpus.len()).sum();
@@ -220,26 +221,26 @@ mod tests {
     use super::*;
     use crate::sys::proc::sysfs::MadeUp;
 
-    fn cpus_of(text: &str, scope: &Scope) -> Result<Vec<(Option<u32>, Vec<i32>)>> {
+    fn cpus_of(text: &str, subject: &Subject) -> Result<Vec<(Option<u32>, Vec<i32>)>> {
         let tree = MadeUp::new(
             "@cpu_core/type 4\n@cpu_core/cpus 0-15\n@cpu_atom/type 10\n@cpu_atom/cpus 16-23
             @power/type 23\n@power/cpumask 0,2\n@power/events/energy-pkg config=2",
         );
-        let located = locate(&event::parse_with(tree.sysfs(), text)?[0], scope)?;
+        let located = locate(&event::parse_with(tree.sysfs(), text)?[0], subject)?;
         Ok(located.into_iter().map(|(part, cpus)| (part.hardware, cpus)).collect())
     }
 
     #[test]
     fn each_kind_of_core_gets_its_own_cpus() {
-        let located = cpus_of("cycles", &Scope::Cpus([1, 16, 17].into())).unwrap();
+        let located = cpus_of("cycles", &Subject::Cpus([1, 16, 17].into())).unwrap();
         assert_eq!(located, [(Some(10), vec![16, 17]), (Some(4), vec![1])]);
     }
 
     #[test]
     fn a_package_event_is_opened_only_on_its_cpumask() {
-        let energy = |scope: Scope| cpus_of("power/energy-pkg/", &scope);
-        assert_eq!(energy(Scope::Cpus((0..4).collect())).unwrap()[0].1, [0, 2]);
-        assert_eq!(energy(Scope::Cpus([1].into())).unwrap_err().errno.0, libc::ENODEV);
-        assert!(energy(Scope::Thread(1)).unwrap_err().message.contains("PERFCORE_SCOPE_CPUS"));
+        let energy = |subject: Subject| cpus_of("power/energy-pkg/", &subject);
+        assert_eq!(energy(Subject::Cpus((0..4).collect())).unwrap()[0].1, [0, 2]);
+        assert_eq!(energy(Subject::Cpus([1].into())).unwrap_err().errno.0, libc::ENODEV);
+        assert_eq!(energy(Subject::Thread(1)).unwrap_err().remedy, Some(Remedy::UseCpuScope));
     }
 }

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::fallback::{Account, RusageColumn, RusageColumns};
 use super::group::Group;
 use super::groups::Groups;
-use super::plan::{self, GroupPlan, Key, Member, Scope};
+use super::plan::{self, GroupPlan, Key, Member, Subject};
 use super::value::Column;
 use crate::attach::{self, Budget};
 use crate::count::faults::QuietEvent;
@@ -95,16 +95,16 @@ fn split_if_too_large(mut plan: GroupPlan, events: &[Event]) -> Vec<GroupPlan> {
 
 impl Sources {
     /// Retirement latencies get a column, and are left for the caller to measure.
-    pub fn open(events: &[Event], scope: &Scope, descriptors: Descriptors<'_>) -> Result<Self> {
-        let is_caller = *scope == Scope::Thread(thread::id());
+    pub fn open(events: &[Event], subject: &Subject, descriptors: Descriptors<'_>) -> Result<Self> {
+        let is_caller = *subject == Subject::Thread(thread::id());
         let mut columns = Vec::new();
         let mut plans = Vec::new();
         let mut registers = Vec::new();
-        let mut fallback = RusageColumns::new(scope);
+        let mut fallback = RusageColumns::new(subject);
         let mut quiet_events = 0;
         let may_be_quiet = is_caller && matches!(descriptors, Descriptors::Anywhere);
         for (index, event) in events.iter().enumerate() {
-            let mut column = Column::new(event, !matches!(scope, Scope::Cpus(_)));
+            let mut column = Column::new(event, !matches!(subject, Subject::Cpus(_)));
             let mut direct = Direct::No;
             if let Some(time) = event.time {
                 fallback.columns.push(RusageColumn { index, account: Account::Time(time) });
@@ -114,9 +114,9 @@ impl Sources {
             } else if let Descriptors::None = descriptors {
                 Err(Error::new(libc::EPERM, "no descriptor may be used"))
             } else {
-                plan::fit(event, scope, &mut column)
+                plan::fit(event, subject, &mut column)
             };
-            let located = match (fitted, Account::of(event, scope)) {
+            let located = match (fitted, Account::of(event, subject)) {
                 (Err(error), Some(account))
                     if diagnose::may_fall_back(error.errno)
                         || (error.errno.0, account) == (libc::EINVAL, Account::Switches) =>
@@ -137,22 +137,22 @@ impl Sources {
                     rdpmc::request_access(&mut part.attr);
                     registers.push(index);
                 }
-                if let Scope::Process(_) = scope {
+                if let Subject::Process(_) = subject {
                     part.attr.set_disabled(0);
                     column.flags |=
                         ValueFlags::WITH_CHILDREN.only_if(attach::inherit(&mut part.attr, false));
                 }
                 // Software events never compete, so all of them can share one read.
-                let apart = match (part.hardware, scope) {
+                let apart = match (part.hardware, subject) {
                     (Some(_), _) if part.topdown.is_some() => {
                         Some(event.group.unwrap_or(usize::MAX / 2 + plan::modes(&part.attr)))
                     }
                     (Some(_), _) => Some(event.group.unwrap_or(usize::MAX - index)),
                     // But one that joins a running group of another PMU waits for a context switch.
-                    (None, Scope::Process(_)) if event::is_clock(&part.attr) => {
+                    (None, Subject::Process(_)) if event::is_clock(&part.attr) => {
                         Some(usize::MAX - index)
                     }
-                    (None, Scope::Process(_)) => Some(part.attr.type_ as usize),
+                    (None, Subject::Process(_)) => Some(part.attr.type_ as usize),
                     (None, _) => None,
                 };
                 let member = Member::new(index, &event.name, &part);
@@ -167,7 +167,7 @@ impl Sources {
         }
         let budget =
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
-        let groups = Groups::open(&plans, scope, budget)?;
+        let groups = Groups::open(&plans, subject, budget)?;
         fallback.read(&mut vec![Reading::default(); events.len()])?;
         for (event, &column) in
             groups.all.iter().flat_map(|group| group.events.iter().zip(&group.columns))

@@ -2,6 +2,8 @@
 
 use std::ffi::CString;
 
+use bytemuck::Zeroable;
+
 use crate::count::flags::ValueFlags;
 use crate::event::{Coverage, Event};
 use crate::sys::perf::rdpmc::Reading;
@@ -10,13 +12,21 @@ use crate::sys::text::c_string;
 /// The parts of a hybrid event are read one after another, so their times never add up exactly.
 const HYBRID_SLACK_NS: f64 = 20_000.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// What one event counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Zeroable)]
+#[non_exhaustive]
 pub struct Value {
+    /// The kernel's count.
     pub raw: u64,
+    /// Scaled for multiplexing, in the event's unit.
     pub value: f64,
+    /// The share of the enabled time that it was counting, 0 to 1.
     pub running: f64,
+    /// Why it is partial, estimated, or from another source.
     pub flags: ValueFlags,
+    /// The samples behind a retirement latency, or the ticks that a series has delivered.
     pub samples: u64,
+    /// How many more were lost.
     pub lost: u64,
 }
 

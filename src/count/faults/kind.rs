@@ -36,9 +36,9 @@ impl Kind {
 
 /// A set of kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kinds(pub(super) u8);
+pub struct KindSet(pub(super) u8);
 
-impl Kinds {
+impl KindSet {
     pub fn new(soft: bool, hard: bool) -> Self {
         Self(u8::from(soft) << Kind::Soft as u8 | u8::from(hard) << Kind::Hard as u8)
     }

@@ -14,21 +14,25 @@ mod start;
 mod thread_state;
 mod watch;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
-pub use self::kind::{Kind, Kinds};
+pub use self::kind::{Kind, KindSet};
 pub use self::quiet_event::QuietEvent;
 use self::registry::Registry;
 use self::slot::Slot;
 pub use self::start::start;
 use super::fault_counts::Faults;
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result};
 use crate::sys::Errno;
 use crate::sys::perf::tagged_fd::TaggedFd;
 
+/// Where the counts of a [`FaultCounter`](crate::FaultCounter) come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum FaultSource {
+    /// The faults that the thread took in user mode.
     PerfEvents,
+    /// Perf events are denied. Rusage also includes the faults that the kernel took or resolved for the
+    /// thread, as in a `read` or with `MAP_POPULATE`.
     Rusage,
 }
 
@@ -42,7 +46,7 @@ pub struct Measurement {
 
 pub struct Started {
     pub measurement: Measurement,
-    pub source: Source,
+    pub source: FaultSource,
     /// The counter of each kind, which no other running measurement uses.
     pub descriptors: [Option<TaggedFd>; 2],
 }
@@ -58,17 +62,6 @@ pub enum Call {
     /// Safe in a signal handler.
     Get,
     End,
-}
-
-/// Whether this process has run through every call once, which brings their code into memory.
-pub fn is_rehearsed() -> bool {
-    Registry::get().is_some_and(|registry| registry.rehearsed.load(Acquire))
-}
-
-pub fn set_rehearsed() {
-    if let Some(registry) = Registry::get() {
-        registry.rehearsed.store(true, Release);
-    }
 }
 
 impl Measurement {
@@ -104,7 +97,7 @@ impl Measurement {
         let finals = slot.lifetime.finals(self.serial);
         if slot.lifetime.unpin() {
             let on_own_thread = call == Call::End && thread_state.is_caller();
-            let reusable = counts.is_ok() && slot.source() == Source::PerfEvents;
+            let reusable = counts.is_ok() && slot.source() == FaultSource::PerfEvents;
             if on_own_thread && reusable && thread_state.keeps_events.load(Relaxed) {
                 registry.free_idle_slot(thread_state);
                 thread_state.set_idle(Some(self.slot));
@@ -129,26 +122,26 @@ fn inherited() -> Error {
 }
 
 fn stale() -> Error {
-    let message = "this page-fault context is a copy of one that has ended. Read the final counts \
-                   from the copy that was passed to end_pagefault_counter";
-    Error::new(libc::ESTALE, message)
+    let message = "this page-fault context is a copy of one that has ended";
+    Error::new(libc::ESTALE, message).with_remedy(Remedy::ReadTheEndedOne)
 }
 
 #[cold]
-fn unreadable(slot: &Slot, errno: Errno) -> Error {
-    let message = match (slot.source(), errno.0) {
-        (Source::Rusage, _) => {
+fn unreadable(slot: &Slot, Errno(errno): Errno) -> Error {
+    match slot.source() {
+        FaultSource::Rusage => Error::new(
+            errno,
             "cannot read the measured thread's rusage accounts. From another thread that needs \
-             /proc and one free descriptor"
+             /proc and one free descriptor",
+        ),
+        FaultSource::PerfEvents if matches!(errno, libc::EBADF | libc::EIO) => {
+            let message = "cannot read a page-fault counter: its descriptor was closed or replaced";
+            Error::new(errno, message).with_remedy(Remedy::LeaveDescriptorsOpen)
         }
-        (Source::PerfEvents, libc::EBADF | libc::EIO) => {
-            "cannot read a page-fault counter: its descriptor was closed or replaced. Leave \
-             soft_fd and hard_fd open until end_pagefault_counter"
-        }
-        (Source::PerfEvents, _) => {
+        FaultSource::PerfEvents => Error::new(
+            errno,
             "cannot read a page-fault counter: the read was refused. Check errno, and allow read \
-             in any seccomp filter"
-        }
-    };
-    Error::new(errno.0, message)
+             in any seccomp filter",
+        ),
+    }
 }

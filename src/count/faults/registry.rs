@@ -35,7 +35,6 @@ pub struct Registry {
     thread_states: Pool<ThreadState>,
     /// The states of the threads that keep their events, each index plus one.
     keepers: [AtomicU32; KEEPERS],
-    pub rehearsed: AtomicBool,
 }
 
 impl Registry {

@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use super::Source;
+use super::FaultSource;
 use super::counter::Counter;
-use super::kind::{Kind, Kinds};
+use super::kind::{Kind, KindSet};
 use super::lifetime::Lifetime;
 use super::thread_state::ThreadState;
 use super::watch::Watch;
@@ -32,8 +32,8 @@ pub struct Slot {
 
 impl Slot {
     #[inline(always)]
-    pub fn kinds(&self) -> Kinds {
-        Kinds(self.kinds.load(Acquire))
+    pub fn kinds(&self) -> KindSet {
+        KindSet(self.kinds.load(Acquire))
     }
 
     #[inline(always)]
@@ -41,12 +41,12 @@ impl Slot {
         &self.counters[kind as usize]
     }
 
-    pub fn source(&self) -> Source {
-        if self.from_rusage.load(Relaxed) { Source::Rusage } else { Source::PerfEvents }
+    pub fn source(&self) -> FaultSource {
+        if self.from_rusage.load(Relaxed) { FaultSource::Rusage } else { FaultSource::PerfEvents }
     }
 
     /// Readies a slot that has no counters.
-    pub fn assign(&self, thread_state: &'static ThreadState, kinds: Kinds) {
+    pub fn assign(&self, thread_state: &'static ThreadState, kinds: KindSet) {
         self.thread_state.set(thread_state);
         self.kinds.store(kinds.0, Release);
         self.from_rusage.store(false, Relaxed);
@@ -130,7 +130,7 @@ impl Slot {
     /// The slot must be pinned.
     pub fn read(&self, thread_state: &ThreadState) -> SysResult<Faults> {
         let kinds = self.kinds();
-        if self.source() == Source::Rusage {
+        if self.source() == FaultSource::Rusage {
             let now = thread_state.fallback.totals(thread_state.is_caller())?;
             let start = self.baseline.load();
             let since_start = |kind: Kind| Ok(kind.of(now).wrapping_sub(kind.of(start)));

@@ -1,10 +1,10 @@
 //! Starting a measurement: on the thread's idle counters, on new ones, or on the rusage accounts.
 
-use super::kind::Kinds;
+use super::kind::KindSet;
 use super::registry::Registry;
 use super::slot::Slot;
 use super::thread_state::ThreadState;
-use super::{Measurement, Source, Started};
+use super::{FaultSource, Measurement, Started};
 use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Error, Result};
 use crate::sys::os::thread;
@@ -15,7 +15,7 @@ const STACK_FOR_STARTS: usize = 1024;
 const STACK_FOR_READS: usize = 128;
 
 /// Starts counting the calling thread's faults.
-pub fn start(kinds: Kinds) -> Result<Started> {
+pub fn start(kinds: KindSet) -> Result<Started> {
     let registry = Registry::get_or_init().context(MAP_MEMORY)?;
     let thread_state = registry.caller_state().context("register the thread")?;
     // What a nested start touches counts in the measurements around it.
@@ -30,8 +30,8 @@ pub fn start(kinds: Kinds) -> Result<Started> {
     };
     thread_state.enter();
     let restarted = match slot.source() {
-        Source::PerfEvents => slot.restart_counters(thread_state),
-        Source::Rusage => slot.restart_from_rusage(thread_state),
+        FaultSource::PerfEvents => slot.restart_counters(thread_state),
+        FaultSource::Rusage => slot.restart_from_rusage(thread_state),
     };
     if let Err(errno) = restarted {
         registry.free_slot(index);
@@ -56,7 +56,7 @@ pub fn start(kinds: Kinds) -> Result<Started> {
 fn reuse_idle(
     registry: &Registry,
     thread_state: &ThreadState,
-    kinds: Kinds,
+    kinds: KindSet,
 ) -> Option<(u32, &'static Slot)> {
     let index = thread_state.idle()?;
     let slot = registry.slots.get(index)?;
@@ -79,7 +79,7 @@ fn reuse_idle(
 fn open(
     registry: &Registry,
     thread_state: &'static ThreadState,
-    kinds: Kinds,
+    kinds: KindSet,
 ) -> Result<(u32, &'static Slot)> {
     let take = || registry.slots.take();
     let taken =

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::fallback::RusageFallback;
-use super::kind::{Kind, Kinds};
+use super::kind::{Kind, KindSet};
 use super::watch::Watch;
 use crate::sys::os::thread;
 
@@ -85,7 +85,7 @@ impl ThreadState {
     }
 
     #[inline(never)]
-    pub fn open_watches(&self, kinds: Kinds) {
+    pub fn open_watches(&self, kinds: KindSet) {
         if self.keeps_events.load(Relaxed) || !self.seldom_read.load(Relaxed) {
             for kind in kinds.iter().filter(|&kind| self.watch(kind).head().is_none()) {
                 let _ = self.watch(kind).open(kind.attr());
@@ -94,7 +94,7 @@ impl ThreadState {
     }
 
     /// What kept a watch from opening may have passed.
-    pub fn retry_watches(&self, kinds: Kinds) {
+    pub fn retry_watches(&self, kinds: KindSet) {
         if self.reads.load(Relaxed) >= READS_WORTH_A_WATCH {
             self.reads.store(0, Relaxed);
             self.open_watches(kinds);

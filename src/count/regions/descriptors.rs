@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::attach::Budget;
-use crate::count::counters::plan::Scope;
+use crate::count::counters::plan::Subject;
 use crate::count::counters::sources::{Descriptors, Sources};
 use crate::error::{Context, Error, Result};
 use crate::event::{self, Event};
@@ -39,22 +39,22 @@ fn is_short_of_descriptors<T>(outcome: &Result<T>) -> bool {
 
 /// Within the share if it can, else above the soft limit, else from rusage.
 pub fn open_for_caller(events: &[Event]) -> Result<(Sources, Allowance)> {
-    let scope = Scope::Thread(thread::id());
+    let subject = Subject::Thread(thread::id());
     let parts = || events.iter().flat_map(|event| &event.parts);
     let samplers = parts().filter(|part| event::is_fault(&part.attr)).count();
     let soft_limit = process::descriptor_limit().context("read RLIMIT_NOFILE")?.soft;
     if let Some(allowance) = Allowance::take((parts().count() + samplers) as u64, soft_limit) {
-        let opened = Sources::open(events, &scope, Descriptors::Anywhere);
+        let opened = Sources::open(events, &subject, Descriptors::Anywhere);
         if !is_short_of_descriptors(&opened) {
             return Ok((opened?, allowance));
         }
     }
     let mut opened = Budget::above_soft_limit().and_then(|mut budget| {
         budget.reserve(parts().count())?;
-        Sources::open(events, &scope, Descriptors::Within(&mut budget))
+        Sources::open(events, &subject, Descriptors::Within(&mut budget))
     });
     if is_short_of_descriptors(&opened) {
-        opened = Sources::open(events, &scope, Descriptors::None).map_err(|_| {
+        opened = Sources::open(events, &subject, Descriptors::None).map_err(|_| {
             let message = format!(
                 "this thread's regions need descriptors, and would leave the program too few: \
                  RLIMIT_NOFILE is {soft_limit}, with no room above. Raise the hard limit \

@@ -51,7 +51,7 @@ struct RegionTable {
     members: FxHashMap<u64, JoinedThread>,
 }
 
-pub struct Regions {
+pub struct RegionSet {
     events: Vec<Event>,
     pub columns: Vec<Column>,
     table: Mutex<RegionTable>,
@@ -63,7 +63,7 @@ pub struct Regions {
 
 /// A thread's place in one set. Dropping it adds the thread's shares to the rows.
 struct Membership {
-    regions: Weak<Regions>,
+    regions: Weak<RegionSet>,
     member: u64,
     thread_regions: SharedThreadRegions,
 }
@@ -94,7 +94,7 @@ fn interrupted() -> Error {
     Error::new(libc::EBUSY, "regions cannot be used in a signal handler that interrupts them")
 }
 
-impl Regions {
+impl RegionSet {
     pub fn open(events: Vec<Event>) -> Result<Arc<Self>> {
         if let Some(event) =
             events.iter().find(|event| event.is_retirement_latency || event.is_level)
@@ -267,7 +267,7 @@ impl Regions {
     }
 }
 
-impl Drop for Regions {
+impl Drop for RegionSet {
     fn drop(&mut self) {
         // In a forked child it may be locked, by a thread that was changing its own part too.
         let Some(table) = self.table.try_lock() else { return };

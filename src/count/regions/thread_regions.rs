@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use super::descriptors::{self, Allowance};
 use super::share::{Share, ShareAllocator};
 use super::totals::Summary;
-use super::{RegionCall, Regions};
+use super::{RegionCall, RegionSet};
 use crate::count::counters::sources::Sources;
 use crate::count::counters::value;
 use crate::error::{Context, Error, Result};
@@ -98,7 +98,7 @@ impl ThreadRegions {
         self.depth() > 0
     }
 
-    fn allocate(&mut self, regions: &Regions, name: &[u8]) -> Result<usize> {
+    fn allocate(&mut self, regions: &RegionSet, name: &[u8]) -> Result<usize> {
         // Held throughout, which tells a forked child that this may be half done.
         let table = &mut *regions.table.lock();
         if self.depth() == self.stack.len() {
@@ -116,7 +116,7 @@ impl ThreadRegions {
 
     /// Allocates what a new name or a new depth needs, and keeps that out of the open regions.
     #[cold]
-    fn make_room(&mut self, regions: &Regions, name: &[u8]) -> Result<usize> {
+    fn make_room(&mut self, regions: &RegionSet, name: &[u8]) -> Result<usize> {
         if self.depth() >= DEEPEST || name.len() > LONGEST_NAME {
             return Err(Error::new(
                 libc::E2BIG,
@@ -145,7 +145,7 @@ impl ThreadRegions {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, regions: &Regions, name: &[u8]) -> Result<RegionCall> {
+    pub fn enter(&mut self, regions: &RegionSet, name: &[u8]) -> Result<RegionCall> {
         let depth = self.depth();
         let width = regions.columns.len();
         let known = self.stack.get(depth).and_then(|last| match self.shares.get(last.share) {

@@ -4,9 +4,11 @@ mod merge;
 mod powercap;
 mod timers;
 
+use std::time::Duration;
+
 use self::merge::{Progress, TickQueue};
 use super::counters;
-use super::counters::plan::{NO_COLUMN, Scope};
+use super::counters::plan::{NO_COLUMN, Subject};
 use super::counters::value::{self, Column, Value};
 use super::flags::ValueFlags;
 use crate::diagnose;
@@ -20,7 +22,7 @@ use crate::sys::proc::sysfs::SYS;
 /// The kernel's floor, and a day.
 const INTERVALS_NS: std::ops::RangeInclusive<u64> = 10_000..=86_400_000_000_000;
 
-trait Ticks {
+trait Ticks: Send {
     /// Fills the queues that are empty, and returns how many ticks have been lost in all.
     fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64>;
     /// Returns false if no tick can ever come.
@@ -37,7 +39,7 @@ struct Feed {
     ticks: Box<dyn Ticks>,
 }
 
-pub struct Series {
+pub struct TickStream {
     feed: Feed,
     queues: Vec<TickQueue>,
     pub columns: Vec<Column>,
@@ -53,13 +55,13 @@ pub struct Series {
     epoch: Epoch,
 }
 
-impl Series {
-    pub fn open(events: &[Event], interval_ns: u64, scope: &Scope) -> Result<Self> {
+impl TickStream {
+    pub fn open(events: &[Event], interval_ns: u64, subject: &Subject) -> Result<Self> {
         if !INTERVALS_NS.contains(&interval_ns) {
             return Err(Error::invalid(format!(
                 "the interval must be between 10 microseconds and a day, not {interval_ns} ns"
             )));
-        } else if let Scope::Process(_) = scope {
+        } else if let Subject::Process(_) = subject {
             return Err(Error::invalid("a series follows one thread or some CPUs, not a process"));
         } else if let Some(event) = events.iter().find(|event| event.is_retirement_latency) {
             return Err(Error::invalid(format!(
@@ -77,11 +79,11 @@ impl Series {
         let clock = EventClock::new();
         let mut columns: Vec<Column> = events
             .iter()
-            .map(|event| Column::new(event, !matches!(scope, Scope::Cpus(_))))
+            .map(|event| Column::new(event, !matches!(subject, Subject::Cpus(_))))
             .collect();
-        let feed = timers::open(events, &mut columns, scope, interval_ns).or_else(|error| {
+        let feed = timers::open(events, &mut columns, subject, interval_ns).or_else(|error| {
             let is_whole_machine =
-                SYS.cpus("online").is_ok_and(|online| *scope == Scope::Cpus(online));
+                SYS.cpus("online").is_ok_and(|online| *subject == Subject::Cpus(online));
             let meters = powercap::Meters::find(SYS, events)
                 .filter(|_| is_whole_machine && diagnose::may_fall_back(error.errno));
             for column in &mut columns {
@@ -107,8 +109,12 @@ impl Series {
         })
     }
 
-    /// Fills `out` and returns the tick's time, or `None` if `timeout_ms` passed. Negative is no limit.
-    pub fn next<T: From<Value>>(&mut self, timeout_ms: i32, out: &mut [T]) -> Result<Option<u64>> {
+    /// Fills `out` and returns the tick's time, or `None` if the timeout passed.
+    pub fn next<T: From<Value>>(
+        &mut self,
+        timeout: Option<Duration>,
+        out: &mut [T],
+    ) -> Result<Option<u64>> {
         Error::unless_inherited(self.epoch)?;
         let out = counters::room_for(out, self.columns.len())?;
         let clock = self.clock;
@@ -127,7 +133,8 @@ impl Series {
             };
             let is_first_wait = give_up_at.is_none();
             let give_up_at = *give_up_at.get_or_insert_with(|| {
-                u64::try_from(timeout_ms).map_or(u64::MAX, |ms| now() + ms * 1_000_000)
+                let timeout_ns = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
+                now().saturating_add(timeout_ns.unwrap_or(u64::MAX))
             });
             if now() >= give_up_at && !is_first_wait {
                 return Ok(None);

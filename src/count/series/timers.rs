@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::merge::TickQueue;
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
-use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Scope};
+use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Subject};
 use crate::count::counters::value::Column;
 use crate::count::flags::ValueFlags;
 use crate::diagnose;
@@ -58,9 +58,9 @@ pub struct Timers {
     interval_ns: u64,
 }
 
-fn timer_event(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
-    let (name, config) = match scope {
-        Scope::Cpus(_) => ("cpu-clock", abi::PERF_COUNT_SW_CPU_CLOCK),
+fn timer_event(subject: &Subject, interval_ns: u64, cpu: i32) -> Result<Member> {
+    let (name, config) = match subject {
+        Subject::Cpus(_) => ("cpu-clock", abi::PERF_COUNT_SW_CPU_CLOCK),
         _ => ("task-clock", abi::PERF_COUNT_SW_TASK_CLOCK),
     };
     let mut part = event::plain_part(abi::PERF_TYPE_SOFTWARE, config.into());
@@ -74,7 +74,7 @@ fn timer_event(scope: &Scope, interval_ns: u64, cpu: i32) -> Result<Member> {
 pub fn open(
     events: &[Event],
     columns: &mut [Column],
-    scope: &Scope,
+    subject: &Subject,
     interval_ns: u64,
 ) -> Result<Feed> {
     let mut plans: Vec<GroupPlan> = Vec::new();
@@ -85,9 +85,9 @@ pub fn open(
     let mut uncovered =
         if has_kinds_of_core { attach::choose_cpus(None, "online")? } else { CpuSet::new() };
     for (index, (event, column)) in events.iter().zip(&mut *columns).enumerate() {
-        for (part, cpus) in plan::fit(event, scope, column)? {
-            match (scope, &part.coverage) {
-                (Scope::Thread(_), Coverage::Cores(own)) => {
+        for (part, cpus) in plan::fit(event, subject, column)? {
+            match (subject, &part.coverage) {
+                (Subject::Thread(_), Coverage::Cores(own)) => {
                     uncovered.retain(|cpu| !own.contains(cpu))
                 }
                 _ => uncovered.clear(),
@@ -112,9 +112,9 @@ pub fn open(
             return Err(Error::new(libc::EBUSY, NO_ROOM));
         }
     }
-    let (tid, mut budget) = match *scope {
-        Scope::Thread(tid) | Scope::Process(tid) => (tid, None),
-        Scope::Cpus(_) => (-1, Some(Budget::new(BudgetRules::default())?)),
+    let (tid, mut budget) = match *subject {
+        Subject::Thread(tid) | Subject::Process(tid) => (tid, None),
+        Subject::Cpus(_) => (-1, Some(Budget::new(BudgetRules::default())?)),
     };
     let descriptors = plans.iter().map(|plan| plan.key.cpus.len() * (1 + plan.members.len())).sum();
     budget.as_mut().map_or(Ok(()), |budget| budget.reserve(descriptors))?;
@@ -123,7 +123,7 @@ pub fn open(
     let mut members = Vec::new();
     for (mut plan, place) in plans.into_iter().zip(places) {
         let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
-        plan.members.insert(place, timer_event(scope, interval_ns, plan.key.cpus[0])?);
+        plan.members.insert(place, timer_event(subject, interval_ns, plan.key.cpus[0])?);
         plan.members
             .iter_mut()
             .for_each(|member| set_clock(&mut member.attr, Some(libc::CLOCK_MONOTONIC)));

@@ -135,11 +135,12 @@ impl ScratchPage {
         Mmap::anonymous(page_size()).map(Self)
     }
 
-    /// Makes the next `touch` fault.
-    pub fn discard(&self) -> SysResult<()> {
+    /// Takes a fault, also if the page is in memory.
+    pub fn fault(&self) {
         // Under `mlockall` the page is locked, and the kernel would refuse to drop it.
         self.0.unlock();
-        self.0.advise(libc::MADV_DONTNEED)
+        let _ = self.0.advise(libc::MADV_DONTNEED);
+        self.touch();
     }
 
     #[inline(always)]

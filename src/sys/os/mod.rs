@@ -5,6 +5,7 @@ pub mod descriptor_limit;
 pub mod detached_process;
 pub mod environment;
 pub mod epoch;
+#[cfg_attr(not(feature = "own-heap"), allow(dead_code))]
 pub mod heap;
 pub mod loader;
 pub mod lock;

@@ -11,7 +11,8 @@ use crate::sys::proc::maps::MappedRange;
 #[derive(Clone, Copy)]
 pub struct Raw<'a>(pub &'a [u64]);
 
-/// Which fields samples have. All events that share a ring use the same.
+/// Which fields an event's samples have. Every layout starts as `BASIC` does, so that one can read any
+/// record far enough to find its event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout(u32);
 
@@ -42,6 +43,7 @@ pub struct SampleRecord<'a> {
 
 /// What the kernel calls a sample's weights, in cycles. Zero where the event or the CPU reports none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Latencies {
     /// Of the memory access.
     pub memory: u32,
@@ -221,7 +223,8 @@ impl Layout {
         )
     }
 
-    /// For samplers in frequency mode, whose period the kernel keeps changing.
+    /// For samplers in frequency mode, whose period the kernel keeps changing. With a fixed period, a
+    /// software event would then sample every occurrence.
     pub fn with_period(self) -> Self {
         Self(self.0 | abi::PERF_SAMPLE_PERIOD)
     }
@@ -241,14 +244,8 @@ impl Layout {
         )
     }
 
-    /// Its rate must have been set.
     pub fn apply(self, attr: &mut Attr) {
         attr.sample_type = self.0.into();
-        if self.0 & abi::PERF_SAMPLE_PERIOD != 0 && attr.freq() == 0 {
-            // Asked for a fixed period, a software event would sample every occurrence. The CPU's number
-            // takes the same word, so that all records of a ring still parse alike.
-            attr.sample_type ^= u64::from(abi::PERF_SAMPLE_PERIOD | abi::PERF_SAMPLE_CPU);
-        }
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_kernel(attr.exclude_kernel());
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {

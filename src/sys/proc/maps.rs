@@ -1,6 +1,7 @@
 //! A process's mappings, from `/proc`.
 
 use std::ffi::{CStr, CString};
+use std::ops::Range;
 
 use super::procfs::{PROC, task_of};
 use crate::sys::{SysResult, text};
@@ -15,6 +16,18 @@ pub struct MappedRange {
     pub prot: u32,
     /// Only records say so, and not `/proc`.
     pub is_locked: bool,
+}
+
+impl MappedRange {
+    pub fn addresses(&self) -> Range<u64> {
+        self.addr..self.addr.saturating_add(self.len)
+    }
+
+    /// `addresses` must lie inside it.
+    pub fn part(self, addresses: Range<u64>) -> Self {
+        let offset = self.offset + (addresses.start - self.addr);
+        Self { addr: addresses.start, len: addresses.end - addresses.start, offset, ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,0 +1,68 @@
+//! Which line of a stack a sample is charged to.
+
+use super::data::{Line, MappingKind, ProfileData};
+use super::reserved::KERNEL;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Blame<'a> {
+    /// The innermost line in user mode.
+    pub line: &'a Line,
+    /// If that is in libc or a system header, the first line that is not.
+    pub caller: Option<&'a Line>,
+    pub in_kernel: bool,
+}
+
+impl MappingKind {
+    /// The C library, whose functions are seldom to blame.
+    pub fn is_libc(&self) -> bool {
+        let Self::File { path, .. } = self else { return false };
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        name.starts_with(b"libc.so") || name.starts_with(b"libc-")
+    }
+}
+
+fn is_in_system_header(line: &Line) -> bool {
+    line.file.contains("/include/c++/") || line.file.starts_with("/usr/include/")
+}
+
+impl ProfileData {
+    pub fn blame(&self, stack: u32) -> Blame<'_> {
+        let all = &self.stacks[stack as usize];
+        let user = all.strip_prefix(&[KERNEL]).filter(|user| !user.is_empty()).unwrap_or(all);
+        let line = &self.locations[user[0] as usize].lines[0];
+        let caller = user
+            .iter()
+            .map(|&location| &self.locations[location as usize])
+            .filter(|location| !self.mapping_kind(location.code.mapping).is_libc())
+            .flat_map(|location| &*location.lines)
+            .find(|line| !is_in_system_header(line));
+        Blame {
+            line,
+            caller: caller.filter(|&caller| !std::ptr::eq(caller, line)),
+            in_kernel: user.len() < all.len(),
+        }
+    }
+}
+
+impl Blame<'_> {
+    pub fn label(&self) -> String {
+        let place = match self.caller {
+            Some(caller) => format!("{}, called from {}", self.line.function, caller.label()),
+            None => self.line.label(),
+        };
+        if self.in_kernel { format!("the kernel, for {place}") } else { place }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::made_up::{self, IN_KERNEL, IN_LIBC, IN_OWN_CODE};
+
+    #[test]
+    fn a_fault_in_libc_or_in_the_kernel_names_its_caller() {
+        let data = made_up::profile();
+        assert_eq!(data.blame(IN_OWN_CODE).label(), "mix (mixer.c:41)");
+        assert_eq!(data.blame(IN_LIBC).label(), "memset, called from mix (mixer.c:41)");
+        assert_eq!(data.blame(IN_KERNEL).label(), "the kernel, for load (main.c:7)");
+    }
+}

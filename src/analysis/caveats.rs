@@ -1,0 +1,106 @@
+//! What a reader should know before trusting the rest of a report.
+
+use super::data::{Conditions, ProfileData};
+use super::labels::Detail;
+use super::reserved::KERNEL;
+
+const MOST_NAMED_MAPPINGS: usize = 5;
+
+pub const USER_ONLY: &str = "What the kernel did on the program's behalf, such as a read() into fresh memory, is left out. \
+    That needs kernel.perf_event_paranoid=1 or CAP_PERFMON.";
+
+pub const LOST_DESCRIPTORS: &str =
+    "The program closed some of the profile's descriptors, so samples since then are missing.";
+
+fn about_recording(conditions: Conditions) -> Vec<String> {
+    let Conditions { lost, skipped, .. } = conditions;
+    let mut caveats = Vec::new();
+    if conditions.is_interim {
+        caveats.push("This was written while the program ran, so the end is missing.".into());
+    }
+    if lost > 0 {
+        caveats
+            .push(format!("{lost} records were lost because a ring was full. Raise ring_bytes."));
+    }
+    if skipped > 0 {
+        caveats.push(format!(
+            "{skipped} records are left out, as this kernel gave them the id of another program's \
+             sampler. Stop that one."
+        ));
+    }
+    if conditions.lost_descriptors {
+        caveats.push(LOST_DESCRIPTORS.into());
+    }
+    if conditions.some_cpus {
+        caveats.push("One kind of core lacks an event, which is sampled only on the other.".into());
+    }
+    if conditions.user_only {
+        caveats.push(USER_ONLY.into());
+    }
+    if conditions.stacks_were_cut {
+        caveats.push("There were too many different stacks, so some are cut short.".into());
+    }
+    caveats
+}
+
+impl ProfileData {
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = about_recording(self.conditions);
+        if self.mappings.iter().any(|mapping| mapping.touches.is_uncertain) {
+            caveats.push(
+                "\"Uncertain\" marks memory that the kernel did not report, as after mremap."
+                    .into(),
+            );
+        }
+        caveats.extend(self.about_unconfirmed_files());
+        if self.most_stacks_are_short() {
+            caveats.push(
+                "Most stacks are short. For whole ones, compile with -fno-omit-frame-pointer."
+                    .into(),
+            );
+        }
+        caveats
+    }
+
+    fn about_unconfirmed_files(&self) -> Option<String> {
+        let mut files: Vec<String> = (0..)
+            .zip(&self.mappings)
+            .filter(|(_, mapping)| mapping.touches.is_unconfirmed && !mapping.touches.is_uncertain)
+            .map(|(number, _)| self.mapping_label(number, Detail::KindOnly))
+            .collect();
+        files.sort();
+        let ending = if files.len() > MOST_NAMED_MAPPINGS { ", and more." } else { "." };
+        files.truncate(MOST_NAMED_MAPPINGS);
+        (!files.is_empty()).then(|| {
+            format!(
+                "These were unmapped too soon to be rechecked, so memory that mremap moved to their \
+                 addresses would count as theirs: {}{ending}",
+                files.join(", ")
+            )
+        })
+    }
+
+    fn most_stacks_are_short(&self) -> bool {
+        let is_short = |stack: u32| {
+            self.stacks[stack as usize].iter().filter(|&&location| location != KERNEL).count() < 3
+        };
+        let short = self.table.rows().filter(|(row, _)| is_short(row.key.stack));
+        2 * short.map(|(_, sums)| sums.samples).sum::<u64>() > self.totals().iter().sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::made_up::{self, SAMPLES_FILE};
+
+    #[test]
+    fn a_complete_profile_has_none_and_each_gap_has_one() {
+        let mut data = made_up::profile();
+        assert_eq!(data.caveats(), [""; 0]);
+        data.conditions.lost = 12;
+        data.mappings[SAMPLES_FILE as usize].touches.is_unconfirmed = true;
+        let [lost, unconfirmed] = &data.caveats()[..] else { panic!("{:?}", data.caveats()) };
+        assert!(lost.starts_with("12 records were lost"));
+        assert!(unconfirmed.ends_with("as theirs: /data/piano.wav."));
+    }
+}

@@ -1,0 +1,187 @@
+//! What a profile holds. Its parts refer to each other by their places in these lists.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::sync::Arc;
+
+use super::histogram::Histogram;
+use super::table::Table;
+
+pub const MOST_FIRST_TOUCHES: usize = 1 << 15;
+
+#[derive(Clone)]
+pub struct ProfileData {
+    pub events: Vec<SampledEvent>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub mappings: Vec<Mapping>,
+    pub locations: Vec<Location>,
+    /// Each is a list of locations, innermost first.
+    pub stacks: Vec<Vec<u32>>,
+    pub table: Table,
+    /// The pages of files, in the order of their first faults.
+    pub first_touches: Vec<FilePage>,
+    /// The earliest samples, one by one.
+    pub earliest: Vec<SingleSample>,
+    /// CLOCK_MONOTONIC.
+    pub began_ns: u64,
+    pub page_bytes: u64,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone)]
+pub struct SampledEvent {
+    pub name: String,
+    /// Its samples over the nanoseconds since the start. This stays as fine when the table's buckets widen.
+    pub timeline: Histogram<512>,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub pid: i32,
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub struct Thread {
+    /// Zero for `MORE_THREADS`.
+    pub tid: i32,
+    pub name: String,
+    /// For each event. This stays exact when the table merges the rows of several threads.
+    pub samples: Vec<u64>,
+}
+
+/// What a report calls one mapping. The kernel may have split it, or merged it with others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum MappingKind {
+    File {
+        path: CString,
+        inode: u64,
+    },
+    Heap,
+    MainStack,
+    Anonymous {
+        start: u64,
+        len: u64,
+    },
+    ThreadStack {
+        start: u64,
+        len: u64,
+    },
+    /// Such as "[vdso]".
+    Named(CString),
+    Unknown,
+    /// The anonymous mappings beyond the limit.
+    MoreAnonymous,
+    /// Any others beyond the limit.
+    More,
+}
+
+impl MappingKind {
+    pub const FIRST: [Self; 3] = [Self::Unknown, Self::MoreAnonymous, Self::More];
+
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::File { .. })
+    }
+}
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub kind: MappingKind,
+    pub touches: Touches,
+}
+
+/// The faults in one mapping.
+#[derive(Clone, Default)]
+pub struct Touches {
+    /// By page. The main thread's stack grows down, so its pages count from the top.
+    pub pages: Histogram<256>,
+    /// It was found in `/proc` after the fact, or something was moved over it unreported.
+    pub is_uncertain: bool,
+    /// It is a file that was gone before `/proc` could show that nothing was moved over it.
+    pub is_unconfirmed: bool,
+}
+
+/// A place in a mapping. For a file, it stays meaningful after the file is unmapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MappedOffset {
+    pub mapping: u32,
+    pub offset: u64,
+}
+
+/// One instruction.
+#[derive(Clone)]
+pub struct Location {
+    pub code: MappedOffset,
+    /// At least one. The functions that were inlined there come first.
+    pub lines: Arc<[Line]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: String,
+    /// Empty and 0 without debug information.
+    pub file: String,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FilePage {
+    pub mapping: u32,
+    pub page: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct SingleSample {
+    /// CLOCK_MONOTONIC.
+    pub time_ns: u64,
+    pub tid: i32,
+    pub event: u32,
+    pub stack: u32,
+    pub touched: Option<MappedOffset>,
+}
+
+/// What may have kept the profile from being complete.
+#[derive(Clone, Copy, Default)]
+pub struct Conditions {
+    /// Records that did not fit in a ring.
+    pub lost: u64,
+    /// Records that could not be told apart, or read.
+    pub skipped: u64,
+    /// Kernel mode was not permitted.
+    pub user_only: bool,
+    /// One kind of core lacks an event.
+    pub some_cpus: bool,
+    /// The program closed some of the descriptors.
+    pub lost_descriptors: bool,
+    /// There were too many different stacks.
+    pub stacks_were_cut: bool,
+    /// A later version is meant to replace it.
+    pub is_interim: bool,
+}
+
+/// What a guard knows beside the faults that have a place.
+#[derive(Clone, Default)]
+pub struct GuardTotals {
+    /// With those that have no record.
+    pub faults: u64,
+    /// A block that is still open has filled the ring, so there may be more.
+    pub is_at_least: bool,
+    /// The faults that the kernel took to fill each mapping, or memory whose place is not known.
+    pub filled: BTreeMap<Option<u32>, u64>,
+    pub blocks_on_other_threads: u64,
+    /// The guard can sample, and so records where faults happen.
+    pub has_locations: bool,
+}
+
+impl ProfileData {
+    pub fn mapping_kind(&self, mapping: u32) -> &MappingKind {
+        &self.mappings[mapping as usize].kind
+    }
+
+    /// Innermost first.
+    pub fn lines(&self, stack: u32) -> impl DoubleEndedIterator<Item = &Line> {
+        let locations = self.stacks[stack as usize].iter();
+        locations.flat_map(|&location| &*self.locations[location as usize].lines)
+    }
+}

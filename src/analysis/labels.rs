@@ -1,0 +1,83 @@
+//! The words for lines, threads and mappings that all reports share.
+
+use super::data::{Line, MappingKind, ProfileData, Thread};
+
+/// In the largest unit of which it has at least ten.
+fn size(bytes: u64) -> String {
+    match bytes {
+        _ if bytes >> 30 >= 10 => format!("{} GiB", bytes >> 30),
+        _ if bytes >> 20 >= 10 => format!("{} MiB", bytes >> 20),
+        _ => format!("{} KiB", bytes >> 10),
+    }
+}
+
+impl Line {
+    /// "render (mixer.c:41)"
+    pub fn label(&self) -> String {
+        match self.file.rsplit('/').next().filter(|_| self.number > 0) {
+            Some(file) => format!("{} ({file}:{})", self.function, self.number),
+            None => self.function.clone(),
+        }
+    }
+}
+
+impl Thread {
+    pub fn label(&self) -> String {
+        match self.tid {
+            0 => "further threads".into(),
+            tid => format!("{} ({tid})", self.name).trim_start().to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// All anonymous memory reads alike, and so do all threads' stacks.
+    KindOnly,
+    /// With the size and the address that tell those apart.
+    WithRange,
+}
+
+impl ProfileData {
+    pub fn mapping_label(&self, mapping: u32, detail: Detail) -> String {
+        let mapping = &self.mappings[mapping as usize];
+        let range = |start: &u64, len: &u64| match detail {
+            Detail::KindOnly => String::new(),
+            Detail::WithRange => format!(" ({} at {start:#x})", size(*len)),
+        };
+        let label = match &mapping.kind {
+            MappingKind::File { path, .. } | MappingKind::Named(path) => {
+                path.to_string_lossy().into_owned()
+            }
+            MappingKind::Heap => "the heap".into(),
+            MappingKind::MainStack => "the main thread's stack".into(),
+            MappingKind::ThreadStack { start, len } => {
+                format!("a thread's stack{}", range(start, len))
+            }
+            MappingKind::Anonymous { start, len } => {
+                format!("anonymous memory{}", range(start, len))
+            }
+            MappingKind::MoreAnonymous => "anonymous memory".into(),
+            MappingKind::Unknown => "memory that was remapped or unmapped".into(),
+            MappingKind::More => "further mappings".into(),
+        };
+        if mapping.touches.is_uncertain { label + " (uncertain)" } else { label }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::made_up::{self, BUFFER};
+
+    #[test]
+    fn anonymous_memory_is_told_apart_only_on_request_and_says_when_it_is_uncertain() {
+        let mut data = made_up::profile();
+        assert_eq!(
+            data.mapping_label(BUFFER, Detail::WithRange),
+            "anonymous memory (16 MiB at 0x7000)"
+        );
+        data.mappings[BUFFER as usize].touches.is_uncertain = true;
+        assert_eq!(data.mapping_label(BUFFER, Detail::KindOnly), "anonymous memory (uncertain)");
+    }
+}

@@ -1,0 +1,101 @@
+//! A small profile for the tests of analysis and reports, which need no kernel.
+
+use super::data::{
+    Conditions, FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
+    SampledEvent, SingleSample, Thread, Touches,
+};
+use super::histogram::Histogram;
+use super::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY};
+use super::table::{Cause, Key, Sums, Table};
+
+const PROGRAM: u32 = 3;
+const LIBC: u32 = 4;
+pub const BUFFER: u32 = 5;
+pub const SAMPLES_FILE: u32 = 6;
+
+pub const IN_OWN_CODE: u32 = 2;
+pub const IN_LIBC: u32 = 3;
+pub const IN_KERNEL: u32 = 4;
+
+fn location(mapping: u32, offset: u64, function: &str, file: &str, number: u32) -> Location {
+    let line = Line { function: function.into(), file: file.into(), number };
+    Location { code: MappedOffset { mapping, offset }, lines: [line].into() }
+}
+
+fn without_samples() -> ProfileData {
+    let event = |name: &str| SampledEvent { name: name.into(), timeline: Histogram::default() };
+    let thread = |tid, name: &str| Thread { tid, name: name.into(), samples: vec![0; 2] };
+    let file = |path: &std::ffi::CStr| MappingKind::File { path: path.into(), inode: 1 };
+    let kinds = MappingKind::FIRST.into_iter().chain([
+        file(c"/bin/player"),
+        file(c"/lib/libc.so.6"),
+        MappingKind::Anonymous { start: 0x7000, len: 16 << 20 },
+        file(c"/data/piano.wav"),
+    ]);
+    ProfileData {
+        events: vec![event("minor-faults"), event("major-faults")],
+        processes: vec![Process { pid: 10, name: "player".into() }],
+        threads: vec![thread(0, ""), thread(10, "player"), thread(11, "audio")],
+        mappings: kinds.map(|kind| Mapping { kind, touches: Touches::default() }).collect(),
+        locations: vec![
+            location(MORE_MAPPINGS, 0, "[kernel]", "", 0),
+            location(MORE_MAPPINGS, 1, "[too many to list]", "", 0),
+            location(PROGRAM, 0x100, "main", "/src/main.c", 20),
+            location(PROGRAM, 0x200, "play", "/src/main.c", 12),
+            location(PROGRAM, 0x300, "mix", "/src/mixer.c", 41),
+            location(LIBC, 0x400, "memset", "", 0),
+            location(PROGRAM, 0x500, "load", "/src/main.c", 7),
+        ],
+        stacks: vec![
+            vec![KERNEL],
+            vec![TOO_MANY],
+            vec![4, 3, 2],
+            vec![5, 4, 3, 2],
+            vec![KERNEL, 6, 3, 2],
+        ],
+        table: Table::default(),
+        first_touches: [0, 1, 2, 8, 4].map(|page| FilePage { mapping: SAMPLES_FILE, page }).into(),
+        earliest: Vec::new(),
+        began_ns: 5_000_000,
+        page_bytes: 4096,
+        conditions: Conditions::default(),
+    }
+}
+
+/// 90 minor faults in a buffer, and 5 major ones in a file, on two threads.
+pub fn profile() -> ProfileData {
+    let mut data = without_samples();
+    let mut time = 0;
+    for (count, event, thread, stack, mapping) in [
+        (5, 1, 1, IN_KERNEL, SAMPLES_FILE),
+        (20, 0, 1, IN_LIBC, BUFFER),
+        (40, 0, 2, IN_LIBC, BUFFER),
+        (30, 0, 2, IN_OWN_CODE, BUFFER),
+    ] {
+        for page in 0..count {
+            time += 1000;
+            let key = Key {
+                event,
+                process: 0,
+                thread,
+                stack,
+                mapping: Some(mapping),
+                cause: Cause::Unknown,
+            };
+            data.table.add(key, time, Sums { samples: 1, weight: 1 });
+            data.events[event as usize].timeline.add(time);
+            data.threads[thread as usize].samples[event as usize] += 1;
+            data.mappings[mapping as usize].touches.pages.add(page);
+            let touched = Some(MappedOffset { mapping, offset: page * 4096 });
+            let tid = data.threads[thread as usize].tid;
+            data.earliest.push(SingleSample {
+                time_ns: data.began_ns + time,
+                tid,
+                event,
+                stack,
+                touched,
+            });
+        }
+    }
+    data
+}

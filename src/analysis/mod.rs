@@ -1,0 +1,15 @@
+//! A finished profile as plain data, and the questions that reports ask of it.
+//!
+//! Nothing here touches a live process, a file or the kernel, and nothing here imports another layer.
+
+pub mod blame;
+pub mod caveats;
+pub mod data;
+pub mod histogram;
+pub mod interner;
+pub mod labels;
+#[cfg(test)]
+pub mod made_up;
+pub mod rank;
+pub mod reserved;
+pub mod table;

@@ -1,0 +1,120 @@
+//! Sums a profile's table by any key, largest first.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use super::data::{ProfileData, Thread};
+use super::labels::Detail;
+use super::table::Sums;
+
+/// A stack and the mapping that it touched, for one event, over all threads and times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Site {
+    pub stack: u32,
+    pub mapping: Option<u32>,
+    pub event: u32,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TouchingStack {
+    pub stack: u32,
+    pub touched: Option<String>,
+}
+
+/// One row of a ranking.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Ranked<K> {
+    pub key: K,
+    /// For each event.
+    pub counts: Vec<u64>,
+}
+
+impl<K> Ranked<K> {
+    pub fn total(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    pub fn map<L>(self, new_key: impl FnOnce(K) -> L) -> Ranked<L> {
+        Ranked { key: new_key(self.key), counts: self.counts }
+    }
+}
+
+impl ProfileData {
+    /// In a fixed order, so that equal counts always rank alike.
+    pub fn sites(&self) -> Vec<(Site, Sums)> {
+        let mut sites = FxHashMap::<Site, Sums>::default();
+        for (row, &sums) in self.table.rows() {
+            let site =
+                Site { stack: row.key.stack, mapping: row.key.mapping, event: row.key.event };
+            *sites.entry(site).or_default() += sums;
+        }
+        let mut sites: Vec<(Site, Sums)> = sites.into_iter().collect();
+        sites.sort_unstable_by_key(|&(site, _)| site);
+        sites
+    }
+
+    /// A site for which `key_of` gives `None` is left out.
+    pub fn ranked<K: Eq + Hash + Clone>(
+        &self,
+        key_of: impl Fn(Site) -> Option<K>,
+    ) -> Vec<Ranked<K>> {
+        let mut rows: Vec<Ranked<K>> = Vec::new();
+        let mut positions = FxHashMap::default();
+        for (site, sums) in self.sites() {
+            let Some(key) = key_of(site) else { continue };
+            let position = *positions.entry(key).or_insert_with_key(|key| {
+                rows.push(Ranked { key: key.clone(), counts: vec![0; self.events.len()] });
+                rows.len() - 1
+            });
+            rows[position].counts[site.event as usize] += sums.samples;
+        }
+        rows.sort_by_key(|row| Reverse(row.total()));
+        rows
+    }
+
+    /// Each stack with the kind of memory that it touched.
+    pub fn ranked_stacks(&self) -> Vec<Ranked<TouchingStack>> {
+        self.ranked(|site| {
+            let touched = site.mapping.map(|mapping| self.mapping_label(mapping, Detail::KindOnly));
+            Some(TouchingStack { stack: site.stack, touched })
+        })
+    }
+
+    /// The samples of each event.
+    pub fn totals(&self) -> Vec<u64> {
+        self.events.iter().map(|event| event.timeline.cells.iter().sum()).collect()
+    }
+
+    /// The threads that have samples, by their labels.
+    pub fn ranked_threads(&self) -> Vec<Ranked<String>> {
+        let total = |thread: &Thread| thread.samples.iter().sum::<u64>();
+        let mut threads: Vec<&Thread> =
+            self.threads.iter().filter(|thread| total(thread) > 0).collect();
+        threads.sort_by_key(|thread| (Reverse(total(thread)), thread.tid));
+        let row = |thread: &Thread| Ranked { key: thread.label(), counts: thread.samples.clone() };
+        threads.into_iter().map(row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::made_up;
+
+    #[test]
+    fn rows_add_up_over_threads_and_times_and_come_largest_first() {
+        let data = made_up::profile();
+        let rows = data.ranked(|site| Some(data.blame(site.stack).line.function.as_str()));
+        let rows: Vec<_> = rows.iter().map(|row| (row.key, &row.counts[..])).collect();
+        assert_eq!(rows, [("memset", &[60, 0][..]), ("mix", &[30, 0]), ("load", &[0, 5])]);
+        assert_eq!(data.totals(), [90, 5]);
+    }
+
+    #[test]
+    fn threads_without_samples_are_left_out() {
+        let threads = made_up::profile().ranked_threads();
+        let threads: Vec<_> = threads.iter().map(|row| (row.key.as_str(), row.total())).collect();
+        assert_eq!(threads, [("audio (11)", 70), ("player (10)", 25)]);
+    }
+}

@@ -1,0 +1,14 @@
+//! The places in a profile's lists that mean the same in every profile.
+
+// These mappings are in the order of `MappingKind::FIRST`.
+pub const UNKNOWN_MAPPING: u32 = 0;
+pub const MORE_ANONYMOUS_MAPPINGS: u32 = 1;
+pub const MORE_MAPPINGS: u32 = 2;
+
+/// The location that stands for all of the kernel, and the stack of just that.
+pub const KERNEL: u32 = 0;
+/// The location that stands for those beyond the limit, and the stack of just that.
+pub const TOO_MANY: u32 = 1;
+
+/// The thread that stands for those beyond the limit.
+pub const MORE_THREADS: u32 = 0;

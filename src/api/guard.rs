@@ -1,0 +1,311 @@
+//! The guard: did this block fault, and where?
+
+use std::cell::OnceCell;
+use std::hint::black_box;
+use std::mem::ManuallyDrop;
+
+use super::{Rehearsal, limits};
+use crate::error::{Context, Error, Remedy, Result, Wording};
+use crate::guard::{self, Blocks, Capabilities, Record, RecordBody, Settings};
+pub(crate) use crate::guard::{BlockId, Unknown};
+use crate::record::guard::GuardLog;
+use crate::report;
+use crate::sys::os::mapping::ScratchPage;
+use crate::sys::os::stack::on_large_stack;
+use crate::sys::os::thread;
+
+pub(crate) const LARGEST_CAPACITY: usize = 1 << 20;
+/// Leaves room in a short error for the line and for what was touched.
+const LONGEST_PLACE_IN_ERROR: usize = 300;
+
+/// For [`Guard::open_with`]. Start from `default()`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GuardOptions {
+    /// The thread of this process to guard, so that another can do the opening. By default the caller.
+    pub tid: Option<i32>,
+    /// Record each fault's call chain, up to 32 deep. That needs frame pointers.
+    pub callchains: bool,
+    /// How many faults can wait to be taken or reported. By default 4096, and at most 2^20.
+    pub capacity: usize,
+}
+
+impl Default for GuardOptions {
+    fn default() -> Self {
+        Self { tid: None, callchains: false, capacity: 4096 }
+    }
+}
+
+/// A page fault inside a guarded block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GuardedFault {
+    /// On `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    /// The instruction in user mode. For a fault in the kernel, that of the system call.
+    pub ip: u64,
+    /// The address that was touched.
+    pub addr: u64,
+    /// Which outermost block, counted from 0.
+    pub block: u64,
+    /// It had to wait, usually for a disk.
+    pub is_major: bool,
+    /// The kernel took it for the thread.
+    pub in_kernel: bool,
+    /// Innermost first. Empty without [`GuardOptions::callchains`].
+    pub callchain: Vec<u64>,
+}
+
+/// Watches blocks of one thread for page faults, at a few nanoseconds for a block that has none.
+///
+/// ```
+/// let guard = perfcore::Guard::open()?;
+/// let block = guard.enter();
+/// std::hint::black_box(vec![1u8; 1 << 20]);
+/// if block.leave() != Some(0) {
+///     print!("{}", guard.report()?);
+/// }
+/// # Ok::<(), perfcore::Error>(())
+/// ```
+///
+/// That thread enters and leaves, and any thread may make the other calls meanwhile. Dropping it closes
+/// its events.
+pub struct Guard {
+    blocks: Blocks,
+    log: GuardLog,
+}
+
+/// A block that is being watched. Dropping it leaves it.
+#[must_use = "the block ends as soon as this is dropped"]
+pub struct Block<'a> {
+    guard: &'a Guard,
+    id: BlockId,
+}
+
+/// The faults of a block that has been left.
+pub(crate) type BlockFaults = std::result::Result<u64, Unknown>;
+
+type RunInBlock = fn(&Guard, body: &dyn Fn());
+
+/// One front end's calls, for the rehearsal.
+pub(crate) struct GuardCalls {
+    pub rehearsal: Rehearsal,
+    /// Two ways to run code in a block, which together make every call but those that assert.
+    pub in_block: [RunInBlock; 2],
+    /// Makes each call that asserts, with no block entered.
+    pub assert_unentered: fn(&Guard),
+}
+
+static CALLS: GuardCalls = GuardCalls {
+    rehearsal: Rehearsal::new(),
+    in_block: [
+        |guard, body| {
+            let block = guard.enter();
+            body();
+            black_box(block.leave());
+        },
+        |guard, body| {
+            let _block = guard.enter();
+            body();
+        },
+    ],
+    assert_unentered: |guard| drop(Block { guard, id: BlockId::default() }.leave_clean()),
+};
+
+impl Guard {
+    /// Opens a guard for the calling thread.
+    pub fn open() -> Result<Self> {
+        Self::open_with(&GuardOptions::default())
+    }
+
+    /// The same for any thread of this process, or with call chains.
+    pub fn open_with(options: &GuardOptions) -> Result<Self> {
+        Self::open_for(&CALLS, options).map(|guard| *guard)
+    }
+
+    /// It is boxed, since it is large for a small stack.
+    pub(crate) fn open_for(calls: &GuardCalls, options: &GuardOptions) -> Result<Box<Self>> {
+        let GuardOptions { tid, callchains, capacity } = *options;
+        if capacity == 0 {
+            return Err(Error::invalid_option("capacity", "must be at least 1"));
+        }
+        if capacity > LARGEST_CAPACITY {
+            return Err(Error::invalid_option(
+                "capacity",
+                format!("may be at most {LARGEST_CAPACITY}"),
+            ));
+        }
+        let tid = tid.map_or_else(|| Ok(thread::id()), limits::task_id)?;
+        let open = || {
+            let (blocks, collector) = guard::open(Settings { tid, callchains, capacity })?;
+            Result::Ok(Box::new(Self { blocks, log: GuardLog::new(collector)? }))
+        };
+        let mut guard = on_large_stack(open).context("map a stack")??;
+        calls.rehearsal.run(None, || guard.rehearse(calls));
+        guard.blocks.begin_on(tid);
+        Ok(guard)
+    }
+
+    fn rehearse(&self, calls: &GuardCalls) -> bool {
+        let [outer, inner] = calls.in_block;
+        let untouched = OnceCell::new();
+        outer(self, &|| {
+            ScratchPage::new().iter().for_each(ScratchPage::touch);
+            inner(self, &|| ());
+            // Memory that is still mapped at the end is checked for having been filled.
+            untouched.get_or_init(ScratchPage::new);
+        });
+        drop(untouched);
+        self.blocks.rehearse_interruption();
+        (calls.assert_unentered)(self);
+        true
+    }
+
+    /// Begins a block. It takes no lock and allocates nothing. Blocks nest up to 32 deep, and a signal
+    /// handler may have blocks of its own.
+    #[inline(never)]
+    pub fn enter(&self) -> Block<'_> {
+        Block { guard: self, id: self.enter_quickly().unwrap_or_else(|| self.enter_slowly()) }
+    }
+
+    /// Takes the guarded faults that have not been taken yet, earliest first.
+    pub fn take_faults(&self) -> Result<Vec<GuardedFault>> {
+        self.take_at_most(usize::MAX).map(Iterator::collect)
+    }
+
+    /// All guarded faults since the open, by function, source line and what was touched.
+    pub fn report(&self) -> Result<String> {
+        self.report_in(Remedy::in_plain_words)
+    }
+
+    /// What it can tell on this machine.
+    pub fn capabilities(&self) -> Capabilities {
+        self.log.capabilities
+    }
+
+    // An outermost block in which nothing happens takes the quick way, which calls no function.
+
+    #[inline(always)]
+    pub(crate) fn enter_quickly(&self) -> Option<BlockId> {
+        self.blocks.enter_quickly()
+    }
+
+    #[inline(always)]
+    pub(crate) fn enter_slowly(&self) -> BlockId {
+        self.blocks.enter()
+    }
+
+    /// `None` is the innermost block.
+    #[inline(always)]
+    pub(crate) fn leave_quickly(&self, id: Option<BlockId>) -> bool {
+        self.blocks.leave_quickly(id).is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave_slowly(&self, id: Option<BlockId>) -> BlockFaults {
+        self.blocks.leave(id)
+    }
+
+    /// Says why the block that was just left is not clean. Neither that nor `deliver` counts in the
+    /// blocks around it.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn explain<T>(
+        &self,
+        faults: BlockFaults,
+        wording: Wording,
+        deliver: impl Fn(&dyn Fn() -> Error) -> T,
+    ) -> T {
+        let explain = |block: Option<u64>| {
+            deliver(&|| self.failure(block, faults, wording).unwrap_or_else(|error| error))
+        };
+        self.blocks.after_leave(|block| explain(Some(block))).unwrap_or_else(|| explain(None))
+    }
+
+    /// `block` is `None` in a signal handler that has interrupted the guard.
+    fn failure(&self, block: Option<u64>, faults: BlockFaults, wording: Wording) -> Result<Error> {
+        Error::unless_inherited(self.log.epoch)?;
+        let faults = faults.map_err(|unknown| self.why_unknown(unknown))?;
+        let Some(block) = block else {
+            let message = "the block faulted, in a signal handler that had interrupted the guard";
+            return Ok(Error::new(libc::EFAULT, message));
+        };
+        let text = self.log.examine_block(block, faults, |data, totals| {
+            report::guard::text(data, totals, LONGEST_PLACE_IN_ERROR, wording)
+        })?;
+        Ok(Error::new(libc::EFAULT, text.trim_end().to_owned()))
+    }
+
+    fn why_unknown(&self, unknown: Unknown) -> Error {
+        match unknown {
+            Unknown::OtherThread => {
+                let message = format!(
+                    "this guard watches thread {}, so the faults of a block on thread {} are unknown",
+                    self.log.tid,
+                    thread::id()
+                );
+                Error::invalid(message).with_remedy(Remedy::OpenOnTheGuardedThread)
+            }
+            Unknown::OutOfOrder => Error::invalid(
+                "the block ended out of order, before one that began inside it. End each block before \
+                 switching fibers",
+            ),
+            Unknown::NotEnteredOrUnreadable => {
+                Error::invalid("no block was entered, or its faults could not be read")
+            }
+        }
+    }
+
+    pub(crate) fn take_at_most(&self, most: usize) -> Result<impl Iterator<Item = GuardedFault>> {
+        let to_fault = |Record { label, body }: Record| {
+            let RecordBody::Fault { fault, callchain } = body else { return None };
+            Some(GuardedFault {
+                time_ns: fault.time,
+                ip: fault.ip,
+                addr: fault.addr,
+                block: label.block,
+                is_major: fault.is_major(),
+                in_kernel: fault.in_kernel(),
+                callchain,
+            })
+        };
+        Ok(self.log.take(most)?.into_iter().filter_map(to_fault))
+    }
+
+    pub(crate) fn report_in(&self, wording: Wording) -> Result<String> {
+        self.log.examine(|data, totals| report::guard::text(data, totals, usize::MAX, wording))
+    }
+}
+
+impl Block<'_> {
+    /// Ends it, and returns its faults. `None` if they are unknown: on another thread than the guard's, or
+    /// while a block that began later is still open.
+    #[inline(never)]
+    pub fn leave(self) -> Option<u64> {
+        ManuallyDrop::new(self).end().ok()
+    }
+
+    /// Ends it, and fails with `EFAULT` if it faulted, or with `EINVAL` if that is unknown. The error says
+    /// where or why, which is not safe in a signal handler.
+    #[inline(never)]
+    pub fn leave_clean(self) -> Result<()> {
+        let block = ManuallyDrop::new(self);
+        match block.end() {
+            Ok(0) => Ok(()),
+            faults => Err(block.guard.explain(faults, Remedy::in_plain_words, |error| error())),
+        }
+    }
+
+    #[inline(always)]
+    fn end(&self) -> BlockFaults {
+        let id = Some(self.id);
+        if self.guard.leave_quickly(id) { Ok(0) } else { self.guard.leave_slowly(id) }
+    }
+}
+
+impl Drop for Block<'_> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}

@@ -1,0 +1,148 @@
+//! Profiles: who faults, on what, and when.
+
+use std::io;
+use std::path::Path;
+
+use super::limits;
+use crate::analysis::caveats::LOST_DESCRIPTORS;
+use crate::error::{Error, Result};
+use crate::event;
+use crate::record::profile::Recording;
+use crate::report::profile::ProfileFormat;
+pub(crate) use crate::report::text::printable;
+use crate::session::Rate;
+pub(crate) use crate::session::share_samplers;
+use crate::sys::os::output::{Destination, Durability};
+use crate::sys::os::process;
+
+/// For [`Profile::open_with`]. Start from `default()`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProfileOptions {
+    /// As for `perf record -e`. By default minor and major faults.
+    pub events: String,
+    /// For every event.
+    pub rate: Rate,
+    /// For each CPU. By default 16 MiB shared out, but between 1 and 4 MiB each.
+    pub ring_bytes: Option<usize>,
+    /// For the preloaded profiler, whose helper records the program.
+    pub(crate) pid: Option<i32>,
+}
+
+impl Default for ProfileOptions {
+    fn default() -> Self {
+        Self {
+            events: "minor-faults,major-faults".into(),
+            rate: Rate::Default,
+            ring_bytes: None,
+            pid: None,
+        }
+    }
+}
+
+/// Records who faults, on what, and when, on every thread of the process.
+///
+/// ```no_run
+/// let profile = perfcore::Profile::open()?;
+/// std::hint::black_box(vec![1u8; 1 << 20]);
+/// profile.write("faults.html")?;
+/// # Ok::<(), perfcore::Error>(())
+/// ```
+///
+/// It has a reader thread of its own, and any thread may use it. Dropping it ends the recording, and writes
+/// nothing.
+pub struct Profile(Recording);
+
+/// A stream, such as /dev/stdout, gets text unless its name asks for more.
+pub(crate) fn format_for(path: &Path, is_stream: bool) -> Result<ProfileFormat> {
+    ProfileFormat::of_path(path).or(is_stream.then_some(ProfileFormat::Text)).ok_or_else(|| {
+        Error::invalid(format!(
+            "the name {path:?} must end in .txt, .html, .folded, .pb.gz or .json"
+        ))
+    })
+}
+
+pub(crate) fn write_failed(path: &Path, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENXIO) => {
+            Error::new(libc::ENXIO, format!("cannot write {path:?}: nothing reads it"))
+        }
+        Some(libc::EBADF) => {
+            Error::new(libc::EBADF, format!("cannot write {path:?}: it is not open for writing"))
+        }
+        _ => Error::system(&format!("write {path:?}"), error.into()),
+    }
+}
+
+/// A profile in one format.
+pub(crate) struct Rendered {
+    pub bytes: Vec<u8>,
+    lost_descriptors: bool,
+}
+
+impl Profile {
+    /// Opens it recording minor and major faults.
+    pub fn open() -> Result<Self> {
+        Self::open_with(&ProfileOptions::default())
+    }
+
+    /// The same for any events.
+    pub fn open_with(options: &ProfileOptions) -> Result<Self> {
+        let events = event::parse(&options.events)?;
+        let rate = limits::rate(options.rate)?;
+        let ring_bytes = limits::ring_bytes(options.ring_bytes)?;
+        Recording::open(options.pid.unwrap_or_else(process::id), events, rate, ring_bytes).map(Self)
+    }
+
+    /// Ends the recording and releases its events. It can still be written.
+    pub fn stop(&self) -> Result<()> {
+        self.0.stop()
+    }
+
+    /// Writes everything so far, whole or not at all, stopped or not. The name chooses the
+    /// [format](ProfileFormat).
+    ///
+    /// If the program has closed some of its descriptors, this writes what there is and fails with `EBADF`.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        self.0.unobserved(|| {
+            let failed = |error: io::Error| write_failed(path, error);
+            let destination = Destination::of(path).map_err(failed)?;
+            let format = format_for(path, !matches!(destination, Destination::File(_)))?;
+            let rendered = self.render_version(format, false)?;
+            destination.write(&rendered.bytes, Durability::OnDisk).map_err(failed)?;
+            if rendered.lost_descriptors {
+                return Err(Error::new(
+                    libc::EBADF,
+                    format!("{LOST_DESCRIPTORS} The rest is in {path:?}"),
+                ));
+            }
+            Ok(())
+        })
+    }
+
+    /// What [`write`](Self::write) would put in a file.
+    pub fn render(&self, format: ProfileFormat) -> Result<Vec<u8>> {
+        self.render_version(format, false).map(|rendered| rendered.bytes)
+    }
+
+    /// An interim version says that a later one is meant to replace it.
+    pub(crate) fn render_version(
+        &self,
+        format: ProfileFormat,
+        is_interim: bool,
+    ) -> Result<Rendered> {
+        self.0.examine(|mut data| {
+            data.conditions.is_interim = is_interim;
+            let bytes = format
+                .render(&data)
+                .map_err(|error| Error::system("compress the profile", error.into()))?;
+            Ok(Rendered { bytes, lost_descriptors: data.conditions.lost_descriptors })
+        })
+    }
+
+    /// Whether the process has become another program.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.0.has_ended()
+    }
+}

@@ -1,0 +1,96 @@
+//! The side of a guard that another thread may use: it collects the records of the guarded blocks.
+//!
+//! The guarded thread hands records over at each `enter` and `leave`. Those of a block that is still open
+//! are read from the ring itself, and may be handed over later too. Each record has its position in the
+//! ring, and the channel knows up to which position they have been collected, so none comes twice.
+
+use std::sync::Arc;
+
+use super::channel::Channel;
+use super::events::Events;
+use super::record::{Label, Record, RecordBody};
+use super::{Capabilities, Settings};
+use crate::sys::perf::event_clock::EventClock;
+use crate::sys::perf::ring::Records;
+
+pub struct Batch {
+    /// Those since the last batch, in their order.
+    pub records: Vec<Record>,
+    /// All since the open, with those that have no record.
+    pub faults: u64,
+    /// A block that is still open has filled the ring, so there may be more.
+    pub is_at_least: bool,
+    pub blocks_on_other_threads: u64,
+}
+
+pub struct Collector {
+    channel: Arc<Channel>,
+    /// `None` if the counts come from rusage.
+    events: Option<Arc<Events>>,
+    pub options: Settings,
+    clock: EventClock,
+}
+
+impl Collector {
+    pub(super) fn new(
+        events: Option<Arc<Events>>,
+        channel: Arc<Channel>,
+        options: Settings,
+    ) -> Self {
+        Self { channel, events, options, clock: EventClock::new() }
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            has_locations: self.events.is_some(),
+            sees_kernel: self.events.as_ref().is_none_or(|events| events.sees_kernel),
+        }
+    }
+
+    /// Adds what has been handed over, and then what an open block still has in the ring.
+    fn add_waiting(&self, Events { ring, layout, .. }: &Events, batch: &mut Batch) {
+        let Some(block) = self.channel.open_block() else {
+            batch.records = self.channel.pop_before(ring.position(), *layout);
+            return;
+        };
+        let snapshot = ring.snapshot();
+        let is_same_block = self.channel.open_block() == Some(block);
+        batch.records = self.channel.pop_before(snapshot.position, *layout);
+        if is_same_block {
+            let mut position = snapshot.position;
+            for raw in Records(&snapshot.words) {
+                let body = RecordBody::parse(*layout, raw);
+                batch.faults += u64::from(matches!(body, Some(RecordBody::Fault { .. })));
+                batch
+                    .records
+                    .extend(body.map(|body| Record { label: Label { position, block }, body }));
+                position += size_of_val(raw.0) as u64;
+            }
+            batch.is_at_least = snapshot.is_full;
+        }
+    }
+
+    pub fn collect(&mut self) -> Batch {
+        let mut batch = Batch {
+            records: Vec::new(),
+            faults: self.channel.faults(),
+            is_at_least: false,
+            blocks_on_other_threads: self.channel.blocks_on_other_threads(),
+        };
+        let Some(events) = self.events.as_deref() else { return batch };
+        self.add_waiting(events, &mut batch);
+        // A fill is never in the ring, so it cannot have been seen there.
+        batch.records.retain(|record| {
+            record.label.position >= self.channel.seen_to()
+                || matches!(record.body, RecordBody::Fill(_))
+        });
+        for record in &mut batch.records {
+            self.channel.advance_seen_to(record.label.position + 1);
+            if let RecordBody::Fault { fault, .. } = &mut record.body {
+                fault.time = self.clock.to_monotonic(fault.time);
+                fault.set_major(events.is_major(fault.event_id));
+            }
+        }
+        batch
+    }
+}

@@ -1,0 +1,218 @@
+//! Keeps the faults of a guard's blocks, for whichever thread takes them or asks for a report.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::mappings::{MappingTracker, Reported};
+use super::recorder::{RecordedEvent, Recorder, SampleKind};
+use super::symbols::Symbols;
+use crate::analysis::data::{GuardTotals, Process, ProfileData};
+use crate::error::{Context, Error, Result};
+use crate::guard::{Capabilities, Collector, Record, RecordBody};
+use crate::sys::os::epoch::Epoch;
+use crate::sys::os::lock::Mutex;
+use crate::sys::os::{process, stack};
+use crate::sys::perf::record::Origin;
+use crate::sys::proc::maps;
+
+/// A range that the block in hand has mapped.
+struct BlockMapping {
+    addresses: Range<u64>,
+    is_file: bool,
+}
+
+/// The faults of some blocks, as a profile.
+struct BlockProfile {
+    tid: i32,
+    recorder: Recorder,
+    totals: GuardTotals,
+    symbols: Symbols,
+    /// The last snapshot, until a record is added.
+    named: Option<ProfileData>,
+}
+
+impl BlockProfile {
+    fn new(tid: i32, mappings: MappingTracker) -> Self {
+        let events = [
+            RecordedEvent { name: "minor".into(), kind: SampleKind::Fault },
+            RecordedEvent { name: "major".into(), kind: SampleKind::MajorFault },
+        ];
+        let process = Process { pid: process::id(), name: String::new() };
+        let recorder = Recorder::new(process, &events, mappings);
+        Self { tid, recorder, totals: GuardTotals::default(), symbols: Symbols::new(), named: None }
+    }
+
+    /// Keeps a mapping from being blamed for whatever took its place after its block. Anonymous memory
+    /// is mostly followed by more of it, and may stay.
+    fn forget(&mut self, mapped: &mut Vec<BlockMapping>, anonymous_too: bool) {
+        for mapping in mapped.drain(..).filter(|mapping| mapping.is_file || anonymous_too) {
+            self.recorder.mappings.space.remove(mapping.addresses);
+        }
+    }
+
+    /// What a block mapped itself holds for that block. For the rest there is only the last look at `/proc`.
+    fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) {
+        self.named = None;
+        self.recorder.mappings.reconcile();
+        let mut mapped = Vec::new();
+        let mut mapped_in = 0;
+        for Record { label, body } in records {
+            let is_gap = matches!(body, RecordBody::MappingsMissed);
+            if !mapped.is_empty() && (is_gap || mapped_in != label.block) {
+                self.forget(&mut mapped, is_gap);
+                self.recorder.mappings.reconcile();
+            }
+            match body {
+                RecordBody::Fault { fault, callchain } => {
+                    let origin = Origin { tid: self.tid, time: fault.time, ..Origin::default() };
+                    self.recorder.add_sample(
+                        fault.is_major().into(),
+                        origin,
+                        &fault.sample(callchain),
+                    );
+                }
+                RecordBody::Mapping { range, name } => {
+                    self.recorder.add_mapping(0, *range, name);
+                    mapped.push(BlockMapping {
+                        addresses: range.addresses(),
+                        is_file: maps::is_file(name),
+                    });
+                    mapped_in = label.block;
+                }
+                RecordBody::Fill(fill) => {
+                    let span =
+                        fill.address.and_then(|address| self.recorder.mappings.space.find(address));
+                    *self.totals.filled.entry(span.map(|span| span.mapping)).or_default() +=
+                        fill.faults;
+                }
+                RecordBody::MappingsMissed => {}
+            }
+        }
+        self.forget(&mut mapped, false);
+    }
+
+    fn examine<T>(
+        &mut self,
+        user_only: bool,
+        look: impl FnOnce(&ProfileData, &GuardTotals) -> T,
+    ) -> Result<T> {
+        let name_and_look = || {
+            let data = self.named.get_or_insert_with(|| {
+                let mut data = self.recorder.snapshot();
+                data.conditions.user_only = user_only;
+                self.symbols.name_locations(&mut data);
+                data
+            });
+            look(data, &self.totals)
+        };
+        stack::on_large_stack(name_and_look).context("map a stack")
+    }
+}
+
+struct Collected {
+    collector: Collector,
+    /// The faults that nobody has taken yet.
+    untaken: VecDeque<Record>,
+    latest_block: VecDeque<Record>,
+    all_blocks: BlockProfile,
+}
+
+impl Collected {
+    fn update(&mut self) {
+        let batch = self.collector.collect();
+        let totals = &mut self.all_blocks.totals;
+        totals.faults = batch.faults;
+        totals.is_at_least = batch.is_at_least;
+        totals.blocks_on_other_threads = batch.blocks_on_other_threads;
+        let Some(last_block) = batch.records.last().map(|record| record.label.block) else {
+            return;
+        };
+        self.all_blocks.recorder.look_at_proc();
+        self.all_blocks.add(&batch.records);
+
+        // Twice the queue, so that a report between two takes costs no record.
+        let most = 2 * self.collector.options.capacity;
+        let faults =
+            batch.records.iter().filter(|record| matches!(record.body, RecordBody::Fault { .. }));
+        self.untaken.extend(faults.take(most - self.untaken.len()).cloned());
+        let latest = &mut self.latest_block;
+        latest.extend(batch.records);
+        let earlier = latest.partition_point(|record| record.label.block < last_block);
+        latest.drain(..earlier.max(latest.len().saturating_sub(most)));
+    }
+}
+
+/// Any thread may use it.
+pub struct GuardLog {
+    collected: Mutex<Collected>,
+    pub tid: i32,
+    pub capabilities: Capabilities,
+    pub epoch: Epoch,
+}
+
+impl GuardLog {
+    pub fn new(collector: Collector) -> Result<Self> {
+        let tid = collector.options.tid;
+        let capabilities = collector.capabilities();
+        let mut mappings = MappingTracker::new(process::id(), Reported::Some);
+        if capabilities.has_locations {
+            mappings.look_at_proc();
+            mappings.reconcile();
+        }
+        let mut all_blocks = BlockProfile::new(tid, mappings);
+        all_blocks.totals.has_locations = capabilities.has_locations;
+        let collected = Collected {
+            collector,
+            untaken: VecDeque::new(),
+            latest_block: VecDeque::new(),
+            all_blocks,
+        };
+        let epoch = Epoch::current().context("map memory")?;
+        Ok(Self { collected: Mutex::new(collected), tid, capabilities, epoch })
+    }
+
+    fn with_all_collected<T>(&self, work: impl FnOnce(&mut Collected) -> T) -> Result<T> {
+        Error::unless_inherited(self.epoch)?;
+        let collected = &mut *self.collected.lock();
+        collected.update();
+        Ok(work(collected))
+    }
+
+    /// The records of the earliest faults that have not been taken.
+    pub fn take(&self, most: usize) -> Result<Vec<Record>> {
+        self.with_all_collected(|Collected { untaken, .. }| {
+            untaken.drain(..most.min(untaken.len())).collect()
+        })
+    }
+
+    /// Looks at all guarded faults.
+    pub fn examine<T>(&self, look: impl FnOnce(&ProfileData, &GuardTotals) -> T) -> Result<T> {
+        let user_only = !self.capabilities.sees_kernel;
+        self.with_all_collected(|collected| collected.all_blocks.examine(user_only, look))?
+    }
+
+    /// Looks at the last `count` faults of the latest block.
+    pub fn examine_block<T>(
+        &self,
+        block: u64,
+        count: u64,
+        look: impl FnOnce(&ProfileData, &GuardTotals) -> T,
+    ) -> Result<T> {
+        let mut profile = self.with_all_collected(|collected| {
+            let mappings = collected.all_blocks.recorder.mappings.with_same_listing();
+            let mut profile = Box::new(BlockProfile::new(self.tid, mappings));
+            let records =
+                collected.latest_block.iter().filter(|record| record.label.block == block);
+            let mut later: u64 = records.clone().map(Record::faults).sum();
+            let is_wanted = |record: &&Record| {
+                later -= record.faults();
+                record.faults() == 0 || later < count
+            };
+            profile.add(records.filter(is_wanted));
+            profile
+        })?;
+        profile.totals.faults = count;
+        profile.totals.has_locations = self.capabilities.has_locations;
+        profile.examine(false, look)
+    }
+}

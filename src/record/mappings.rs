@@ -1,0 +1,221 @@
+//! Says which mapping an address was in, from the kernel's records and from looks at `/proc`.
+//!
+//! Records are timely but incomplete: the kernel reports no `mremap`, and a guard sees only what its own
+//! blocks map. `/proc` is complete but late. So a listing from `/proc` is kept until the records have
+//! reached its time, and the two are then reconciled. Where they disagree, a fault may have been charged
+//! to the wrong mapping, which is then marked as uncertain.
+
+use std::ffi::CStr;
+
+use rustc_hash::FxHashMap;
+
+use super::address_space::{AddressSpace, Evidence, Replacement, Span};
+use crate::analysis::data::{MappedOffset, Mapping, Touches};
+use crate::analysis::reserved::UNKNOWN_MAPPING;
+use crate::sys::os::clock;
+use crate::sys::proc::maps::{self, MappedRange, NamedRange};
+use crate::sys::proc::procfs::PROC;
+
+const RECHECK_NS: u64 = 200_000_000;
+/// Reading `/proc` may take one part in this many of the time.
+const RECHECK_SHARE: u64 = 20;
+
+/// Which new mappings come as records.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reported {
+    /// A mapping that only `/proc` has was moved there, and its faults may be from before that.
+    All,
+    /// `/proc` is the usual source. Where a file has come or gone, a fault could be of either.
+    Some,
+}
+
+/// What `/proc` showed between two times.
+#[derive(Clone, Default)]
+struct Listing {
+    began: u64,
+    ended: u64,
+    ranges: Vec<NamedRange>,
+    is_pending: bool,
+}
+
+#[derive(Clone, Default)]
+struct Touched {
+    touches: Touches,
+    /// The time of its last fault, or zero.
+    latest: u64,
+}
+
+pub struct MappingTracker {
+    pid: i32,
+    reported: Reported,
+    pub space: AddressSpace,
+    touched: FxHashMap<u32, Touched>,
+    listing: Listing,
+    /// The time of the last listing that the space was brought in line with.
+    reconciled_at: u64,
+}
+
+impl MappingTracker {
+    pub fn new(pid: i32, reported: Reported) -> Self {
+        Self {
+            pid,
+            reported,
+            space: AddressSpace::new(PROC.heap_start(pid).unwrap_or(0)),
+            touched: FxHashMap::default(),
+            listing: Listing::default(),
+            reconciled_at: 0,
+        }
+    }
+
+    /// An empty one, which need not look at `/proc` again.
+    pub fn with_same_listing(&self) -> Self {
+        Self { listing: self.listing.clone(), ..Self::new(self.pid, self.reported) }
+    }
+
+    pub fn add_reported(&mut self, time: u64, range: MappedRange, name: &CStr) {
+        self.advance_to(time);
+        let mapping = self.space.insert(time, range, name, Evidence::Record);
+        // If it has no fault yet, a doubt about it came from `/proc` alone, and the record settles that.
+        if self.touched.get(&mapping).is_some_and(|touched| touched.latest == 0) {
+            self.touched.remove(&mapping);
+        }
+    }
+
+    pub fn look_at_proc(&mut self) {
+        let began = clock::now_ns(libc::CLOCK_MONOTONIC);
+        // A process that has exited lists nothing.
+        match maps::of_process(self.pid).ok().filter(|ranges| !ranges.is_empty()) {
+            Some(ranges) => {
+                let ended = clock::now_ns(libc::CLOCK_MONOTONIC);
+                self.listing = Listing { began, ended, ranges, is_pending: true };
+            }
+            None if self.listing.is_pending => {}
+            None => {
+                self.listing.began = began;
+                self.listing.ended = began;
+            }
+        }
+    }
+
+    /// For a listing that may be of the program that the process has become.
+    pub fn discard_listing(&mut self) {
+        self.listing.is_pending = false;
+    }
+
+    /// Says that all records up to `time` have been added.
+    pub fn advance_to(&mut self, time: u64) {
+        if self.listing.is_pending && time > self.listing.ended {
+            self.reconcile();
+        }
+    }
+
+    /// The same, and looks at `/proc` if that is due.
+    pub fn recheck_if_due(&mut self, time: u64) {
+        self.recheck_if_older_than(RECHECK_NS, time);
+    }
+
+    fn recheck_if_older_than(&mut self, age: u64, time: u64) {
+        let Listing { began, ended, .. } = self.listing;
+        self.advance_to(time);
+        if time > ended + age.max((ended - began) * RECHECK_SHARE) {
+            self.look_at_proc();
+        }
+    }
+
+    /// Brings the address space in line with the last listing.
+    pub fn reconcile(&mut self) {
+        let began = self.listing.began;
+        let is_first = self.space.is_empty();
+        let mut replacements = Vec::new();
+        for listed in &self.listing.ranges {
+            let stands = |space: &AddressSpace, span: Span| {
+                self.reported == Reported::All
+                    && (span.since >= began || space.may_be(span, listed))
+            };
+            replacements.extend(self.space.reconcile(began, listed, stands));
+        }
+        if !is_first {
+            replacements.into_iter().for_each(|replacement| self.note_doubt(replacement));
+        }
+        // Without a record of each new mapping, a fault there is still most likely of the old one.
+        if self.reported == Reported::All {
+            self.space.remove_unlisted(began, &self.listing.ranges);
+            self.note_unconfirmed_files();
+        }
+        self.listing.is_pending = false;
+        self.reconciled_at = began;
+    }
+
+    fn note_doubt(&mut self, Replacement { old, new }: Replacement) {
+        let if_file =
+            |mapping: Option<u32>| mapping.filter(|&mapping| self.space.kind(mapping).is_file());
+        match self.reported {
+            Reported::All => {
+                if let Some(touched) = old.and_then(|old| self.touched.get_mut(&old)) {
+                    touched.touches.is_uncertain |= touched.latest >= self.reconciled_at;
+                }
+            }
+            Reported::Some if if_file(old) != if_file(Some(new)) => self.mark_uncertain(new),
+            Reported::Some => {}
+        }
+    }
+
+    fn note_unconfirmed_files(&mut self) {
+        let present = self.space.present_mappings();
+        for (mapping, touched) in &mut self.touched {
+            touched.touches.is_unconfirmed |= touched.latest >= self.reconciled_at.max(1)
+                && self.space.kind(*mapping).is_file()
+                && !present.contains(mapping);
+        }
+    }
+
+    fn mark_uncertain(&mut self, mapping: u32) {
+        self.touched.entry(mapping).or_default().touches.is_uncertain = true;
+    }
+
+    /// For a fault where nothing accessible is known: takes from `/proc` what is missing around it.
+    #[cold]
+    fn find_in_proc(&mut self, address: u64, time: u64) -> Option<Span> {
+        // The fault succeeded, so a reservation there is gone.
+        if let Some(reserved) = self.space.find(address) {
+            self.space.remove(reserved.start..reserved.end);
+        }
+        self.recheck_if_older_than(0, time);
+        let ranges = &self.listing.ranges;
+        let listed =
+            ranges.get(ranges.partition_point(|listed| listed.range.addresses().end <= address));
+        if let Some(listed) = listed.filter(|listed| listed.range.addr <= address) {
+            self.space.reconcile(time, listed, |_, _| true);
+        }
+        self.space.find(address)
+    }
+
+    /// Counts a fault, and returns what it touched.
+    pub fn add_fault(&mut self, address: u64, time: u64, page_bytes: u64) -> MappedOffset {
+        let known = self.space.find(address).filter(Span::is_accessible);
+        let is_certain = known.is_some_and(|span| {
+            span.evidence == Evidence::Record || self.reported == Reported::Some
+        });
+        let place = match known.or_else(|| self.find_in_proc(address, time)) {
+            Some(span) => self.space.offset_in(span, address),
+            None => MappedOffset { mapping: UNKNOWN_MAPPING, offset: 0 },
+        };
+        let touched = self.touched.entry(place.mapping).or_default();
+        touched.touches.is_uncertain |= !is_certain;
+        touched.touches.pages.add(place.offset >> page_bytes.ilog2());
+        touched.latest = time;
+        place
+    }
+
+    pub fn snapshot(&self) -> Vec<Mapping> {
+        let touches =
+            |number: u32| self.touched.get(&number).map(|touched| touched.touches.clone());
+        (0..)
+            .zip(&self.space.kinds.values)
+            .map(|(number, kind)| Mapping {
+                kind: kind.clone(),
+                touches: touches(number).unwrap_or_default(),
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,12 @@
+//! Turns the records of a live process into the plain data of `analysis`.
+//!
+//! This is the only place where a profile reads `/proc` or the program's files.
+
+mod address_space;
+mod demangle;
+pub mod guard;
+mod mappings;
+pub mod profile;
+mod recorder;
+mod stacks;
+mod symbols;

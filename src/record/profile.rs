@@ -1,0 +1,160 @@
+//! Records a profile: a session on every thread of a process, whose reader thread feeds a recorder.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use super::mappings::{MappingTracker, Reported};
+use super::recorder::{RecordedEvent, Recorder};
+use super::symbols::Symbols;
+use crate::analysis::data::{Conditions, Process, ProfileData};
+use crate::error::{Context, Result};
+use crate::event::Event;
+use crate::session::{Config, Consumer, Rate, SampleStream, SessionStats, Spec};
+use crate::sys::os::lock::Mutex;
+use crate::sys::os::{clock, stack};
+use crate::sys::perf::record::{Origin, SampleRecord};
+use crate::sys::proc::maps::MappedRange;
+use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::sysfs::SYS;
+
+/// Samples with stacks are large. On few CPUs the reader also has to wait for one, so it needs more.
+const ALL_RINGS_BYTES: usize = 16 << 20;
+
+struct SharedRecorder(Arc<Mutex<Recorder>>);
+
+impl Consumer for SharedRecorder {
+    fn sample(&mut self, spec: u32, _cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
+        self.0.lock().add_sample(spec, origin, sample);
+    }
+
+    fn mapping(&mut self, origin: Origin, range: MappedRange, name: &CStr) {
+        self.0.lock().add_mapping(origin.time, range, name);
+    }
+
+    fn exec(&mut self) {
+        self.0.lock().end();
+    }
+
+    fn lost(&mut self, records: u64) {
+        self.0.lock().add_lost(records);
+    }
+
+    fn stop(&mut self) {
+        let mut recorder = self.0.lock();
+        recorder.look_at_proc();
+        recorder.mappings.advance_to(u64::MAX);
+    }
+}
+
+pub struct Recording {
+    session: Arc<SampleStream<SharedRecorder>>,
+    recorder: Arc<Mutex<Recorder>>,
+    /// The lock also keeps a stop from coming in the middle of a flush.
+    symbols: Mutex<Symbols>,
+}
+
+impl Recording {
+    pub fn open(
+        pid: i32,
+        events: Vec<Event>,
+        rate: Rate,
+        ring_bytes: Option<usize>,
+    ) -> Result<Self> {
+        let process = Process { pid, name: PROC.thread_name(pid, pid).unwrap_or_default() };
+        let recorded: Vec<RecordedEvent> = events.iter().map(RecordedEvent::of).collect();
+        let recorder = Recorder::new(process, &recorded, MappingTracker::new(pid, Reported::All));
+        let recorder = Arc::new(Mutex::new(recorder));
+
+        let specs =
+            events.into_iter().map(|event| Spec { events: vec![event], thread: None, rate });
+        let mut config = Config::new(specs.collect(), pid);
+        config.layout = config.layout.with_callchain().with_user_frame();
+        config.mappings = true;
+        config.execs = true;
+        config.time_ordered = true;
+        let cpus = SYS.cpus("present").map_or(1, |cpus| cpus.len());
+        config.ring_bytes = config.ring_bytes.max(ALL_RINGS_BYTES / cpus.max(4));
+        config.ask_for_ring_bytes(ring_bytes);
+
+        let session = SampleStream::new(config, SharedRecorder(recorder.clone()))?;
+        let recording = Self { session, recorder, symbols: Mutex::new(Symbols::new()) };
+        recording.session.attach()?;
+        recording.recorder.lock().begin();
+        recording.session.start()?;
+        Ok(recording)
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.session.unobserved(|| {
+            let _no_flush = self.symbols.lock();
+            let began = clock::now_ns(libc::CLOCK_MONOTONIC);
+            self.session.detach().inspect(|()| self.rename_threads_named_before(began))
+        })
+    }
+
+    /// Whether the process has become another program.
+    pub fn has_ended(&self) -> bool {
+        self.recorder.lock().has_ended()
+    }
+
+    /// A thread is often named after its first fault.
+    fn rename_threads_named_before(&self, time: u64) {
+        let pid = self.recorder.lock().pid();
+        let tids = self.recorder.lock().threads_named_before(time);
+        for tid in tids {
+            if let Some(name) = PROC.thread_name(pid, tid) {
+                self.recorder.lock().rename_thread(tid, name);
+            }
+        }
+    }
+
+    /// Runs work of the library's on this thread, and leaves its samples out.
+    pub fn unobserved<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.session.unobserved(work)
+    }
+
+    /// Has the recorder take in all that has happened so far.
+    fn catch_up(&self) -> Result<()> {
+        let began = clock::now_ns(libc::CLOCK_MONOTONIC);
+        self.recorder.lock().look_at_proc();
+        match self.session.flush() {
+            // What was recorded until then is worth having.
+            Err(error) if error.errno.0 == libc::EBADF => _ = self.session.detach(),
+            outcome => outcome?,
+        }
+        self.recorder.lock().mappings.advance_to(u64::MAX);
+        self.rename_threads_named_before(began);
+        Ok(())
+    }
+
+    /// Runs `look` on everything so far, on a large stack. Recording goes on meanwhile, but not of this.
+    pub fn examine<T>(&self, look: impl FnOnce(ProfileData) -> Result<T>) -> Result<T> {
+        self.unobserved(|| {
+            let mut symbols = self.symbols.lock();
+            if self.session.is_attached() {
+                self.catch_up()?;
+            }
+            let SessionStats { user_only, skipped, some_cpus, lost_descriptors, .. } =
+                self.session.stats()?;
+            let name_and_look = || {
+                let mut data = self.recorder.lock().snapshot();
+                data.conditions = Conditions {
+                    user_only,
+                    skipped,
+                    some_cpus,
+                    lost_descriptors,
+                    ..data.conditions
+                };
+                symbols.name_locations(&mut data);
+                look(data)
+            };
+            stack::on_large_stack(name_and_look).context("map a stack")?
+        })
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.session.close();
+    }
+}

@@ -1,0 +1,114 @@
+//! Call chains to stacks of places in files, which stay meaningful after a `dlclose`.
+
+use rustc_hash::FxHashMap;
+
+use super::address_space::{AddressSpace, Span};
+use crate::analysis::data::MappedOffset;
+use crate::analysis::interner::Interner;
+use crate::analysis::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING};
+use crate::sys::perf::record::{self, SampleRecord};
+
+const MOST_LOCATIONS: usize = 1 << 17;
+const MOST_STACKS: usize = 1 << 15;
+/// Beyond `MOST_STACKS`, new ones keep only their innermost location.
+const MOST_SHORT_STACKS: usize = 1 << 16;
+const MOST_REMEMBERED_CHAINS: usize = 1 << 12;
+
+/// A call chain as the process saw it.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Chain {
+    in_kernel: bool,
+    ip: u64,
+    return_addresses: Vec<u64>,
+}
+
+pub struct Stacks {
+    pub locations: Interner<MappedOffset>,
+    /// Innermost first.
+    pub stacks: Interner<Vec<u32>>,
+    pub were_cut: bool,
+    /// Valid while the address space has this `code_version`.
+    by_chain: FxHashMap<Chain, u32>,
+    code_version: u64,
+    /// The one in hand, kept to save an allocation.
+    chain: Chain,
+}
+
+/// The caller of a frameless function in libc, such as `memset` or `read`, which a walk of the frame
+/// pointers skips.
+fn hidden_caller(space: &AddressSpace, sample: &SampleRecord<'_>) -> Option<u64> {
+    let is_in_libc = |address: u64| {
+        space
+            .find(address)
+            .filter(Span::is_executable)
+            .map(|span| space.kind(span.mapping).is_libc())
+    };
+    let candidates = sample.user.returns.iter().take(if sample.in_kernel { usize::MAX } else { 1 });
+    is_in_libc(sample.user.ip)?
+        .then(|| candidates.copied().find(|&address| is_in_libc(address) == Some(false)))?
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        let mut locations = Interner::default();
+        let mut stacks = Interner::default();
+        for special in [KERNEL, TOO_MANY] {
+            let offset = u64::MAX - u64::from(special);
+            stacks
+                .number(&[locations.number(&MappedOffset { mapping: MORE_MAPPINGS, offset })][..]);
+        }
+        Self {
+            locations,
+            stacks,
+            were_cut: false,
+            by_chain: FxHashMap::default(),
+            code_version: 0,
+            chain: Chain::default(),
+        }
+    }
+
+    pub fn number(&mut self, space: &AddressSpace, sample: &SampleRecord<'_>) -> u32 {
+        if self.code_version != space.code_version || self.by_chain.len() >= MOST_REMEMBERED_CHAINS
+        {
+            self.by_chain.clear();
+            self.code_version = space.code_version;
+        }
+        let mut callers = record::frames(sample.callchain).skip(1).peekable();
+        let hidden = hidden_caller(space, sample).filter(|caller| callers.peek() != Some(caller));
+        self.chain.in_kernel = sample.in_kernel;
+        self.chain.ip = sample.user.ip;
+        self.chain.return_addresses.clear();
+        self.chain.return_addresses.extend(hidden.into_iter().chain(callers));
+        self.by_chain.get(&self.chain).copied().unwrap_or_else(|| {
+            let number = self.add_chain(space);
+            self.by_chain.insert(self.chain.clone(), number);
+            number
+        })
+    }
+
+    fn add_chain(&mut self, space: &AddressSpace) -> u32 {
+        let Chain { in_kernel, ip, ref return_addresses } = self.chain;
+        let code_at = |address: u64| {
+            space
+                .find(address)
+                .filter(Span::is_executable)
+                .map(|span| space.offset_in(span, address))
+        };
+        let innermost =
+            code_at(ip).unwrap_or(MappedOffset { mapping: UNKNOWN_MAPPING, offset: ip });
+        // A return address may be on the line after its call. Without frame pointers a chain runs into
+        // data, so it ends at the first address that is not code.
+        let callers = return_addresses.iter().map_while(|address| code_at(address.wrapping_sub(1)));
+        let locations = [innermost]
+            .into_iter()
+            .chain(callers)
+            .map(|code| self.locations.within(MOST_LOCATIONS, &code).unwrap_or(TOO_MANY));
+        let stack: Vec<u32> = in_kernel.then_some(KERNEL).into_iter().chain(locations).collect();
+        self.were_cut |= stack.contains(&TOO_MANY);
+        self.stacks.within(MOST_STACKS, &stack[..]).unwrap_or_else(|| {
+            self.were_cut = true;
+            let short = &stack[..1 + usize::from(in_kernel)];
+            self.stacks.within(MOST_SHORT_STACKS, short).unwrap_or(TOO_MANY)
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! Each format of a made-up profile. No kernel is involved.
+
+use std::io::Read;
+use std::path::Path;
+
+use prost::Message;
+use serde_json::Value;
+
+use super::guard;
+use super::pprof::proto;
+use super::profile::ProfileFormat;
+use crate::analysis::data::{GuardTotals, Line, ProfileData};
+use crate::analysis::made_up::{self, BUFFER};
+use crate::error::Remedy;
+
+const HOSTILE_NAME: &str = "a;b</script>\n\"\u{1b}[2J";
+
+fn text_of(format: ProfileFormat, data: &ProfileData) -> String {
+    String::from_utf8(format.render(data).unwrap()).unwrap()
+}
+
+fn with_hostile_names() -> ProfileData {
+    let mut data = made_up::profile();
+    for location in &mut data.locations {
+        location.lines =
+            [Line { function: HOSTILE_NAME.into(), ..location.lines[0].clone() }].into();
+    }
+    data.threads[1].name = HOSTILE_NAME.into();
+    data
+}
+
+#[test]
+fn a_name_chooses_the_format_as_people_type_it() {
+    let format = |name| ProfileFormat::of_path(Path::new(name));
+    assert_eq!(format("out/Faults.PB.gz "), Some(ProfileFormat::Pprof));
+    assert_eq!(format("faults.gz"), None);
+}
+
+#[test]
+fn the_text_ranks_each_table() {
+    let expected = "\
+Samples: 90 minor-faults, 5 major-faults; 0 lost
+
+minor-faults  major-faults  function
+          60             0  memset
+          30             0  mix
+           0             5  load
+
+minor-faults  major-faults  source line
+          60             0  memset, called from mix (mixer.c:41)
+          30             0  mix (mixer.c:41)
+           0             5  the kernel, for load (main.c:7)
+
+minor-faults  major-faults  mapping
+          90             0  anonymous memory (16 MiB at 0x7000)
+           0             5  /data/piano.wav
+
+minor-faults  major-faults  thread
+          70             0  audio (11)
+          20             5  player (10)
+
+File offsets, in the order that their pages first faulted
+  /data/piano.wav
+    0x0-0x2000 0x8000 0x4000
+";
+    assert_eq!(text_of(ProfileFormat::Text, &made_up::profile()), expected);
+}
+
+#[test]
+fn folded_stacks_start_at_the_event() {
+    let expected = "\
+minor-faults;main;play;mix;memset 60
+minor-faults;main;play;mix 30
+major-faults;main;play;load;[kernel] 5
+";
+    assert_eq!(text_of(ProfileFormat::Folded, &made_up::profile()), expected);
+}
+
+#[test]
+fn pprof_has_each_stack_with_its_lines_and_what_it_touched() {
+    let mut bytes = Vec::new();
+    let gzipped = ProfileFormat::Pprof.render(&made_up::profile()).unwrap();
+    flate2::read::GzDecoder::new(&gzipped[..]).read_to_end(&mut bytes).unwrap();
+    let profile = proto::Profile::decode(&bytes[..]).unwrap();
+    let string = |index: u32| profile.string_table[index as usize].as_str();
+    let describe = |sample: &proto::Sample| {
+        let line = &profile.location[sample.location_id[1] as usize - 1].line[0];
+        let caller = string(profile.function[line.function_id as usize - 1].name);
+        format!(
+            "{:?} from {caller}:{} on {}",
+            sample.value,
+            line.line,
+            string(sample.label[0].text)
+        )
+    };
+    let samples: Vec<String> = profile.sample.iter().map(describe).collect();
+    let expected = [
+        "[60, 0] from mix:41 on anonymous memory",
+        "[30, 0] from play:12 on anonymous memory",
+        "[0, 5] from load:7 on /data/piano.wav",
+    ];
+    assert_eq!(samples, expected);
+}
+
+#[test]
+fn the_trace_has_each_sample_once_in_a_counter_and_once_by_itself() {
+    let trace: Value =
+        serde_json::from_str(&text_of(ProfileFormat::Trace, &with_hostile_names())).unwrap();
+    let of_phase = |phase| {
+        trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["ph"] == phase)
+    };
+    assert_eq!(
+        of_phase("C").map(|event| event["args"]["samples"].as_u64().unwrap()).sum::<u64>(),
+        95
+    );
+    assert_eq!(of_phase("i").filter(|event| event["name"] == HOSTILE_NAME).count(), 95);
+}
+
+#[test]
+fn names_stay_text() {
+    let data = with_hostile_names();
+    let plain = made_up::profile();
+    let closing_tags = |data| text_of(ProfileFormat::Html, data).matches("</script>").count();
+    assert_eq!(closing_tags(&data), closing_tags(&plain));
+    assert!(!text_of(ProfileFormat::Text, &data).contains('\u{1b}'));
+    let folded = text_of(ProfileFormat::Folded, &data);
+    let depths: Vec<usize> = folded.lines().map(|line| line.split(';').count()).collect();
+    assert_eq!(depths, [5, 4, 5]);
+}
+
+#[test]
+fn a_guards_report_accounts_for_every_fault() {
+    let filled = [(Some(BUFFER), 3)].into();
+    let totals = GuardTotals { faults: 99, filled, has_locations: true, ..GuardTotals::default() };
+    let mut data = made_up::profile();
+    data.events[0].name = "minor".into();
+    data.events[1].name = "major".into();
+    let text = guard::text(&data, &totals, usize::MAX, Remedy::in_plain_words);
+    let lines: Vec<&str> = text.lines().filter(|line| !line.starts_with("    from")).collect();
+    let starts = [
+        "3 faults as the kernel filled anonymous memory (16 MiB at 0x7000)",
+        "60 minor faults in memset, called from mix (mixer.c:41), touching anonymous memory",
+        "30 minor faults in mix (mixer.c:41), touching anonymous memory",
+        "5 major faults in the kernel, for load (main.c:7), touching /data/piano.wav",
+        "1 more fault without a record",
+    ];
+    assert_eq!(lines.len(), starts.len());
+    for (line, start) in lines.iter().zip(starts) {
+        assert!(line.starts_with(start), "{line}");
+    }
+}

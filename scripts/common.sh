@@ -51,3 +51,6 @@ install_locally() {
 build_programs() {
   make --silent -j"$(nproc)" -f scripts/programs.mk PREFIX="$prefix" OUT=build/programs "$@"
 }
+
+# The example must have been built.
+has_perf_events() { "$root/build/programs/examples/clock_offset" >/dev/null 2>&1; }

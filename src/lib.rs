@@ -24,6 +24,8 @@
 //! C and C++ get the same through `perfcore.h`. `docs/architecture.md` describes the layers.
 
 #![warn(missing_docs)]
+// Some of the lower layers serve only the C ABI and the preload.
+#![cfg_attr(not(c_abi), allow(dead_code, unused_imports))]
 
 #[cfg(not(all(
     target_os = "linux",
@@ -36,6 +38,7 @@ compile_error!("perfcore supports 64-bit Linux on x86-64 and arm64");
 mod analysis;
 mod api;
 mod attach;
+#[cfg(c_abi)]
 #[allow(unsafe_code)]
 mod capi;
 mod clock;
@@ -48,6 +51,7 @@ mod faultless;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod guard;
+#[cfg(c_abi)]
 mod preload;
 mod record;
 mod report;

@@ -1,8 +1,10 @@
-/* perfcore under one set of names: its functions in C, and the classes of perfcore.hpp in C++. A
- * failure ends the program. Calls that have no C++ form are made directly, on C_HANDLE(handle). */
+/* perfcore under one set of names: its functions in C, the classes of perfcore.hpp in C++, or the Rust API.
+ * A failure ends the program. Calls that have no C++ form are made directly, on C_HANDLE(handle), and have no
+ * figure for Rust. */
 #ifndef API_H
 #define API_H
 
+#include <measure_pagefault.h>
 #include <perfcore.h>
 #include <string.h>
 
@@ -47,8 +49,18 @@ static inline const struct perfcore_event_spec *fault_specs(long count) {
   return specs;
 }
 
+#if !IS_RUST
+typedef struct page_fault_ctx fault_counter_t;
+#define fault_counter_start() start_pagefault_counter(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS)
+#define fault_counter_read get_pagefault_counter
+#define fault_counter_source perfcore_pagefault_source
+#define fault_counter_end end_pagefault_counter
+#endif
+
 #ifdef __cplusplus
 #include "api_cpp.h"
+#elif IS_RUST
+#include "api_rust.h"
 #else
 #include "api_c.h"
 #endif

@@ -6,6 +6,10 @@
 
 #include "../c-tests/support/support.h"
 
+#ifndef IS_RUST
+#define IS_RUST 0
+#endif
+
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 enum { MOST_EVENTS = 32, MOST_THREADS = 4000, MOST_STEPS = 12 };

@@ -10,8 +10,8 @@ static void our_diagnosis(long unused, double *ns) { (void)unused, *ns = TIME_OF
 void bench_calls(void) {
   static const struct step diagnosis[] = {{0, "diagnose", NULL}};
   keep_hooks_on();
-  time_alone("version", our_version, 20000, 11);
-  time_alone("last_error", our_last_error, 20000, 11);
+  if (!IS_RUST) time_alone("version", our_version, 20000, 11);
+  if (!IS_RUST) time_alone("last_error", our_last_error, 20000, 11);
   time_alone("list_events", our_list, 1, 5);
   COMPARE_STEPS(diagnosis, our_diagnosis, NULL, BY_THREADS, 11);
 }

@@ -1,5 +1,4 @@
 /* The first calls of a new process, beside the first bare system calls of another. */
-#include <measure_pagefault.h>
 #include <stdio.h>
 #include <sys/wait.h>
 
@@ -10,10 +9,9 @@ enum { OPEN, USE, STEPS };
 enum { INTERVAL_NS = 1000000 };
 
 static void our_pagefault(double *ns) {
-  struct page_fault_ctx ctx;
-  ns[OPEN] = TIME_OF(1, ctx = start_pagefault_counter());
-  ns[USE] = TIME_OF(1, get_pagefault_counter(&ctx), end_pagefault_counter(&ctx));
-  REQUIRE(!ctx.failed);
+  fault_counter_t counter;
+  ns[OPEN] = TIME_OF(1, counter = fault_counter_start());
+  ns[USE] = TIME_OF(1, fault_counter_read(&counter), fault_counter_end(&counter));
 }
 
 static void bare_pagefault(double *ns) {

@@ -58,7 +58,7 @@ static void our_reports(long unused, double *ns) {
   guarded_write(guard, memory, PAGES);
   ns[FIRST_REPORT] = TIME_OF(1, guard_report(guard));
   ns[REPORT] = TIME_OF(1, guard_report(guard));
-  ns[UNCLEAN] = TIME_OF(1, REQUIRE(!PERFCORE_NO_FAULTS(C_HANDLE(guard), write_pages(last, 1))));
+  if (!IS_RUST) ns[UNCLEAN] = TIME_OF(1, REQUIRE(!PERFCORE_NO_FAULTS(C_HANDLE(guard), write_pages(last, 1))));
   guard_close(guard);
 }
 
@@ -72,13 +72,15 @@ void bench_guard(void) {
   memory = fresh_pages(PAGES + 1);
   guard = guard_open(0);
   compare("enter+leave", our_block, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
-  compare("enter+leave_clean", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
-  compare("enter_scope+leave_scope", our_scope, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
-  compare("enter_scope+leave_scope_clean", our_clean_scope, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  if (!IS_RUST) compare("enter+leave_clean", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  if (!IS_RUST)
+    compare("enter_scope+leave_scope", our_scope, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
+  if (!IS_RUST)
+    compare("enter_scope+leave_scope_clean", our_clean_scope, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
   time_alone("capabilities", our_capabilities, 20000, 11);
   guard_close(guard);
   COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);
   COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 21);
-  time_alone("faults_with_callchains: take 100", our_take_with_callchains, PAGES, 21);
-  COMPARE_STEPS(reports, our_reports, NULL, BY_THREADS, 3);
+  if (!IS_RUST) time_alone("faults_with_callchains: take 100", our_take_with_callchains, PAGES, 21);
+  compare_steps(reports, LENGTH(reports) - IS_RUST, our_reports, NULL, BY_THREADS, 3);
 }

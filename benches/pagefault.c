@@ -1,6 +1,5 @@
 /* The page-fault counter beside a plain one: two descriptors, opened, read and closed each time. */
-#include <measure_pagefault.h>
-
+#include "api.h"
 #include "bare.h"
 
 enum { STORM = 1000, MOST_PAGES = 22000 };
@@ -36,11 +35,9 @@ static void plain_end(struct plain *plain) {
   for (int kind = 0; kind < 2; kind++) close(plain->fds[kind]);
 }
 
-static struct page_fault_ctx our_start(void) {
-  return start_pagefault_counter(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS);
-}
-#define our_get get_pagefault_counter
-#define our_end end_pagefault_counter
+#define our_start fault_counter_start
+#define our_get fault_counter_read
+#define our_end fault_counter_end
 
 static double clock_cost(void) { return TIME_OF(1000, now_ns()); }
 
@@ -100,7 +97,7 @@ static double clock_cost(void) { return TIME_OF(1000, now_ns()); }
     ns[GET] = who##_quiet(1000), ns[CYCLE] = who##_cycle(1);                                \
   }
 
-SCENARIOS(our, struct page_fault_ctx)
+SCENARIOS(our, fault_counter_t)
 SCENARIOS(plain, struct plain)
 
 /* The floor for a count that has changed: one bare read. */
@@ -129,12 +126,12 @@ static double our_cycle_by_function(long unused) {
   (void)unused;
   return TIME_OF(
       200, ctx = (start_pagefault_counter)((enum page_fault_measure_flags)(MEASURE_SOFT_FAULTS | MEASURE_HARD_FAULTS)),
-      our_end(&ctx));
+      end_pagefault_counter(&ctx));
 }
 
 static double our_source(long repeats) {
-  struct page_fault_ctx ctx = our_start();
-  double ns = TIME_OF(repeats, perfcore_pagefault_source(&ctx));
+  fault_counter_t ctx = our_start();
+  double ns = TIME_OF(repeats, fault_counter_source(&ctx));
   our_end(&ctx);
   return ns;
 }
@@ -152,7 +149,8 @@ void bench_pagefault(void) {
           1.8);
   compare("  the same", our_after_faults, "one read", one_read_after_faults, 1000, 11, COST_AT_MOST, 1.15);
   compare("start+end, repeated", our_cycle, plain, plain_cycle, 1, 51, TIMES_FASTER, 10);
-  compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);
+  if (!IS_RUST)
+    compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);
   compare("  around one fault", our_busy_cycle, plain, plain_busy_cycle, 1, 21, NO_GOAL, 0);
   compare("  nested three deep", our_cycle, plain, plain_cycle, 3, 11, NO_GOAL, 0);
   compare("one fault in a storm of 1,000", our_storm, plain, plain_storm, 1000, 201, COST_AT_MOST, 1.05);

@@ -64,7 +64,7 @@ void bench_regions(void) {
     snprintf(names[index], sizeof *names, "region number %zu", index);
   regions = regions_open("minor-faults,major-faults");
   compare("quiet enter+leave, two fault events", our_region, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
-  compare("  as a scope", our_scope, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
+  if (!IS_RUST) compare("  as a scope", our_scope, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
   compare("  among 1,000 names", our_region, "getrusage", time_getrusage, LENGTH(names), 21, TIMES_FASTER, 4);
   time_alone("report of 1,000 names, table", our_report, PERFCORE_FORMAT_TABLE, 5);
   time_alone("report of 1,000 names, CSV", our_report, PERFCORE_FORMAT_CSV, 5);

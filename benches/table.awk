@@ -74,6 +74,7 @@ END {
   baseline_width += 0
   for (column = 1; column <= columns; column++) {
     sub(/^c/, "C", titles[column])
+    sub(/^r/, "R", titles[column])
     sub(/-/, " ", titles[column])
     header = header cell(titles[column], "")
   }

@@ -53,6 +53,14 @@ $(OUT)/benches/%.c.as-c++.o: benches/%.c $(wildcard c-tests/support/*.h benches/
 $(OUT)/bench-c++-%: $(patsubst %,$(OUT)/%.as-c++.o,$(wildcard benches/*.c)) $(SUPPORT) $(INSTALLED)
 	$(CXX) $(FLAGS) $(filter %.o,$^) $(LINK_$*) -o $@
 
+$(OUT)/benches/%.c.for-rust.o: benches/%.c $(wildcard c-tests/support/*.h benches/*.h $(PREFIX)/include/*)
+	mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE -DIS_RUST=1 $(FLAGS) -c $< -o $@
+
+# scripts/bench builds the archive.
+$(OUT)/bench-rust: $(patsubst %,$(OUT)/%.for-rust.o,$(wildcard benches/*.c)) $(SUPPORT) $(RUST_CALLS)
+	$(CC) $(FLAGS) $^ -lm -o $@
+
 # By the linked program's symbols, as a wrapper that nothing calls would pass a search of the sources.
 $(OUT)/every-call-is-timed: $(OUT)/bench-c-shared abi.txt
 	nm --undefined-only $< | sed -E 's/.* //; s/@.*//' >$@.called

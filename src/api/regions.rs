@@ -56,6 +56,8 @@ pub struct RegionStats {
 /// # Ok::<(), perfcore::Error>(())
 /// ```
 ///
+/// A global allocator may use regions. When regions themselves allocate, its `enter` fails with `EBUSY`.
+///
 /// Dropping it releases every thread's events.
 pub struct Regions(Arc<RegionSet>);
 
@@ -171,7 +173,7 @@ impl Region<'_> {
         ManuallyDrop::new(self).end()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn end(&self) -> Result<()> {
         self.regions.end_call(Some(self.call))
     }

@@ -10,7 +10,7 @@ use super::Budget;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
 use crate::sys::os::thread;
-use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::procfs::{PROC, ThreadList};
 
 /// A thread that has run this long is no longer in the `clone` that it may have been in.
 const LONGEST_CLONE_NS: u64 = 1_000_000;
@@ -19,7 +19,7 @@ const SETTLE_LIMIT: Duration = Duration::from_millis(100);
 /// Looking at a thread costs as much as opening it. With more threads than this, one look at the load
 /// comes first: if only the caller is runnable, none of them is in `clone`.
 const FEW_THREADS: usize = 64;
-const MOST_SCANS_IN_VAIN: u32 = 1000;
+const MOST_INCOMPLETE_SCANS: u32 = 1000;
 const SETTLE_POLL: Duration = Duration::from_micros(200);
 
 pub struct Birth {
@@ -130,19 +130,20 @@ pub fn follow_threads(
     }
     let mut lineage = Lineage::default();
     let mut rounds = 0;
-    let mut scans_in_vain = 0;
+    let mut incomplete_scans = 0;
     let mut any_opened = false;
-    while scans_in_vain < MOST_SCANS_IN_VAIN {
-        let (mut threads, is_complete) = PROC.threads(pid).map_err(|errno| match errno {
-            Errno(libc::ENOENT) => no_such_thread(pid, pid),
-            _ => Error::system("list the threads in /proc", errno),
-        })?;
+    while incomplete_scans < MOST_INCOMPLETE_SCANS {
+        let ThreadList { mut threads, is_complete } =
+            PROC.threads(pid).map_err(|errno| match errno {
+                Errno(libc::ENOENT) => no_such_thread(pid, pid),
+                _ => Error::system("list the threads in /proc", errno),
+            })?;
         lineage.learn(opener.births());
         threads.retain(|&tid| lineage.covered.insert(tid));
         match (threads.is_empty(), is_complete) {
             (true, true) if any_opened => return Ok(true),
             (true, true) => return Err(no_such_thread(pid, pid)),
-            (true, false) => scans_in_vain += 1,
+            (true, false) => incomplete_scans += 1,
             (false, _) if rounds == max_rounds => break,
             (false, _) => {
                 threads.extend(opener.prune(budget)?);

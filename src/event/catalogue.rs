@@ -19,7 +19,10 @@ fn pmu_names(pmus: &[Pmu<'_>]) -> impl Iterator<Item = String> {
 }
 
 fn tracepoint_names(sysfs: SysFs<'_>) -> impl Iterator<Item = String> {
-    tracepoint::find(sysfs, "*", "*").unwrap_or_default().into_iter().map(|(name, _)| name)
+    tracepoint::find(sysfs, "*", "*")
+        .unwrap_or_default()
+        .into_iter()
+        .map(|tracepoint| tracepoint.name)
 }
 
 pub fn nearest(typed: &str, known: impl IntoIterator<Item = String>) -> Option<String> {

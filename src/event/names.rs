@@ -4,9 +4,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::Time;
 
-type Table = &'static [&'static [&'static str]];
+type Spellings = &'static [&'static [&'static str]];
 
-pub const HARDWARE: Table = &[
+pub const HARDWARE: Spellings = &[
     &["cycles", "cpu-cycles"],
     &["instructions"],
     &["cache-references"],
@@ -19,7 +19,7 @@ pub const HARDWARE: Table = &[
     &["ref-cycles"],
 ];
 
-pub const SOFTWARE: Table = &[
+pub const SOFTWARE: Spellings = &[
     &["cpu-clock"],
     &["task-clock"],
     &["page-faults", "faults"],
@@ -37,7 +37,7 @@ pub const SOFTWARE: Table = &[
 pub const TIMES: [(&str, Time); 3] =
     [("duration_time", Time::Wall), ("user_time", Time::User), ("system_time", Time::System)];
 
-const CACHES: Table = &[
+const CACHES: Spellings = &[
     &["L1-dcache", "l1-d", "l1d", "l1-data"],
     &["L1-icache", "l1-i", "l1i", "l1-instruction"],
     &["LLC", "l2"],
@@ -46,37 +46,39 @@ const CACHES: Table = &[
     &["branch", "branches", "bpu", "btb", "bpc"],
     &["node"],
 ];
-const OPERATIONS: Table = &[
+const OPERATIONS: Spellings = &[
     &["load", "loads", "read"],
     &["store", "stores", "write"],
     &["prefetch", "prefetches", "speculative-read", "speculative-load"],
 ];
-const RESULTS: Table = &[&["refs", "reference", "ops", "access"], &["misses", "miss"]];
+const RESULTS: Spellings = &[&["refs", "reference", "ops", "access"], &["misses", "miss"]];
 
 /// Takes a whole word of `table` off the front of `name`.
-fn take(table: Table, name: &mut &str) -> Option<u64> {
-    let words =
-        table.iter().zip(0..).flat_map(|(row, number)| row.iter().map(move |word| (word, number)));
-    let (rest, number) = words
-        .filter_map(|(word, number)| {
-            let (_, rest) = name
-                .split_at_checked(word.len())
-                .filter(|(start, _)| start.eq_ignore_ascii_case(word))?;
-            Some((
-                if rest.is_empty() {
-                    rest
-                } else {
-                    rest.strip_prefix('-').filter(|rest| !rest.is_empty())?
-                },
-                number,
-            ))
-        })
-        .min_by_key(|(rest, _)| rest.len())?;
-    *name = rest;
-    Some(number)
+fn take(table: Spellings, name: &mut &str) -> Option<u64> {
+    let text = *name;
+    let after = |word: &str| {
+        let (start, rest) = text.split_at_checked(word.len())?;
+        let rest = if rest.is_empty() {
+            rest
+        } else {
+            rest.strip_prefix('-').filter(|rest| !rest.is_empty())?
+        };
+        start.eq_ignore_ascii_case(word).then_some(rest)
+    };
+    // The longest word wins.
+    let mut found = None;
+    for (number, words) in (0..).zip(table) {
+        for rest in words.iter().filter_map(|word| after(word)) {
+            if rest.len() < name.len() {
+                *name = rest;
+                found = Some(number);
+            }
+        }
+    }
+    found
 }
 
-fn whole(table: Table, mut name: &str) -> Option<u64> {
+fn whole(table: Spellings, mut name: &str) -> Option<u64> {
     take(table, &mut name).filter(|_| name.is_empty())
 }
 
@@ -104,9 +106,15 @@ pub fn raw(name: &str) -> Option<u64> {
         .filter(|_| !digits.contains('+'))
 }
 
-/// The type and the config.
-pub fn find(name: &str) -> Option<(u32, u64)> {
-    let found = |kind: u32, config: Option<u64>| Some((kind, config?));
+/// The type and the config of `perf_event_attr`.
+#[derive(PartialEq, Eq)]
+pub struct Encoding {
+    pub kind: u32,
+    pub config: u64,
+}
+
+pub fn find(name: &str) -> Option<Encoding> {
+    let found = |kind: u32, config: Option<u64>| Some(Encoding { kind, config: config? });
     found(abi::PERF_TYPE_SOFTWARE, whole(SOFTWARE, name))
         .or_else(|| found(abi::PERF_TYPE_HARDWARE, whole(HARDWARE, name)))
         .or_else(|| found(abi::PERF_TYPE_HW_CACHE, cache(name)))
@@ -139,7 +147,7 @@ pub fn in_sysfs(kind: u32, config: u64) -> impl Iterator<Item = &'static str> {
         ("branch-load-misses", &["br_mis_pred"]),
     ];
     let own = HARDWARE.get(config as usize).filter(|_| kind == abi::PERF_TYPE_HARDWARE);
-    let arm = ARM.iter().find(|(generic, _)| find(generic) == Some((kind, config)));
+    let arm = ARM.iter().find(|(generic, _)| find(generic) == Some(Encoding { kind, config }));
     own.into_iter().chain(arm.map(|(_, names)| names)).flat_map(|names| names.iter().copied())
 }
 

@@ -4,15 +4,17 @@ use once_cell::unsync::OnceCell;
 use perf_event_open_sys::bindings as abi;
 
 use super::modifiers::Modifiers;
+use super::names::{self, Encoding};
 use super::pmu::{self, Pmu};
-use super::syntax::{Written, error_at, number};
-use super::{Coverage, Event, Part, catalogue, names, tracepoint};
+use super::syntax::{Term, Written, error_at, number};
+use super::tracepoint::{self, Tracepoint};
+use super::{Coverage, Event, Part, catalogue};
 use crate::error::{Error, Result};
 use crate::sys::perf::event::new_attr;
 use crate::sys::perf::libpfm;
 use crate::sys::proc::sysfs::SysFs;
 
-type Terms<'a> = [(&'a str, Option<&'a str>)];
+type Terms<'a> = [Term<'a>];
 
 pub struct Resolver<'a> {
     sysfs: SysFs<'a>,
@@ -57,8 +59,9 @@ fn unknown(what: &str, typed: &str, nearest: Option<String>) -> Error {
 #[inline(never)]
 fn breakpoint<'a>(words: &[&'a str]) -> Option<(Part, Vec<&'a str>)> {
     let (place, rest) = words.split_first()?;
-    let (address, length) =
-        place.split_once('/').map_or((*place, None), |(address, length)| (address, Some(length)));
+    let mut pieces = place.splitn(2, '/');
+    let address = pieces.next()?;
+    let length = pieces.next();
     let mut modifiers = rest.to_vec();
     let mut access = "rw".to_owned();
     if let Some(word) = modifiers.first_mut() {
@@ -102,13 +105,13 @@ impl<'a> Resolver<'a> {
     /// More than one only for a pattern of tracepoints.
     pub fn resolve(&self, written: &Written<'_>) -> Result<Vec<Event>> {
         let (mut events, own_modifiers) = self.identify(written)?;
-        let of_group = written.group.map(|(_, modifiers)| modifiers);
+        let of_group = written.group.map(|braces| braces.modifiers);
         let modifiers =
             Modifiers::parse(own_modifiers.into_iter().chain(of_group)).map_err(|letter| {
                 error_at(written.position, &format!("unknown modifier '{letter}' on the event"))
             })?;
         for event in &mut events {
-            event.group = written.group.map(|(number, _)| number);
+            event.group = written.group.map(|braces| braces.number);
             modifiers.apply(event).map_err(|problem| error_at(written.position, problem))?;
         }
         Ok(events)
@@ -143,7 +146,7 @@ impl<'a> Resolver<'a> {
         }
         let tracepoints = words.get(1).map(|name| tracepoint::find(self.sysfs, words[0], name));
         if let Some(Some(found @ [_, ..])) = tracepoints.as_ref().map(Option::as_deref) {
-            let event = |(name, id): &(String, u64)| {
+            let event = |Tracepoint { name, id }: &Tracepoint| {
                 event_of(name, plain_part(abi::PERF_TYPE_TRACEPOINT, *id), None, terms)
             };
             return Ok((found.iter().map(event).collect::<Result<_>>()?, words[2..].to_vec()));
@@ -209,7 +212,7 @@ impl<'a> Resolver<'a> {
                 unit: "ns".into(),
                 ..event_of(text, dummy, None, given)?
             };
-        } else if let Some((kind, config)) = names::find(name) {
+        } else if let Some(Encoding { kind, config }) = names::find(name) {
             let plain = plain_part(kind, config);
             let cores = plain.hardware.map(|_| {
                 self.pmus().iter().filter(|pmu| matches!(pmu.coverage, Coverage::Cores(_)))
@@ -224,7 +227,7 @@ impl<'a> Resolver<'a> {
             add_parts(&mut event, pmus, given)?;
         } else {
             let pmus: Vec<_> = self.pmus().iter().filter(|pmu| pmu.alias(name).is_some()).collect();
-            add_parts(&mut event, &pmus, &[&[(name, None)], given].concat())?;
+            add_parts(&mut event, &pmus, &[&[Term { name, value: None }], given].concat())?;
         }
         Ok(Some(event).filter(|event| !event.parts.is_empty()))
     }
@@ -247,7 +250,7 @@ impl<'a> Resolver<'a> {
 fn add_parts(event: &mut Event, pmus: &[&Pmu<'_>], terms: &Terms<'_>) -> Result<()> {
     // Efficiency cores have top-down events too, but no `slots` to set them against.
     let is_topdown =
-        terms.iter().any(|(name, _)| name.to_ascii_lowercase().starts_with("topdown-"));
+        terms.iter().any(|term| term.name.to_ascii_lowercase().starts_with("topdown-"));
     let needs_slots = is_topdown && pmus.iter().any(|pmu| pmu.has_topdown_slots());
     let mut outcome = Ok(());
     for pmu in pmus.iter().filter(|pmu| !needs_slots || pmu.has_topdown_slots()) {
@@ -274,7 +277,7 @@ fn add_part(
 ) -> Result<()> {
     let mut settings: Vec<(String, Option<u64>)> = Vec::new();
     let mut explicit = Vec::new();
-    for &(name, value) in terms {
+    for &Term { name, value } in terms {
         // To perf, a term with no value and one with the value 1 are the same.
         let is_flag = value.is_none_or(|value| number(value) == Some(1));
         let is_format = pmu.is_some_and(|pmu| pmu.format(name).is_some());
@@ -289,15 +292,17 @@ fn add_part(
             if alias.is_per_package {
                 part.coverage = pmu.one_cpu_per_package();
             }
-        } else if let Some((pmu, (kind, config))) = bare
+        } else if let Some((pmu, Encoding { kind, config })) = bare
             .filter(|pmu| pmu.is_core)
-            .zip(names::find(name).filter(|&(kind, _)| kind != abi::PERF_TYPE_SOFTWARE))
+            .zip(names::find(name).filter(|found| found.kind != abi::PERF_TYPE_SOFTWARE))
         {
             part = pmu.generic_part(kind, config);
         } else if let Some(config) = names::raw(name).filter(|_| is_flag && !is_format) {
             explicit.insert(0, ("config".to_owned(), Some(config)));
         } else if is_for_perf_alone(name) {
-        } else if let (true, Some(label)) = (name.eq_ignore_ascii_case("name"), value) {
+        } else if name.eq_ignore_ascii_case("name")
+            && let Some(label) = value
+        {
             event.name = label.into();
         } else {
             let not_a_number = || {

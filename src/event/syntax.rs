@@ -16,13 +16,27 @@ pub struct Written<'a> {
     /// How many of them came before the terms. All, if there are none.
     pub words_before_terms: usize,
     /// `None` for a term that has no value.
-    pub terms: Option<Vec<(&'a str, Option<&'a str>)>>,
+    pub terms: Option<Vec<Term<'a>>>,
     /// The number of its braces, and the modifiers after them.
-    pub group: Option<(usize, &'a str)>,
+    pub group: Option<Braces<'a>>,
 }
 
 pub fn error_at(position: usize, problem: &str) -> Error {
     Error::invalid(format!("{problem} at position {position} of the event string"))
+}
+
+/// "name" or "name=value", between an event's slashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term<'a> {
+    pub name: &'a str,
+    pub value: Option<&'a str>,
+}
+
+/// The braces around an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Braces<'a> {
+    pub number: usize,
+    pub modifiers: &'a str,
 }
 
 struct Cursor<'a> {
@@ -68,14 +82,15 @@ impl<'a> Cursor<'a> {
         if self.accept('\'') { Ok(quoted) } else { Err(self.expected("a closing quote")) }
     }
 
-    fn terms(&mut self) -> Result<Vec<(&'a str, Option<&'a str>)>> {
+    fn terms(&mut self) -> Result<Vec<Term<'a>>> {
         let mut terms = Vec::new();
         while !self.accept('/') {
             if !terms.is_empty() && !self.accept(',') {
                 return Err(self.expected("',' or '/'"));
             }
             let name = self.required_word(",/{}=", "a term or '/'")?;
-            terms.push((name, self.accept('=').then(|| self.term_value()).transpose()?));
+            let value = self.accept('=').then(|| self.term_value()).transpose()?;
+            terms.push(Term { name, value });
         }
         Ok(terms)
     }
@@ -156,7 +171,9 @@ pub fn parse(text: &str) -> Result<Vec<Written<'_>>> {
             }
             let modifiers =
                 if cursor.accept(':') { cursor.required_word(",{}", "a modifier")? } else { "" };
-            events[first..].iter_mut().for_each(|event| event.group = Some((first, modifiers)));
+            events[first..]
+                .iter_mut()
+                .for_each(|event| event.group = Some(Braces { number: first, modifiers }));
         }
         if cursor.rest().is_empty() {
             return Ok(events);

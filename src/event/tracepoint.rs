@@ -8,9 +8,14 @@ const MOUNTS: [&str; 2] = ["kernel/tracing/events", "kernel/debug/tracing/events
 pub const UNAVAILABLE: &str =
     "tracefs cannot be read. Run as root after `mount -t tracefs none /sys/kernel/tracing`";
 
-/// The name and the id of each that matches. `None` if tracefs is not there to be read.
+pub struct Tracepoint {
+    pub name: String,
+    pub id: u64,
+}
+
+/// Those that match. `None` if tracefs is not there to be read.
 #[inline(never)]
-pub fn find(sysfs: SysFs<'_>, system: &str, name: &str) -> Option<Vec<(String, u64)>> {
+pub fn find(sysfs: SysFs<'_>, system: &str, name: &str) -> Option<Vec<Tracepoint>> {
     let (mount, systems) = MOUNTS
         .into_iter()
         .map(|mount| (mount, sysfs.list(mount)))
@@ -26,7 +31,7 @@ pub fn find(sysfs: SysFs<'_>, system: &str, name: &str) -> Option<Vec<(String, u
                 .read(&format!("{mount}/{system}/{name}/id"))
                 .ok()
                 .and_then(|id| id.parse().ok());
-            found.extend(id.map(|id| (format!("{system}:{name}"), id)));
+            found.extend(id.map(|id| Tracepoint { name: format!("{system}:{name}"), id }));
         }
     }
     Some(found)

@@ -20,6 +20,11 @@ pub struct Pool<T: 'static> {
     free: FreeList,
 }
 
+pub struct Lent<T: 'static> {
+    pub index: u32,
+    pub value: &'static T,
+}
+
 /// Aligned so that threads working on neighbours share no cache line.
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -28,22 +33,22 @@ struct Entry<T> {
     link: FreeLink,
 }
 
-struct Position {
+struct ChunkOffset {
     chunk: usize,
     offset: usize,
 }
 
 #[inline(always)]
-fn locate(index: u32) -> Position {
+fn locate(index: u32) -> ChunkOffset {
     let shifted = index as usize + FIRST_CHUNK as usize;
     let bits = shifted.ilog2();
-    Position { chunk: (bits - FIRST_CHUNK.ilog2()) as usize, offset: shifted - (1 << bits) }
+    ChunkOffset { chunk: (bits - FIRST_CHUNK.ilog2()) as usize, offset: shifted - (1 << bits) }
 }
 
 impl<T: Default> Pool<T> {
     #[inline(always)]
     fn entry(&self, index: u32) -> Option<&'static Entry<T>> {
-        let Position { chunk, offset } = locate(index);
+        let ChunkOffset { chunk, offset } = locate(index);
         let first = self.chunks.get(chunk)?.as_ptr();
         // SAFETY: a chunk is never freed, and holds every offset that `locate` gives for it.
         (!first.is_null()).then(|| unsafe { &*first.add(offset) })
@@ -54,8 +59,7 @@ impl<T: Default> Pool<T> {
         self.entry(index).map(|entry| &entry.value)
     }
 
-    /// Returns a number and its value.
-    pub fn take(&self) -> SysResult<(u32, &'static T)> {
+    pub fn take(&self) -> SysResult<Lent<T>> {
         let exhausted = Errno(libc::ENOMEM);
         let index = match self.free.pop(|index| self.entry(index).map(|entry| &entry.link)) {
             Some(index) => index,
@@ -67,7 +71,7 @@ impl<T: Default> Pool<T> {
                 index
             }
         };
-        Ok((index, self.get(index).ok_or(exhausted)?))
+        Ok(Lent { index, value: self.get(index).ok_or(exhausted)? })
     }
 
     pub fn give_back(&self, index: u32) {
@@ -100,7 +104,7 @@ mod tests {
                     Some(pick) if !lent.is_empty() => {
                         pool.give_back(lent.swap_remove(pick as usize % lent.len()));
                     }
-                    _ => lent.push(pool.take().unwrap().0),
+                    _ => lent.push(pool.take().unwrap().index),
                 }
                 most = most.max(lent.len());
             }
@@ -118,7 +122,7 @@ mod tests {
             for _ in 0..4 {
                 scope.spawn(|| {
                     for _ in 0..50_000 {
-                        let (index, busy) = pool.take().unwrap();
+                        let Lent { index, value: busy } = pool.take().unwrap();
                         assert!(!busy.swap(true, AcqRel));
                         busy.store(false, Release);
                         pool.give_back(index);

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use bytemuck::Zeroable;
 
-use super::pool::Pool;
+use super::pool::{Lent, Pool};
 use crate::sys::SysResult;
 use crate::sys::os::mapping::Mmap;
 use crate::sys::os::process_local::ProcessLocal;
@@ -14,22 +14,22 @@ use crate::sys::os::process_local::ProcessLocal;
 /// With the pool's own word, that makes 1 KiB.
 const BLOCK_WORDS: usize = 127;
 
-struct Block(UnsafeCell<[u64; BLOCK_WORDS]>);
+struct SmallBlock(UnsafeCell<[u64; BLOCK_WORDS]>);
 
 // SAFETY: only the slice that it is lent to looks inside.
-unsafe impl Sync for Block {}
+unsafe impl Sync for SmallBlock {}
 
-impl Default for Block {
+impl Default for SmallBlock {
     fn default() -> Self {
         Self(UnsafeCell::new([0; BLOCK_WORDS]))
     }
 }
 
-static BLOCKS: ProcessLocal<Pool<Block>> = ProcessLocal::new();
+static BLOCKS: ProcessLocal<Pool<SmallBlock>> = ProcessLocal::new();
 
 enum Storage {
-    Lent(&'static Pool<Block>, u32),
-    Own { _mapping: Mmap },
+    Lent { pool: &'static Pool<SmallBlock>, block: Lent<SmallBlock> },
+    Own(Mmap),
 }
 
 /// A boxed slice. A forked child finds zeros, so only a `Zeroable` can be put in it.
@@ -47,15 +47,17 @@ unsafe impl<T: Sync> Sync for Wiped<T> {}
 impl<T: Zeroable> Wiped<T> {
     /// The values start as zeros.
     pub fn new(count: usize) -> SysResult<Self> {
-        const { assert!(!std::mem::needs_drop::<T>() && align_of::<T>() <= align_of::<Block>()) };
+        const { assert!(!std::mem::needs_drop::<T>() && align_of::<T>() <= align_of::<SmallBlock>()) };
         let bytes = count.max(1) * size_of::<T>();
-        let (first, storage): (*mut T, _) = if bytes <= size_of::<Block>() {
+        let storage = if bytes <= size_of::<SmallBlock>() {
             let pool = BLOCKS.get_or_init(Pool::default)?;
-            let (index, block) = pool.take()?;
-            (block.0.get().cast(), Storage::Lent(pool, index))
+            Storage::Lent { pool, block: pool.take()? }
         } else {
-            let mapping = Mmap::wiped_on_fork(bytes)?;
-            (mapping.as_ptr().cast(), Storage::Own { _mapping: mapping })
+            Storage::Own(Mmap::wiped_on_fork(bytes)?)
+        };
+        let first: *mut T = match &storage {
+            Storage::Lent { block, .. } => block.value.0.get().cast(),
+            Storage::Own(mapping) => mapping.as_ptr().cast(),
         };
         for index in 0..count.max(1) {
             // SAFETY: the storage is aligned, and holds `count` values.
@@ -113,10 +115,10 @@ impl<T> DerefMut for Wiped<T> {
 impl<T> Drop for Wiped<T> {
     fn drop(&mut self) {
         // A forked child has a pool of its own.
-        if let Storage::Lent(pool, index) = self.storage
+        if let Storage::Lent { pool, ref block } = self.storage
             && BLOCKS.get().is_some_and(|current| ptr::eq(current, pool))
         {
-            pool.give_back(index);
+            pool.give_back(block.index);
         }
     }
 }

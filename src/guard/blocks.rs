@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::channel::Channel;
-use super::events::{Events, Readers, rusage_total};
+use super::events::{Events, Sampling, rusage_total};
 use super::interrupting::InterruptingBlocks;
 use super::total::RunningTotal;
 use crate::count::fault_counts::Faults;
@@ -93,8 +93,8 @@ pub struct Blocks {
 
 impl Blocks {
     /// They belong to the calling thread until `begin_on`.
-    pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
-        let events = sampling.as_ref().map(|(events, _)| events.clone());
+    pub fn new(sampling: Option<Sampling>, channel: Arc<Channel>) -> SysResult<Self> {
+        let events = sampling.as_ref().map(|sampling| sampling.events.clone());
         let total = RunningTotal::new(sampling, channel.clone())?;
         let thread_side = ThreadCell::new(ThreadSide { total, stack: Wiped::new(1)? })?;
         Ok(Self { thread_side, interrupting: Wiped::new(1)?, events, channel })

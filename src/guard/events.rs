@@ -28,7 +28,7 @@ pub struct Events {
     pub ring: RingObserver,
     /// A ring keeps its own event alive, but `major` ends if the host closes its descriptor. This
     /// second sampler of major faults then shows that they go unrecorded.
-    major_witness: OverwriteRing,
+    major_backup: OverwriteRing,
     remaps: Option<Arc<OverwriteRing>>,
     pub layout: Layout,
     pub sees_kernel: bool,
@@ -40,17 +40,22 @@ pub struct Readers {
     pub remaps: Option<Remaps>,
 }
 
+pub struct Sampling {
+    pub events: Arc<Events>,
+    pub readers: Readers,
+}
+
 impl Events {
     /// `None` if there is no locked memory for the rings.
-    pub fn open(tid: i32, layout: Layout, capacity: usize) -> Result<Option<(Self, Readers)>> {
+    pub fn open(tid: i32, layout: Layout, capacity: usize) -> Result<Option<Sampling>> {
         let mut part =
             event::plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into());
         let user_only = event::permit(NAME, &mut part, Target::CALLER)?;
-        let mut witness_attr = part.attr;
-        witness_attr.sample_period = 1;
-        witness_attr.set_disabled(0);
+        let mut backup_attr = part.attr;
+        backup_attr.sample_period = 1;
+        backup_attr.set_disabled(0);
 
-        let mut major_attr = witness_attr;
+        let mut major_attr = backup_attr;
         major_attr.read_format = GroupReading::FORMAT;
         major_attr.sample_max_stack = DEEPEST_CHAIN as u16;
         layout.apply(&mut major_attr);
@@ -69,9 +74,9 @@ impl Events {
         let mut group = GroupOpener::default();
         let minor = group.add(minor_attr, open)?;
         let major = group.add(major_attr, open)?;
-        let witness = sys_event::open(&witness_attr, Target { tid, cpu: -1 }, Link::Alone)
+        let backup = sys_event::open(&backup_attr, Target { tid, cpu: -1 }, Link::Alone)
             .context("open a page-fault sampler")?;
-        let Ok(major_witness) = OverwriteRing::map(witness) else { return Ok(None) };
+        let Ok(major_backup) = OverwriteRing::map(backup) else { return Ok(None) };
         let remaps = Remaps::watch(tid);
         let bytes = (capacity * RING_BYTES_PER_FAULT).next_power_of_two().max(LEAST_RING_BYTES);
         let ring = Ring::map_at_most(minor.perf_fd(), bytes).ok();
@@ -84,26 +89,26 @@ impl Events {
             minor,
             major,
             ring: ring.observer(),
-            major_witness,
+            major_backup,
             remaps: remaps.as_ref().map(Remaps::ring),
             layout,
             sees_kernel: !user_only,
         };
-        Ok(Some((events, Readers { ring, remaps })))
+        Ok(Some(Sampling { events: Arc::new(events), readers: Readers { ring, remaps } }))
     }
 
     /// Grows whenever an event writes a record to a ring of its own.
     #[inline(always)]
     pub fn activity_outside_ring(&self) -> u64 {
-        self.major_witness.head() + self.remaps.as_ref().map_or(0, |remaps| remaps.head())
+        self.major_backup.head() + self.remaps.as_ref().map_or(0, |remaps| remaps.head())
     }
 
     pub fn heads(&self) -> Heads {
-        Heads::of(&self.ring, [Some(&self.major_witness), self.remaps.as_deref()])
+        Heads::of(&self.ring, [Some(&self.major_backup), self.remaps.as_deref()])
     }
 
-    pub fn major_witness_head(&self) -> u64 {
-        self.major_witness.head()
+    pub fn major_backup_head(&self) -> u64 {
+        self.major_backup.head()
     }
 
     pub fn records_major_faults(&self) -> bool {

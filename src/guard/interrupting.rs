@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use bytemuck::Zeroable;
 
 use super::events::{Events, rusage_total};
+use crate::sys::perf::ring::RecordCounts;
 
 const DEEPEST: usize = 8;
 const UNKNOWN: u64 = u64::MAX;
@@ -36,13 +37,12 @@ fn read_total(events: Option<&Events>) -> Option<u64> {
 impl Start {
     fn faults_since(&self, events: Option<&Events>) -> Option<u64> {
         let mark = Some(self.mark.load(SeqCst)).filter(|&mark| mark != UNKNOWN)?;
-        let (faults, has_mapped) = match events {
-            Some(events) if !self.is_total.load(SeqCst) => {
-                let records = events.ring.count_since(mark)?;
-                (records.samples, records.others > 0)
-            }
-            _ => (read_total(events)?.checked_sub(mark)?, false),
+        let since = match events {
+            Some(events) if !self.is_total.load(SeqCst) => events.ring.count_since(mark)?,
+            _ => RecordCounts { samples: read_total(events)?.checked_sub(mark)?, others: 0 },
         };
+        let faults = since.samples;
+        let has_mapped = since.others > 0;
         let activity = events.map_or(0, Events::activity_outside_ring);
         let may_have_filled = has_mapped || activity != self.activity_outside_ring.load(SeqCst);
         (faults > 0 || !may_have_filled).then_some(faults)

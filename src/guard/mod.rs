@@ -54,9 +54,9 @@ pub fn open(options: Settings) -> Result<(Blocks, Collector)> {
         .with_user_frame();
     let sampling = match Events::open(options.tid, layout, options.capacity) {
         Err(error) if diagnose::may_fall_back(error.errno) => None,
-        opened => opened?.map(|(events, readers)| (Arc::new(events), readers)),
+        opened => opened?,
     };
-    let events = sampling.as_ref().map(|(events, _)| events.clone());
+    let events = sampling.as_ref().map(|sampling| sampling.events.clone());
     let capacity = if events.is_some() { options.capacity } else { 1 };
     let depth = if options.callchains { DEEPEST_CHAIN } else { 0 };
     let channel = Arc::new(Channel::new(capacity, depth).context("map memory")?);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::channel::Channel;
-use super::events::{Events, Readers, rusage_total};
+use super::events::{Events, Readers, Sampling, rusage_total};
 use super::fills::Fills;
 use super::record::Label;
 use crate::faultless::wiped::Wiped;
@@ -25,13 +25,13 @@ struct Totals {
     /// Those that the kernel took to fill what blocks mapped.
     filled: u64,
     is_unknown: bool,
-    major_witness_head: u64,
+    major_backup_head: u64,
     fills: Fills,
 }
 
 pub struct RunningTotal {
     /// `None` if the counts come from rusage.
-    sampling: Option<(Arc<Events>, Readers)>,
+    sampling: Option<Sampling>,
     /// Without events, their sum is never the state's `activity`.
     heads: Heads,
     channel: Arc<Channel>,
@@ -39,10 +39,11 @@ pub struct RunningTotal {
 }
 
 impl RunningTotal {
-    pub fn new(sampling: Option<(Arc<Events>, Readers)>, channel: Arc<Channel>) -> SysResult<Self> {
+    pub fn new(sampling: Option<Sampling>, channel: Arc<Channel>) -> SysResult<Self> {
         let mut state = Wiped::<Totals>::new(1)?;
         state.only_mut().activity = OUT_OF_DATE;
-        let heads = sampling.as_ref().map_or_else(Heads::default, |(events, _)| events.heads());
+        let heads =
+            sampling.as_ref().map_or_else(Heads::default, |sampling| sampling.events.heads());
         Ok(Self { sampling, heads, channel, state })
     }
 
@@ -64,7 +65,7 @@ impl RunningTotal {
         let state = self.state.only_mut();
         let before = state.counted + state.filled;
         match &mut self.sampling {
-            Some((events, readers)) => {
+            Some(Sampling { events, readers }) => {
                 state.catch_up(events, readers, &self.heads, &self.channel, block)
             }
             None => state.set_counted(rusage_total()),
@@ -143,9 +144,9 @@ impl Totals {
         channel: &Channel,
         block: Option<u64>,
     ) -> bool {
-        let witness_head = events.major_witness_head();
-        let mut owes_major_fault = witness_head != self.major_witness_head;
-        self.major_witness_head = witness_head;
+        let backup_head = events.major_backup_head();
+        let mut lacks_major_record = backup_head != self.major_backup_head;
+        self.major_backup_head = backup_head;
         let mut position = readers.ring.position();
         let mut mapping_records = 0;
         let is_intact = readers.ring.drain(|raw| {
@@ -156,7 +157,7 @@ impl Totals {
             self.counted += u64::from(raw.is_sample());
             match events.layout.parse(raw) {
                 Some((origin, Body::Sample(sample))) => {
-                    owes_major_fault = owes_major_fault && !events.is_major(origin.id);
+                    lacks_major_record = lacks_major_record && !events.is_major(origin.id);
                     self.fills.add_fault(sample.addr);
                     label.into_iter().for_each(|label| channel.push_fault(label, origin, &sample));
                 }
@@ -174,6 +175,6 @@ impl Totals {
         if has_overflowed {
             self.fills.add_overflow(mapping_records, block.is_some());
         }
-        !has_overflowed && is_intact && (!owes_major_fault || events.records_major_faults())
+        !has_overflowed && is_intact && (!lacks_major_record || events.records_major_faults())
     }
 }

@@ -242,7 +242,9 @@ impl<L: Consumer> SampleStream<L> {
 
     fn stop_locked(&self, control: &mut Locked<'_, L>) -> Result<()> {
         let mut outcome = Ok(());
-        if let (Some(deliverer), Some(shared)) = (control.deliverer, control.shared.clone()) {
+        if let Some(deliverer) = control.deliverer
+            && let Some(shared) = control.shared.clone()
+        {
             let from_callback = deliverer == thread::pointer();
             let _own = (!from_callback).then(|| self.own_call(control));
             self.stopping.store(true, Ordering::Release);

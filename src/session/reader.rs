@@ -11,7 +11,7 @@ use super::own_time::{OwnCall, OwnTimes};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::os::lock::{Condvar, Mutex};
-use crate::sys::os::poll::{Doorbell, Epoll, Timer};
+use crate::sys::os::poll::{Doorbell, Epoll, Ready, Timer};
 use crate::sys::perf::record::Raw;
 
 // Other epoll tokens are the indices of CPU rings.
@@ -108,7 +108,7 @@ impl Reader {
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.shared.epoll;
         let ready = epoll.wait(timeout_ms).context("wait for records")?;
-        for (token, has_hung_up) in ready {
+        for Ready { token, has_hung_up } in ready {
             match (token, self.attachment.cpu_rings.get_mut(token as usize)) {
                 (TIMER, _) => self.shared.timer.rearm().context("restart the timer")?,
                 (_, Some(cpu_ring)) if has_hung_up => {

@@ -192,10 +192,15 @@ impl Latency {
         } else {
             Rate::Period(if is_generic { GENERIC_PERIOD } else { DEFAULT_PERIOD })
         };
-        let (thread, pid) = match *subject {
-            Subject::Thread(tid) => (Some(tid), PROC.process_of(tid).unwrap_or(tid)),
-            Subject::Process(pid) => (None, pid),
-            Subject::Cpus(_) => (Some(-1), process::id()),
+        let thread = match *subject {
+            Subject::Thread(tid) => Some(tid),
+            Subject::Process(_) => None,
+            Subject::Cpus(_) => Some(-1),
+        };
+        let pid = match *subject {
+            Subject::Thread(tid) => PROC.process_of(tid).unwrap_or(tid),
+            Subject::Process(pid) => pid,
+            Subject::Cpus(_) => process::id(),
         };
         let mut config = Config::new(vec![Spec { events: vec![event], thread, rate }], pid);
         if let Subject::Cpus(cpus) = subject {

@@ -23,7 +23,7 @@ proptest! {
     #[test]
     fn latencies_from_a_ring_are_summed_up(batches in vec(vec(prop_oneof![Just(0), any::<u16>()], 1..50), 1..8)) {
         let mut ring = Ring::made_up();
-        let mut tallier = LatencyConsumer(Arc::default());
+        let mut consumer = LatencyConsumer(Arc::default());
         let layout = Layout::BASIC.with_weights();
         let mut time = 0;
         for batch in &batches {
@@ -35,7 +35,7 @@ proptest! {
             ring.drain(|raw| {
                 let Some((origin, Body::Sample(sample))) = layout.parse(raw) else { panic!() };
                 assert_eq!((sample.latencies.memory, sample.latencies.instruction), (0x5678_9abc, 0x1234));
-                tallier.sample(0, 0, origin, &sample);
+                consumer.sample(0, 0, origin, &sample);
             });
         }
         let all: Vec<f64> = batches.concat().into_iter().map(f64::from).collect();
@@ -43,7 +43,7 @@ proptest! {
         let most = all.iter().copied().fold(0.0, f64::max);
         let mean = all.iter().sum::<f64>() / all.len() as f64;
         for (mode, expected) in [(LatencyMode::Mean, mean), (LatencyMode::Minimum, least), (LatencyMode::Maximum, most), (LatencyMode::Last, all[all.len() - 1])] {
-            let value = tallier.0.lock().value(&column(), mode);
+            let value = consumer.0.lock().value(&column(), mode);
             prop_assert_eq!((value.samples, value.flags), (all.len() as u64, ValueFlags::NOT_COUNTED.only_if(most == 0.0)));
             prop_assert!(value.value == expected || (most == 0.0 && value.value.is_nan()));
         }

@@ -14,7 +14,7 @@ use bytemuck::Zeroable;
 use self::latency::Latency;
 pub use self::latency::{LatencyMode, LatencyOptions};
 use self::plan::Subject;
-use self::sources::{Descriptors, Sources};
+use self::sources::{Descriptors, SourcedColumn, Sources};
 use self::value::{Column, Value};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
@@ -32,8 +32,8 @@ struct RunState {
     direct_reader: usize,
 }
 
-/// A start and a stop are two snapshots. Everything that the
-/// calls write is in memory that cannot fault.
+/// A start and a stop each take a snapshot of the totals, and a value is their difference. Everything that
+/// the calls write is in memory that cannot fault.
 pub struct CounterSet {
     sources: Sources,
     latencies: Vec<Latency>,
@@ -56,7 +56,7 @@ impl CounterSet {
             latencies.push(Latency::open(
                 event,
                 index,
-                &mut sources.columns[index].0,
+                &mut sources.columns[index].column,
                 subject,
                 options,
             )?);
@@ -76,7 +76,7 @@ impl CounterSet {
     }
 
     pub fn columns(&self) -> impl ExactSizeIterator<Item = &Column> {
-        self.sources.columns.iter().map(|(column, _)| column)
+        self.sources.columns.iter().map(|sourced| &sourced.column)
     }
 
     #[inline(always)]
@@ -123,7 +123,7 @@ impl CounterSet {
         if self.state.first()?.direct_reader != thread::pointer() || out.len() < count {
             return None;
         }
-        for (((column, direct), start), out) in
+        for ((SourcedColumn { column, direct }, start), out) in
             self.sources.columns.iter().zip(&*self.start).zip(out)
         {
             *out = column.exact(direct.exact_count()?.wrapping_sub(start.raw)).into();
@@ -143,7 +143,8 @@ impl CounterSet {
                 if has_started { column.between(start, end) } else { column.not_counted() }.into();
         }
         for latency in self.latencies.iter().filter(|_| has_started) {
-            out[latency.column] = latency.value(&self.sources.columns[latency.column].0).into();
+            out[latency.column] =
+                latency.value(&self.sources.columns[latency.column].column).into();
         }
         Ok(out.len())
     }

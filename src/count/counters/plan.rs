@@ -36,11 +36,40 @@ impl Member {
     }
 }
 
+/// What keeps events in different groups, beside their PMUs and their CPUs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Separation {
+    None,
+    /// The number of the braces that they were written in.
+    Braces(usize),
+    /// A group of its own, for the event at this index.
+    Alone(usize),
+    /// Top-down metrics count in the modes of their leader.
+    TopdownModes(usize),
+    PmuType(u32),
+}
+
+pub fn separation(event: &Event, index: usize, part: &Part, subject: &Subject) -> Separation {
+    if part.hardware.is_some() {
+        return match event.group {
+            Some(braces) => Separation::Braces(braces),
+            None if part.topdown.is_some() => Separation::TopdownModes(modes(&part.attr)),
+            None => Separation::Alone(index),
+        };
+    }
+    // Software events never compete, so all of them can share one read. But on a thread that is running,
+    // one that joins a group of another PMU waits for a context switch. Each clock is a PMU of its own.
+    match subject {
+        Subject::Process(_) if event::is_clock(&part.attr) => Separation::Alone(index),
+        Subject::Process(_) => Separation::PmuType(part.attr.type_),
+        _ => Separation::None,
+    }
+}
+
 /// Events share a kernel group if they have the same key.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Key {
-    /// Any number that keeps events apart, such as that of their braces.
-    pub apart: Option<usize>,
+pub struct GroupKey {
+    pub apart: Separation,
     pub hardware: Option<u32>,
     /// -1 where the group follows a thread.
     pub cpus: Vec<i32>,
@@ -48,8 +77,15 @@ pub struct Key {
 
 #[derive(Clone)]
 pub struct GroupPlan {
-    pub key: Key,
+    pub key: GroupKey,
     pub members: Vec<Member>,
+}
+
+/// A part of an event, and the CPUs to open it on.
+pub struct Located {
+    pub part: Part,
+    /// -1 where it follows a thread.
+    pub cpus: Vec<i32>,
 }
 
 fn cpus_for(name: &str, coverage: &Coverage, subject: &Subject) -> Result<Vec<i32>> {
@@ -69,14 +105,14 @@ fn cpus_for(name: &str, coverage: &Coverage, subject: &Subject) -> Result<Vec<i3
     Ok(cpus.into_iter().map(|cpu| cpu as i32).collect())
 }
 
-/// The parts of `event` that apply to `subject`, each with its CPUs.
-pub fn locate(event: &Event, subject: &Subject) -> Result<Vec<(Part, Vec<i32>)>> {
+/// The parts of `event` that apply to `subject`.
+pub fn locate(event: &Event, subject: &Subject) -> Result<Vec<Located>> {
     let mut located = Vec::new();
     for part in &event.parts {
-        located.extend(
-            Some((part.clone(), cpus_for(&event.name, &part.coverage, subject)?))
-                .filter(|(_, cpus)| !cpus.is_empty()),
-        );
+        let cpus = cpus_for(&event.name, &part.coverage, subject)?;
+        if !cpus.is_empty() {
+            located.push(Located { part: part.clone(), cpus });
+        }
     }
     match event.parts.first().map(|part| &part.coverage) {
         Some(Coverage::Cores(own) | Coverage::Packages(own)) if located.is_empty() => {
@@ -90,11 +126,11 @@ pub fn locate(event: &Event, subject: &Subject) -> Result<Vec<(Part, Vec<i32>)>>
 }
 
 /// Locates `event`, fits it to the permissions at hand, and flags `column` for what that leaves out.
-pub fn fit(event: &Event, subject: &Subject, column: &mut Column) -> Result<Vec<(Part, Vec<i32>)>> {
+pub fn fit(event: &Event, subject: &Subject, column: &mut Column) -> Result<Vec<Located>> {
     let mut located = Vec::new();
     let mut flags = ValueFlags::empty();
     let mut absent = None;
-    for (mut part, cpus) in locate(event, subject)? {
+    for Located { mut part, cpus } in locate(event, subject)? {
         part.attr.set_freq(0);
         part.attr.sample_period = 0;
         let target = Target::for_trial(cpus[0]);
@@ -127,15 +163,15 @@ pub fn fit(event: &Event, subject: &Subject, column: &mut Column) -> Result<Vec<
         flags |= ValueFlags::USER_ONLY.only_if(was_denied && !event::is_clock(&part.attr));
         flags |=
             ValueFlags::MODIFIER_IGNORED.only_if(is_host_only && part.attr.exclude_guest() == 0);
-        located.push((part, cpus));
+        located.push(Located { part, cpus });
     }
     if let Some(error) = absent.clone().filter(|_| located.is_empty()) {
         return Err(error);
     }
     if let Subject::Cpus(chosen) = subject {
         let is_per_core =
-            located.iter().all(|(part, _)| matches!(part.coverage, Coverage::Cores(_)));
-        let covered: usize = located.iter().map(|(_, cpus)| cpus.len()).sum();
+            located.iter().all(|Located { part, .. }| matches!(part.coverage, Coverage::Cores(_)));
+        let covered: usize = located.iter().map(|located| located.cpus.len()).sum();
         flags |= ValueFlags::SOME_CPUS.only_if(is_per_core && covered < chosen.len());
     } else if absent.is_some() {
         column.core_kinds = located.len() as u32;
@@ -149,7 +185,7 @@ pub fn modes(attr: &Attr) -> usize {
     (2 * attr.exclude_user() + attr.exclude_kernel()) as usize
 }
 
-pub fn add_member(groups: &mut Vec<GroupPlan>, key: Key, member: Member) {
+pub fn add_member(groups: &mut Vec<GroupPlan>, key: GroupKey, member: Member) {
     match groups.iter_mut().find(|group| group.key == key) {
         Some(group) => group.members.push(member),
         None => groups.push(GroupPlan { key, members: vec![member] }),
@@ -227,7 +263,7 @@ mod tests {
             @power/type 23\n@power/cpumask 0,2\n@power/events/energy-pkg config=2",
         );
         let located = locate(&event::parse_with(tree.sysfs(), text)?[0], subject)?;
-        Ok(located.into_iter().map(|(part, cpus)| (part.hardware, cpus)).collect())
+        Ok(located.into_iter().map(|Located { part, cpus }| (part.hardware, cpus)).collect())
     }
 
     #[test]

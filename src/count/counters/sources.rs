@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::fallback::{Account, RusageColumn, RusageColumns};
 use super::group::Group;
 use super::groups::Groups;
-use super::plan::{self, GroupPlan, Key, Member, Subject};
+use super::plan::{self, GroupKey, GroupPlan, Located, Member, Subject};
 use super::value::Column;
 use crate::attach::{self, Budget};
 use crate::count::faults::QuietEvent;
@@ -20,7 +20,7 @@ use crate::sys::perf::rdpmc::{self, Reading, UserPage};
 use crate::sys::perf::record::GroupReading;
 use crate::sys::proc::sysfs::SYS;
 
-/// Each takes a ring, and slows every fault until its budget is spent.
+/// Each takes a ring, and its sampler slows the first faults of a storm.
 const MOST_QUIET_EVENTS: usize = 6;
 
 /// How the measured thread can read a column without the kernel.
@@ -41,8 +41,13 @@ impl Direct {
     }
 }
 
+pub struct SourcedColumn {
+    pub column: Column,
+    pub direct: Direct,
+}
+
 pub struct Sources {
-    pub columns: Vec<(Column, Direct)>,
+    pub columns: Vec<SourcedColumn>,
     pub groups: Groups,
     fallback: RusageColumns,
     scratch: Wiped<u64>,
@@ -127,7 +132,7 @@ impl Sources {
                 }
                 (fitted, _) => fitted?,
             };
-            for (mut part, cpus) in located {
+            for Located { mut part, cpus } in located {
                 if may_be_quiet && event::is_fault(&part.attr) && quiet_events < MOST_QUIET_EVENTS {
                     direct = open_quiet(&event.name, &part)?;
                     quiet_events += 1;
@@ -142,28 +147,20 @@ impl Sources {
                     column.flags |=
                         ValueFlags::WITH_CHILDREN.only_if(attach::inherit(&mut part.attr, false));
                 }
-                // Software events never compete, so all of them can share one read.
-                let apart = match (part.hardware, subject) {
-                    (Some(_), _) if part.topdown.is_some() => {
-                        Some(event.group.unwrap_or(usize::MAX / 2 + plan::modes(&part.attr)))
-                    }
-                    (Some(_), _) => Some(event.group.unwrap_or(usize::MAX - index)),
-                    // But one that joins a running group of another PMU waits for a context switch.
-                    (None, Subject::Process(_)) if event::is_clock(&part.attr) => {
-                        Some(usize::MAX - index)
-                    }
-                    (None, Subject::Process(_)) => Some(part.attr.type_ as usize),
-                    (None, _) => None,
-                };
+                let apart = plan::separation(event, index, &part, subject);
                 let member = Member::new(index, &event.name, &part);
-                plan::add_member(&mut plans, Key { apart, hardware: part.hardware, cpus }, member);
+                plan::add_member(
+                    &mut plans,
+                    GroupKey { apart, hardware: part.hardware, cpus },
+                    member,
+                );
             }
-            columns.push((column, direct));
+            columns.push(SourcedColumn { column, direct });
         }
         let plans: Vec<GroupPlan> =
             plans.into_iter().flat_map(|plan| split_if_too_large(plan, events)).collect();
         for index in plans.iter().flat_map(GroupPlan::columns_in_leaders_modes) {
-            columns[index].0.flags |= ValueFlags::MODIFIER_IGNORED;
+            columns[index].column.flags |= ValueFlags::MODIFIER_IGNORED;
         }
         let budget =
             if let Descriptors::Within(budget) = descriptors { Some(budget) } else { None };
@@ -175,7 +172,7 @@ impl Sources {
             if let Some(Ok(Some(page))) =
                 registers.contains(&column).then(|| UserPage::map(event.perf_fd()))
             {
-                columns[column].1 = Direct::Register(page);
+                columns[column].direct = Direct::Register(page);
             }
         }
         let largest_group = plans.iter().map(|plan| plan.members.len()).max().unwrap_or(1);
@@ -183,10 +180,11 @@ impl Sources {
         Ok(Self { columns, groups, fallback, scratch, owner: is_caller.then(thread::pointer) })
     }
 
-    /// A number below 16 that is the same for sets whose calls run the same code. `None` if each is
+    /// The variant to rehearse: a number below 16 that is the same for sets whose calls run the same code. `None` if each is
     /// a case of its own.
     pub fn shape(&self) -> Option<u32> {
-        let has_quiet = self.columns.iter().any(|(_, direct)| matches!(direct, Direct::Quiet(_)));
+        let has_quiet =
+            self.columns.iter().any(|sourced| matches!(sourced.direct, Direct::Quiet(_)));
         let traits =
             [has_quiet, self.groups.all.is_empty(), self.owner.is_some(), self.columns.len() > 1];
         (self.fallback.columns.is_empty() && !self.groups.all.iter().any(|group| group.is_hardware))
@@ -196,7 +194,7 @@ impl Sources {
     #[inline(always)]
     fn read_registers(&self, group: &Group, readings: &mut [Reading]) -> Option<()> {
         for &column in &group.columns {
-            let (_, Direct::Register(page)) = self.columns.get(column)? else { return None };
+            let Direct::Register(page) = &self.columns.get(column)?.direct else { return None };
             readings[column] = page.read()?;
         }
         Some(())
@@ -205,7 +203,7 @@ impl Sources {
     /// Fills `readings` with each column's total so far.
     #[inline(always)]
     pub fn snapshot(&mut self, readings: &mut [Reading]) -> Result<()> {
-        for ((_, direct), reading) in self.columns.iter().zip(&mut *readings) {
+        for (SourcedColumn { direct, .. }, reading) in self.columns.iter().zip(&mut *readings) {
             let raw = if let Direct::Quiet(event) = direct {
                 event.count().context("read a counter")?
             } else {
@@ -219,7 +217,10 @@ impl Sources {
                     continue;
                 }
                 let registers = group.columns.iter().filter(|&&column| {
-                    matches!(self.columns.get(column), Some((_, Direct::Register(_))))
+                    matches!(
+                        self.columns.get(column),
+                        Some(SourcedColumn { direct: Direct::Register(_), .. })
+                    )
                 });
                 registers.for_each(|&column| readings[column] = Reading::default());
             }

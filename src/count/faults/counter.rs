@@ -56,7 +56,7 @@ impl Counter {
         compiler_fence(SeqCst);
         let head = watch.armed_head();
         let read = self.read();
-        if let (Ok(count), false) = (read, nested) {
+        if !nested && let Ok(count) = read {
             if count == self.count.load(Relaxed) {
                 watch.note_quiet_read();
             }

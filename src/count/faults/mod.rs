@@ -98,7 +98,7 @@ impl Measurement {
         if slot.lifetime.unpin() {
             let on_own_thread = call == Call::End && thread_state.is_caller();
             let reusable = counts.is_ok() && slot.source() == FaultSource::PerfEvents;
-            if on_own_thread && reusable && thread_state.keeps_events.load(Relaxed) {
+            if on_own_thread && reusable && thread_state.caches_events.load(Relaxed) {
                 registry.free_idle_slot(thread_state);
                 thread_state.set_idle(Some(self.slot));
             } else {

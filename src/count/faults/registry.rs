@@ -1,4 +1,7 @@
 //! This process's slots and threads, and their clean-up at thread exit and after a fork.
+//!
+//! Opening counters costs far more than a measurement. So a thread caches its events between
+//! measurements, but only the first few threads do, which bounds the descriptors that lie idle.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -6,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::slot::Slot;
 use super::thread_state::ThreadState;
-use crate::faultless::pool::Pool;
+use crate::faultless::pool::{Lent, Pool};
 use crate::sys::SysResult;
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::process;
@@ -17,15 +20,15 @@ use crate::sys::perf::tagged_fd::{TaggedFd, TaggedFdCell};
 const IDLE_DESCRIPTORS: usize = 64;
 /// A counter and a sampler for each kind.
 const DESCRIPTORS_PER_THREAD: usize = 4;
-const KEEPERS: usize = IDLE_DESCRIPTORS / DESCRIPTORS_PER_THREAD;
+const MOST_CACHING_THREADS: usize = IDLE_DESCRIPTORS / DESCRIPTORS_PER_THREAD;
 
 static REGISTRY: ProcessLocal<Registry> = ProcessLocal::new();
 /// Holds the epoch above the index of the thread's state.
 static THREAD: ExitHook = ExitHook::new(on_thread_exit);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
 /// The idle descriptors as of the last fork. Unlike the registry, a child can read it.
-static INHERITED: [[TaggedFdCell; DESCRIPTORS_PER_THREAD]; KEEPERS] =
-    [const { [const { TaggedFdCell::empty() }; DESCRIPTORS_PER_THREAD] }; KEEPERS];
+static INHERITED: [[TaggedFdCell; DESCRIPTORS_PER_THREAD]; MOST_CACHING_THREADS] =
+    [const { [const { TaggedFdCell::empty() }; DESCRIPTORS_PER_THREAD] }; MOST_CACHING_THREADS];
 
 #[derive(Default)]
 pub struct Registry {
@@ -33,8 +36,8 @@ pub struct Registry {
     pub epoch: u32,
     pub slots: Pool<Slot>,
     thread_states: Pool<ThreadState>,
-    /// The states of the threads that keep their events, each index plus one.
-    keepers: [AtomicU32; KEEPERS],
+    /// The states of the threads that cache their events, each index plus one.
+    caching_threads: [AtomicU32; MOST_CACHING_THREADS],
 }
 
 impl Registry {
@@ -63,7 +66,7 @@ impl Registry {
         if let Some(thread_state) = self.state_named(THREAD.get()) {
             return Ok(thread_state);
         }
-        let (index, thread_state) = self.thread_states.take()?;
+        let Lent { index, value: thread_state } = self.thread_states.take()?;
         THREAD
             .set((self.epoch as usize) << 32 | index as usize)
             .inspect_err(|_| self.thread_states.give_back(index))?;
@@ -77,19 +80,19 @@ impl Registry {
         }
     }
 
-    pub fn has_room_to_keep(&self, thread_state: &ThreadState) -> bool {
-        thread_state.keeps_events.load(Relaxed)
-            || self.keepers.iter().any(|place| place.load(Relaxed) == 0)
+    pub fn has_room_to_cache(&self, thread_state: &ThreadState) -> bool {
+        thread_state.caches_events.load(Relaxed)
+            || self.caching_threads.iter().any(|place| place.load(Relaxed) == 0)
     }
 
-    /// Lets the thread keep its events between measurements, if the process has room.
-    pub fn admit_keeper(&self, thread_state: &ThreadState) {
-        if !thread_state.keeps_events.load(Relaxed) {
+    /// Lets the thread cache its events between measurements, if the process has room.
+    pub fn let_cache_events(&self, thread_state: &ThreadState) {
+        if !thread_state.caches_events.load(Relaxed) {
             let entry = thread_state.index.load(Relaxed) + 1;
             let claim =
                 |place: &AtomicU32| place.compare_exchange(0, entry, AcqRel, Acquire).is_ok();
-            let mut free = self.keepers.iter().filter(|place| place.load(Relaxed) == 0);
-            thread_state.keeps_events.store(free.any(claim), Relaxed);
+            let mut free = self.caching_threads.iter().filter(|place| place.load(Relaxed) == 0);
+            thread_state.caches_events.store(free.any(claim), Relaxed);
         }
     }
 
@@ -110,9 +113,9 @@ impl Registry {
 
     fn idle_descriptors(
         &self,
-        keeper: &AtomicU32,
+        caching_thread: &AtomicU32,
     ) -> Option<[Option<TaggedFd>; DESCRIPTORS_PER_THREAD]> {
-        let thread_state = self.thread_states.get(keeper.load(Acquire).checked_sub(1)?)?;
+        let thread_state = self.thread_states.get(caching_thread.load(Acquire).checked_sub(1)?)?;
         let idle = thread_state.idle().and_then(|index| self.slots.get(index));
         let counter = |index: usize| idle?.counters[index].descriptor.get();
         Some([
@@ -134,7 +137,8 @@ extern "C" fn on_thread_exit(word: *mut c_void) {
     thread_state.note_exit();
     registry.free_idle_slot(thread_state);
     let entry = thread_state.index.load(Relaxed) + 1;
-    if let Some(place) = registry.keepers.iter().find(|place| place.load(Relaxed) == entry) {
+    if let Some(place) = registry.caching_threads.iter().find(|place| place.load(Relaxed) == entry)
+    {
         place.store(0, Release);
     }
     registry.drop_hold(thread_state);
@@ -142,8 +146,8 @@ extern "C" fn on_thread_exit(word: *mut c_void) {
 
 extern "C" fn list_idle_descriptors() {
     let Some(registry) = Registry::get() else { return };
-    for (keeper, cells) in registry.keepers.iter().zip(&INHERITED) {
-        let descriptors = registry.idle_descriptors(keeper).unwrap_or_default();
+    for (caching_thread, cells) in registry.caching_threads.iter().zip(&INHERITED) {
+        let descriptors = registry.idle_descriptors(caching_thread).unwrap_or_default();
         cells.iter().zip(descriptors).for_each(|(cell, tagged)| cell.set(tagged));
     }
 }

@@ -55,10 +55,10 @@ impl Slot {
     }
 
     /// Opens the counters as one group, so that one system call can enable them.
-    pub fn open_counters(&self, will_be_kept: bool) -> SysResult<()> {
+    pub fn open_counters(&self, will_be_cached: bool) -> SysResult<()> {
         let open = |attr: &Attr, link: Link| {
             let fd = event::open(attr, Target::CALLER, link)?;
-            OwnedEvent::new(if will_be_kept { move_above_soft_limit(fd) } else { fd })
+            OwnedEvent::new(if will_be_cached { move_above_soft_limit(fd) } else { fd })
         };
         let mut group = GroupOpener::default();
         // The hard faults lead.
@@ -78,10 +78,13 @@ impl Slot {
         self.kinds().iter().all(|kind| self.counter(kind).is_ours())
     }
 
-    /// Lets `restart_counters` skip the samplers, whose system calls would double its cost.
+    /// Has the leader's watch show whether the leader had been disabled. If it had not, nor had the samplers,
+    /// and `restart_counters` skips the system calls that would double its cost.
     pub fn observe_leader(&self, thread_state: &ThreadState) {
         let kind = self.kinds().leader();
-        if let (false, Ok(leader)) = (self.observed.load(Relaxed), self.counter(kind).perf_fd()) {
+        if !self.observed.load(Relaxed)
+            && let Ok(leader) = self.counter(kind).perf_fd()
+        {
             self.observed.store(thread_state.watch(kind).observe(leader), Relaxed);
         }
     }

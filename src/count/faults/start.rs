@@ -7,6 +7,7 @@ use super::thread_state::ThreadState;
 use super::{FaultSource, Measurement, Started};
 use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Error, Result};
+use crate::faultless::pool::Lent;
 use crate::sys::os::thread;
 
 const MAP_MEMORY: &str = "map memory for the page-fault counters";
@@ -24,7 +25,7 @@ pub fn start(kinds: KindSet) -> Result<Started> {
     } else {
         thread::touch_stack::<STACK_FOR_STARTS>();
     }
-    let (index, slot) = match reuse_idle(registry, thread_state, kinds) {
+    let Lent { index, value: slot } = match reuse_idle(registry, thread_state, kinds) {
         Some(idle) => idle,
         None => open(registry, thread_state, kinds)?,
     };
@@ -57,7 +58,7 @@ fn reuse_idle(
     registry: &Registry,
     thread_state: &ThreadState,
     kinds: KindSet,
-) -> Option<(u32, &'static Slot)> {
+) -> Option<Lent<Slot>> {
     let index = thread_state.idle()?;
     let slot = registry.slots.get(index)?;
     let intact = slot.counters_are_ours();
@@ -65,7 +66,7 @@ fn reuse_idle(
         thread_state.set_idle(None);
         thread_state.retry_watches(kinds);
         slot.observe_leader(thread_state);
-        return Some((index, slot));
+        return Some(Lent { index, value: slot });
     }
     registry.free_idle_slot(thread_state);
     if !intact && !thread_state.is_measuring() {
@@ -80,19 +81,19 @@ fn open(
     registry: &Registry,
     thread_state: &'static ThreadState,
     kinds: KindSet,
-) -> Result<(u32, &'static Slot)> {
+) -> Result<Lent<Slot>> {
     let take = || registry.slots.take();
     let taken =
         if thread_state.is_measuring() { thread_state.fallback.excluding(take) } else { take() };
-    let (index, slot) = taken.context(MAP_MEMORY)?;
+    let Lent { index, value: slot } = taken.context(MAP_MEMORY)?;
     if thread_state.should_replace_watches() {
         thread_state.close_watches();
     }
     slot.assign(thread_state, kinds);
-    let will_be_kept = !thread_state.is_measuring() && registry.has_room_to_keep(thread_state);
-    match slot.open_counters(will_be_kept) {
+    let will_be_cached = !thread_state.is_measuring() && registry.has_room_to_cache(thread_state);
+    match slot.open_counters(will_be_cached) {
         Ok(()) => {
-            registry.admit_keeper(thread_state);
+            registry.let_cache_events(thread_state);
             thread_state.open_watches(kinds);
         }
         Err(errno) if diagnose::may_fall_back(errno) => {
@@ -103,5 +104,5 @@ fn open(
             return Err(diagnose::open_failed("a page-fault counter", errno, USER_MODE_LEVEL));
         }
     }
-    Ok((index, slot))
+    Ok(Lent { index, value: slot })
 }

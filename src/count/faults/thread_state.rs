@@ -17,10 +17,10 @@ pub struct ThreadState {
     owner: AtomicUsize,
     pub watches: [Watch; 2],
     reads: AtomicU32,
-    /// The last measurements were read too seldom to pay for watches that cannot be kept.
+    /// The last measurements were read too seldom to pay for watches that cannot be cached.
     seldom_read: AtomicBool,
-    /// Whether it is among the few threads that keep their events between measurements.
-    pub keeps_events: AtomicBool,
+    /// Whether it is among the few threads that cache their events between measurements.
+    pub caches_events: AtomicBool,
     /// The slot that holds its idle counters, plus one.
     idle: AtomicU32,
     running: AtomicU32,
@@ -37,7 +37,7 @@ impl ThreadState {
         self.index.store(index, Relaxed);
         self.holders.store(1, Relaxed);
         self.reads.store(0, Relaxed);
-        for flag in [&self.seldom_read, &self.keeps_events, &self.exit_deferred] {
+        for flag in [&self.seldom_read, &self.caches_events, &self.exit_deferred] {
             flag.store(false, Relaxed);
         }
         self.fallback.assign_to_caller();
@@ -79,14 +79,14 @@ impl ThreadState {
         self.idle.store(slot.map_or(0, |slot| slot + 1), Relaxed);
     }
 
-    /// A watch can be replaced only while no counter remembers one of its heads.
+    /// A counter compares its watch's head with an earlier one, so a watch is replaced only between measurements.
     pub fn should_replace_watches(&self) -> bool {
         !self.is_measuring() && self.watches.iter().any(Watch::is_orphaned)
     }
 
     #[inline(never)]
     pub fn open_watches(&self, kinds: KindSet) {
-        if self.keeps_events.load(Relaxed) || !self.seldom_read.load(Relaxed) {
+        if self.caches_events.load(Relaxed) || !self.seldom_read.load(Relaxed) {
             for kind in kinds.iter().filter(|&kind| self.watch(kind).head().is_none()) {
                 let _ = self.watch(kind).open(kind.attr());
             }
@@ -110,10 +110,10 @@ impl ThreadState {
         self.running.fetch_add(1, AcqRel);
     }
 
-    /// Ends a measurement, on any thread. Only `may_unmap` code is sure not to have interrupted a
-    /// read of the rings.
+    /// Ends a measurement, on any thread. `may_unmap` says that the caller is the measured thread, outside a
+    /// signal handler. Anyone else could unmap a ring in the middle of that thread's read.
     pub fn leave(&self, may_unmap: bool) {
-        if self.running.fetch_sub(1, AcqRel) == 1 && !self.keeps_events.load(Relaxed) {
+        if self.running.fetch_sub(1, AcqRel) == 1 && !self.caches_events.load(Relaxed) {
             self.seldom_read.store(self.reads.swap(0, Relaxed) < READS_WORTH_A_WATCH, Relaxed);
             self.watches.iter().for_each(if may_unmap {
                 Watch::close

@@ -20,7 +20,7 @@ const BUDGET: u32 = 64;
 const SMALLEST_RECORD: u64 = 8;
 /// How many reads must find no new fault before the sampler is worth arming again.
 const QUIET_READS_TO_ARM: u32 = 4;
-/// Samplers are a luxury: they take descriptors only from the lowest quarter of the range.
+/// Samplers only save time, so they take descriptors only from the lowest quarter of the range.
 const DESCRIPTOR_SHARE: u64 = 4;
 
 #[derive(Default, Zeroable)]
@@ -105,7 +105,8 @@ impl Watch {
         });
     }
 
-    /// Notes that a read asked the kernel in vain, which suggests that the storm is over.
+    /// Notes that a `read` found no new fault. After a few of those, a sampler that has spent its budget is
+    /// armed again.
     pub fn note_quiet_read(&self) {
         if self.head().is_some() && self.armed_head().is_none() {
             let quiet_reads = self.quiet_reads.load(Relaxed) + 1;

@@ -33,12 +33,17 @@ impl Drop for Allowance {
     }
 }
 
+pub struct Opened {
+    pub sources: Sources,
+    pub allowance: Allowance,
+}
+
 fn is_short_of_descriptors<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(|error| error.errno.0 == libc::EMFILE)
 }
 
 /// Within the share if it can, else above the soft limit, else from rusage.
-pub fn open_for_caller(events: &[Event]) -> Result<(Sources, Allowance)> {
+pub fn open_for_caller(events: &[Event]) -> Result<Opened> {
     let subject = Subject::Thread(thread::id());
     let parts = || events.iter().flat_map(|event| &event.parts);
     let samplers = parts().filter(|part| event::is_fault(&part.attr)).count();
@@ -46,7 +51,7 @@ pub fn open_for_caller(events: &[Event]) -> Result<(Sources, Allowance)> {
     if let Some(allowance) = Allowance::take((parts().count() + samplers) as u64, soft_limit) {
         let opened = Sources::open(events, &subject, Descriptors::Anywhere);
         if !is_short_of_descriptors(&opened) {
-            return Ok((opened?, allowance));
+            return Ok(Opened { sources: opened?, allowance });
         }
     }
     let mut opened = Budget::above_soft_limit().and_then(|mut budget| {
@@ -63,5 +68,5 @@ pub fn open_for_caller(events: &[Event]) -> Result<(Sources, Allowance)> {
             Error::new(libc::EMFILE, message)
         });
     }
-    Ok((opened?, Allowance::default()))
+    Ok(Opened { sources: opened?, allowance: Allowance::default() })
 }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 
 use self::share::{Share, ShareAllocator};
-use self::thread_regions::ThreadRegions;
+use self::thread_regions::{NamedShare, ThreadRegions};
 pub use self::totals::{Row, Summary};
 use super::counters::value::Column;
 use crate::error::{Context, Error, Result};
@@ -91,7 +91,10 @@ impl Drop for Membership {
 
 #[cold]
 fn interrupted() -> Error {
-    Error::new(libc::EBUSY, "regions cannot be used in a signal handler that interrupts them")
+    Error::new(
+        libc::EBUSY,
+        "regions cannot be used in a signal handler or an allocator that interrupts them",
+    )
 }
 
 impl RegionSet {
@@ -104,8 +107,8 @@ impl RegionSet {
                 event.name
             )));
         }
-        let (trial, _allowance) = descriptors::open_for_caller(&events)?;
-        let columns = trial.columns.into_iter().map(|(column, _)| column).collect();
+        let trial = descriptors::open_for_caller(&events)?;
+        let columns = trial.sources.columns.iter().map(|sourced| sourced.column.clone()).collect();
         Ok(Arc::new(Self {
             events,
             columns,
@@ -116,14 +119,14 @@ impl RegionSet {
         }))
     }
 
-    /// Returns the row of that name, and the member's new share of it.
+    /// Gives a thread its share of the row of that name.
     fn new_share(
         &self,
         table: &mut RegionTable,
         member: u64,
         name: &[u8],
         allocator: &mut ShareAllocator,
-    ) -> Result<(usize, Share)> {
+    ) -> Result<NamedShare> {
         let RegionTable { rows, row_by_name, members } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
             let summaries = vec![Summary::default(); self.columns.len()];
@@ -132,7 +135,7 @@ impl RegionSet {
         });
         let share = allocator.new_share(self.columns.len()).context("map memory")?;
         members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, share.clone());
-        Ok((row, share))
+        Ok(NamedShare { name: name.into(), row, share })
     }
 
     #[cold]
@@ -241,29 +244,32 @@ impl RegionSet {
         ))
     }
 
-    /// The regions that have been left at least once.
-    pub fn rows(&self) -> Result<Vec<Row>> {
+    fn read_table<T>(&self, read: impl FnOnce(&RegionTable) -> T) -> Result<T> {
         Error::unless_inherited(self.epoch)?;
         threads::sweep();
-        let table = self.table.lock();
-        let mut rows = table.rows.clone();
-        for (&row, share) in table.members.values().flat_map(|member| &member.shares_by_row) {
-            share.add_to(&mut rows[row]);
-        }
-        Ok(rows.into_iter().filter_map(Row::completed).collect())
+        Ok(threads::refusing_reentry(|| read(&self.table.lock())))
+    }
+
+    /// The regions that have been left at least once.
+    pub fn rows(&self) -> Result<Vec<Row>> {
+        self.read_table(|table| {
+            let mut rows = table.rows.clone();
+            for (&row, share) in table.members.values().flat_map(|member| &member.shares_by_row) {
+                share.add_to(&mut rows[row]);
+            }
+            rows.into_iter().filter_map(Row::completed).collect()
+        })
     }
 
     pub fn row(&self, name: &[u8]) -> Result<Option<Row>> {
-        Error::unless_inherited(self.epoch)?;
-        threads::sweep();
-        let table = self.table.lock();
-        Ok(table.row_by_name.get(name).and_then(|index| {
+        self.read_table(|table| {
+            let index = table.row_by_name.get(name)?;
             let mut row = table.rows[*index].clone();
             let shares =
                 table.members.values().filter_map(|member| member.shares_by_row.get(index));
             shares.for_each(|share| share.add_to(&mut row));
             row.completed()
-        }))
+        })
     }
 }
 

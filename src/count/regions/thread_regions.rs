@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytemuck::Zeroable;
 
-use super::descriptors::{self, Allowance};
+use super::descriptors::{self, Allowance, Opened};
 use super::share::{Share, ShareAllocator};
 use super::totals::Summary;
 use super::{RegionCall, RegionSet};
@@ -21,10 +21,10 @@ const FIRST_DEPTHS: usize = 8;
 /// A call's number is its thread's above these bits, which count the thread's calls.
 const CALL_BITS: u32 = 40;
 
-struct NamedShare {
-    name: Box<[u8]>,
-    row: usize,
-    share: Share,
+pub struct NamedShare {
+    pub name: Box<[u8]>,
+    pub row: usize,
+    pub share: Share,
 }
 
 #[derive(Clone, Copy, Default, Zeroable)]
@@ -62,7 +62,7 @@ pub struct ThreadRegions {
 
 impl ThreadRegions {
     pub fn open(events: &[Event], member: u64) -> Result<Self> {
-        let (mut sources, allowance) = descriptors::open_for_caller(events)?;
+        let Opened { mut sources, allowance } = descriptors::open_for_caller(events)?;
         sources.groups.prepare_for_reading();
         sources.groups.enable()?;
         let mut position = Wiped::<Position>::new(1).context("map memory")?;
@@ -99,7 +99,7 @@ impl ThreadRegions {
     }
 
     fn allocate(&mut self, regions: &RegionSet, name: &[u8]) -> Result<usize> {
-        // Held throughout, which tells a forked child that this may be half done.
+        // The lock is held throughout. A child that is forked meanwhile finds it taken, and frees nothing.
         let table = &mut *regions.table.lock();
         if self.depth() == self.stack.len() {
             let depths = (2 * self.depth()).min(DEEPEST);
@@ -109,8 +109,8 @@ impl ThreadRegions {
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);
         }
-        let (row, share) = regions.new_share(table, self.member, name, &mut self.allocator)?;
-        self.shares.push(NamedShare { name: name.into(), row, share });
+        let share = regions.new_share(table, self.member, name, &mut self.allocator)?;
+        self.shares.push(share);
         Ok(*self.by_name.entry(name.into()).or_insert(self.shares.len() - 1))
     }
 
@@ -197,7 +197,7 @@ impl ThreadRegions {
             .columns
             .iter()
             .zip(readings)
-            .map(|((column, _), (&start, &end))| column.between(start, end));
+            .map(|(sourced, (&start, &end))| sourced.column.between(start, end));
         self.shares[self.stack[depth].share]
             .share
             .add_call(values.map(|value| Summary::of_one_call(value.value, value.flags)));

@@ -57,6 +57,19 @@ thread_local! {
     static CALLER: Cell<Caller> = const { Cell::new(Caller { entry: None, is_exiting: false }) };
 }
 
+thread_local! {
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs work that allocates while it holds a lock of the regions'. A Rust program's allocator may itself
+/// use regions, and is refused meanwhile. The C libraries have a heap of their own.
+pub fn refusing_reentry<T>(work: impl FnOnce() -> T) -> T {
+    let was_busy = IS_BUSY.replace(true);
+    let outcome = work();
+    IS_BUSY.set(was_busy);
+    outcome
+}
+
 #[cold]
 fn take_entry(epoch: Epoch) -> SysResult<&'static ThreadEntry> {
     let unused = ENTRIES.with(|entries| entries.unused.pop());
@@ -82,7 +95,7 @@ fn take_entry(epoch: Epoch) -> SysResult<&'static ThreadEntry> {
 
 fn give_back(entry: &'static ThreadEntry) {
     entry.tid.store(UNUSED, Relaxed);
-    ENTRIES.with(|entries| entries.unused.push(entry));
+    refusing_reentry(|| ENTRIES.with(|entries| entries.unused.push(entry)));
 }
 
 /// Releases the caller's sets for which `should_stay` is false, and its entry after the last.
@@ -128,7 +141,7 @@ pub fn sweep() {
             && tid != caller
             && !thread::exists(tid)
             && entry.tid.compare_exchange(tid, UNUSED, Relaxed, Relaxed).is_ok()
-            && entry.memberships.try_with(Vec::clear).is_some()
+            && refusing_reentry(|| entry.memberships.try_with(Vec::clear)).is_some()
         {
             give_back(entry);
         }
@@ -141,10 +154,13 @@ pub fn with_memberships<T>(
     epoch: Epoch,
     work: impl FnOnce(&mut Vec<Membership>) -> T,
 ) -> SysResult<Option<T>> {
+    if !cfg!(feature = "own-heap") && IS_BUSY.get() {
+        return Ok(None);
+    }
     let caller = CALLER.get();
     let entry = match caller.entry {
         Some(entry) if entry.epoch == epoch => entry,
-        _ => take_entry(epoch)?,
+        _ => refusing_reentry(|| take_entry(epoch))?,
     };
     let outcome = entry.memberships.try_with(work);
     if caller.is_exiting {

@@ -1,23 +1,64 @@
 //! Joins the ticks of several groups, whose timers run side by side.
+//!
+//! Each CPU and each PMU has a timer of its own, and any of them may be late or skip a period. The counts
+//! are totals since the open, so a group without a tick can keep its last ones, and its next makes that good.
 
 use std::collections::VecDeque;
 
-/// One group's ticks that have not been delivered: each a time, two more times, then its counts.
+#[derive(Clone, Copy, Default)]
+pub struct TickTimes {
+    pub time: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+/// Ticks of one group, earliest first.
+#[derive(Default)]
+pub struct WaitingTicks {
+    times: VecDeque<TickTimes>,
+    /// The group's counts for each of them.
+    counts: VecDeque<u64>,
+}
+
+impl WaitingTicks {
+    pub fn len(&self) -> usize {
+        self.times.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    pub fn push(&mut self, times: TickTimes, counts: impl Iterator<Item = u64>) {
+        self.times.push_back(times);
+        self.counts.extend(counts);
+    }
+}
+
 pub struct TickQueue {
-    pub words: VecDeque<u64>,
-    /// The words of the last tick that was delivered.
-    pub latest: Vec<u64>,
+    pub waiting: WaitingTicks,
+    /// Of the last tick that was delivered.
+    pub latest_times: Option<TickTimes>,
+    pub latest_counts: Vec<u64>,
 }
 
 impl TickQueue {
-    pub const HEADER_WORDS: usize = 3;
-
     pub fn new(counts: usize) -> Self {
-        Self { words: VecDeque::new(), latest: vec![0; Self::HEADER_WORDS + counts] }
+        Self {
+            waiting: WaitingTicks::default(),
+            latest_times: None,
+            latest_counts: vec![0; counts],
+        }
     }
 
     fn next_time(&self) -> Option<u64> {
-        self.words.front().copied()
+        self.waiting.times.front().map(|times| times.time)
+    }
+
+    fn take_next(&mut self) {
+        self.latest_times = self.waiting.times.pop_front();
+        let counts = self.waiting.counts.drain(..self.latest_counts.len());
+        self.latest_counts.iter_mut().zip(counts).for_each(|(latest, count)| *latest = count);
     }
 }
 
@@ -29,21 +70,19 @@ pub enum Progress {
     Idle,
 }
 
-/// Takes one tick from each group that has one within `window` of the earliest. A group that has
-/// none keeps its last counts, which the next tick makes good.
+/// Takes one tick from each group that has one within `window` of the earliest.
 pub fn advance(queues: &mut [TickQueue], window: u64, now: impl FnOnce() -> u64) -> Progress {
     let Some(earliest) = queues.iter().filter_map(TickQueue::next_time).min() else {
         return Progress::Idle;
     };
     let deadline = earliest.saturating_add(window);
-    if queues.iter().any(|queue| queue.words.is_empty()) && now() < deadline {
+    if queues.iter().any(|queue| queue.waiting.is_empty()) && now() < deadline {
         return Progress::Incomplete(deadline);
     }
-    for TickQueue { words, latest } in
-        queues.iter_mut().filter(|queue| queue.next_time().is_some_and(|time| time < deadline))
-    {
-        let count = latest.len();
-        latest.iter_mut().zip(words.drain(..count)).for_each(|(latest, word)| *latest = word);
+    for queue in queues {
+        if queue.next_time().is_some_and(|time| time < deadline) {
+            queue.take_next();
+        }
     }
     Progress::Tick(earliest)
 }
@@ -64,14 +103,16 @@ mod tests {
             let mut queues = [1, 1, 1].map(TickQueue::new);
             for (period, delays) in (1..).zip(&periods) {
                 for (queue, delay) in queues.iter_mut().zip(delays) {
-                    queue.words.extend(delay.iter().flat_map(|delay| [period * 100 + delay, 0, 0, period]));
+                    if let Some(delay) = delay {
+                        queue.waiting.push(TickTimes { time: period * 100 + delay, ..TickTimes::default() }, [period].into_iter());
+                    }
                 }
             }
             for (period, delays) in (1..).zip(&periods) {
                 let Some(delay) = delays.iter().flatten().min() else { continue };
                 prop_assert_eq!(advance(&mut queues, 50, || u64::MAX), Progress::Tick(period * 100 + delay));
                 for (queue, delay) in queues.iter().zip(delays) {
-                    prop_assert_eq!(queue.latest[3] == period, delay.is_some());
+                    prop_assert_eq!(queue.latest_counts[0] == period, delay.is_some());
                 }
             }
             prop_assert_eq!(advance(&mut queues, 50, || u64::MAX), Progress::Idle);
@@ -81,7 +122,7 @@ mod tests {
     #[test]
     fn a_late_group_is_waited_for() {
         let mut queues = [0, 0].map(TickQueue::new);
-        queues[0].words.extend([100, 0, 0]);
+        queues[0].waiting.push(TickTimes { time: 100, ..TickTimes::default() }, std::iter::empty());
         assert_eq!(advance(&mut queues, 50, || 120), Progress::Incomplete(150));
         assert_eq!(advance(&mut queues, 50, || 150), Progress::Tick(100));
     }

@@ -45,7 +45,7 @@ pub struct TickStream {
     pub columns: Vec<Column>,
     readings: Vec<Reading>,
     has_ticked: Vec<bool>,
-    /// An estimate could otherwise go down.
+    /// The largest value so far of each column. An estimate could otherwise go down.
     highest: Vec<f64>,
     window: u64,
     delivered: u64,
@@ -160,10 +160,11 @@ impl TickStream {
         self.delivered += 1;
         self.readings.fill(Reading::default());
         for (queue, members) in self.queues.iter().zip(&self.feed.members) {
-            let counts = members.iter().zip(&queue.latest[TickQueue::HEADER_WORDS..]);
+            let Some(times) = queue.latest_times else { continue };
+            let counts = members.iter().zip(&queue.latest_counts);
             for (&column, &count) in counts.filter(|&(&column, _)| column != NO_COLUMN) {
-                value::add(&mut self.readings[column], count, queue.latest[1], queue.latest[2]);
-                self.has_ticked[column] |= queue.latest[0] != 0;
+                value::add(&mut self.readings[column], count, times.enabled, times.running);
+                self.has_ticked[column] = true;
             }
         }
         for &column in &self.wall_time_columns {

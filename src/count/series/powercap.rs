@@ -1,11 +1,10 @@
 //! Energy from powercap, where the power PMU is not permitted. Its counters wrap, and no kernel timer
 //! reads them, so a thread does.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::merge::TickQueue;
+use super::merge::{TickQueue, TickTimes, WaitingTicks};
 use super::{Feed, Ticks};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
@@ -36,10 +35,15 @@ struct Zone {
     last: u64,
 }
 
-/// The zones of each event, and its total in microjoules.
+/// The zones that one event adds up.
+struct Meter {
+    zones: Vec<Zone>,
+    microjoules: u64,
+}
+
 pub struct Meters {
     root: String,
-    events: Vec<(Vec<Zone>, u64)>,
+    events: Vec<Meter>,
 }
 
 fn number(sysfs: SysFs<'_>, path: &str) -> SysResult<u64> {
@@ -69,10 +73,8 @@ impl Meters {
                     path,
                 })
             };
-            Some((
-                matching.map(zone).collect::<Option<Vec<_>>>().filter(|zones| !zones.is_empty())?,
-                0,
-            ))
+            let zones = matching.map(zone).collect::<Option<Vec<Zone>>>()?;
+            (!zones.is_empty()).then_some(Meter { zones, microjoules: 0 })
         };
         Some(Self {
             root: sysfs.0.into(),
@@ -81,10 +83,10 @@ impl Meters {
     }
 
     fn update(&mut self) -> SysResult<()> {
-        for (zones, total) in &mut self.events {
+        for Meter { zones, microjoules } in &mut self.events {
             for zone in zones {
                 let now = number(SysFs(&self.root), &zone.path)?;
-                *total += if now >= zone.last {
+                *microjoules += if now >= zone.last {
                     now - zone.last
                 } else {
                     zone.range.saturating_sub(zone.last) + now
@@ -98,37 +100,46 @@ impl Meters {
 
 #[derive(Default)]
 struct Readings {
-    words: VecDeque<u64>,
+    ticks: WaitingTicks,
     lost: u64,
     failure: Option<Error>,
     is_closed: bool,
 }
 
+#[derive(Default)]
+struct SharedReadings {
+    readings: Mutex<Readings>,
+    changed: Condvar,
+}
+
 struct Poller {
-    shared: Arc<(Mutex<Readings>, Condvar)>,
+    shared: Arc<SharedReadings>,
     thread: Option<JoinHandle>,
     epoch: Epoch,
 }
 
-fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Readings>, Condvar)) {
+fn poll(
+    mut meters: Meters,
+    interval: Duration,
+    SharedReadings { readings, changed }: &SharedReadings,
+) {
     let clock = EventClock::new();
-    let mut mailbox = mailbox.lock();
+    let mut readings = readings.lock();
     let mut due = Instant::now() + interval;
-    while !mailbox.is_closed && mailbox.failure.is_none() {
+    while !readings.is_closed && readings.failure.is_none() {
         let sleep = due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP);
-        changed.wait_while_for(&mut mailbox, |mailbox| !mailbox.is_closed, sleep);
-        mailbox.failure = meters.update().context("read powercap").err();
+        changed.wait_while_for(&mut readings, |readings| !readings.is_closed, sleep);
+        readings.failure = meters.update().context("read powercap").err();
         if let Some(late) =
-            Instant::now().checked_duration_since(due).filter(|_| mailbox.failure.is_none())
+            Instant::now().checked_duration_since(due).filter(|_| readings.failure.is_none())
         {
             let missed = (late.as_nanos() / interval.as_nanos()) as u32;
-            let is_full = mailbox.words.len()
-                >= MOST_WAITING_TICKS * (TickQueue::HEADER_WORDS + meters.events.len());
+            let is_full = readings.ticks.len() >= MOST_WAITING_TICKS;
             due += interval * (missed + 1);
-            mailbox.lost += u64::from(missed) + u64::from(is_full);
+            readings.lost += u64::from(missed) + u64::from(is_full);
             if !is_full {
-                mailbox.words.extend([clock.now_ns(), 0, 0]);
-                mailbox.words.extend(meters.events.iter().map(|(_, total)| total));
+                let times = TickTimes { time: clock.now_ns(), ..TickTimes::default() };
+                readings.ticks.push(times, meters.events.iter().map(|meter| meter.microjoules));
             }
         }
         changed.notify_all();
@@ -138,7 +149,7 @@ fn poll(mut meters: Meters, interval: Duration, (mailbox, changed): &(Mutex<Read
 pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
     let members = vec![(0..meters.events.len()).collect()];
     let epoch = Epoch::current().context("map memory")?;
-    let shared = Arc::new((Mutex::default(), Condvar::default()));
+    let shared = Arc::new(SharedReadings::default());
     let for_thread = shared.clone();
     let thread = spawn::spawn(c"perfcore-energy", move || {
         poll(meters, Duration::from_nanos(interval_ns), &for_thread)
@@ -153,18 +164,22 @@ pub fn open(meters: Meters, interval_ns: u64) -> Result<Feed> {
 
 impl Ticks for Poller {
     fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64> {
-        let mut mailbox = self.shared.0.lock();
-        if queues[0].words.is_empty() {
-            std::mem::swap(&mut queues[0].words, &mut mailbox.words);
+        let mut readings = self.shared.readings.lock();
+        if queues[0].waiting.is_empty() {
+            std::mem::swap(&mut queues[0].waiting, &mut readings.ticks);
         }
-        mailbox.failure.clone().filter(|_| queues[0].words.is_empty()).map_or(Ok(mailbox.lost), Err)
+        readings
+            .failure
+            .clone()
+            .filter(|_| queues[0].waiting.is_empty())
+            .map_or(Ok(readings.lost), Err)
     }
 
     fn wait(&mut self, timeout_ms: i32) -> Result<bool> {
         let timeout = u64::try_from(timeout_ms).map_or(LONGEST_SLEEP, Duration::from_millis);
-        self.shared.1.wait_while_for(
-            &mut self.shared.0.lock(),
-            |mailbox| mailbox.words.is_empty() && mailbox.failure.is_none(),
+        self.shared.changed.wait_while_for(
+            &mut self.shared.readings.lock(),
+            |readings| readings.ticks.is_empty() && readings.failure.is_none(),
             timeout,
         );
         Ok(true)
@@ -174,8 +189,8 @@ impl Ticks for Poller {
 impl Drop for Poller {
     fn drop(&mut self) {
         if self.epoch.is_current() {
-            self.shared.0.lock().is_closed = true;
-            self.shared.1.notify_all();
+            self.shared.readings.lock().is_closed = true;
+            self.shared.changed.notify_all();
             self.thread.take().into_iter().for_each(JoinHandle::join);
         } else {
             std::mem::forget(self.thread.take());
@@ -219,7 +234,7 @@ mod tests {
             set_all(RANGE - 5 + step * (RANGE / 3));
             meters.update().unwrap();
             assert_eq!(
-                [meters.events[0].1, meters.events[1].1],
+                [meters.events[0].microjoules, meters.events[1].microjoules],
                 [2 * step * (RANGE / 3), step * (RANGE / 3)]
             );
         }

@@ -2,10 +2,12 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::merge::TickQueue;
+use super::merge::{TickQueue, TickTimes};
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
-use crate::count::counters::plan::{self, GroupPlan, Key, Member, NO_COLUMN, Subject};
+use crate::count::counters::plan::{
+    self, GroupKey, GroupPlan, Located, Member, NO_COLUMN, Separation, Subject,
+};
 use crate::count::counters::value::Column;
 use crate::count::flags::ValueFlags;
 use crate::diagnose;
@@ -13,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::{self, Coverage, Event};
 use crate::sys::Errno;
 use crate::sys::os::clock;
-use crate::sys::os::poll::Epoll;
+use crate::sys::os::poll::{Epoll, Ready};
 use crate::sys::perf::event::{Target, set_clock};
 use crate::sys::perf::event_clock::EventClock;
 use crate::sys::perf::rdpmc::Reading;
@@ -59,10 +61,10 @@ pub struct Timers {
 }
 
 fn timer_event(subject: &Subject, interval_ns: u64, cpu: i32) -> Result<Member> {
-    let (name, config) = match subject {
-        Subject::Cpus(_) => ("cpu-clock", abi::PERF_COUNT_SW_CPU_CLOCK),
-        _ => ("task-clock", abi::PERF_COUNT_SW_TASK_CLOCK),
-    };
+    let is_of_cpus = matches!(subject, Subject::Cpus(_));
+    let name = if is_of_cpus { "cpu-clock" } else { "task-clock" };
+    let config =
+        if is_of_cpus { abi::PERF_COUNT_SW_CPU_CLOCK } else { abi::PERF_COUNT_SW_TASK_CLOCK };
     let mut part = event::plain_part(abi::PERF_TYPE_SOFTWARE, config.into());
     part.attr.sample_period = interval_ns;
     part.attr.wakeup_events = 1;
@@ -85,7 +87,7 @@ pub fn open(
     let mut uncovered =
         if has_kinds_of_core { attach::choose_cpus(None, "online")? } else { CpuSet::new() };
     for (index, (event, column)) in events.iter().zip(&mut *columns).enumerate() {
-        for (part, cpus) in plan::fit(event, subject, column)? {
+        for Located { part, cpus } in plan::fit(event, subject, column)? {
             match (subject, &part.coverage) {
                 (Subject::Thread(_), Coverage::Cores(own)) => {
                     uncovered.retain(|cpu| !own.contains(cpu))
@@ -95,7 +97,7 @@ pub fn open(
             let member = Member::new(index, &event.name, &part);
             plan::add_member(
                 &mut plans,
-                Key { apart: None, hardware: part.hardware, cpus },
+                GroupKey { apart: Separation::None, hardware: part.hardware, cpus },
                 member,
             );
         }
@@ -112,10 +114,11 @@ pub fn open(
             return Err(Error::new(libc::EBUSY, NO_ROOM));
         }
     }
-    let (tid, mut budget) = match *subject {
-        Subject::Thread(tid) | Subject::Process(tid) => (tid, None),
-        Subject::Cpus(_) => (-1, Some(Budget::new(BudgetRules::default())?)),
+    let tid = match *subject {
+        Subject::Thread(tid) | Subject::Process(tid) => tid,
+        Subject::Cpus(_) => -1,
     };
+    let mut budget = (tid == -1).then(|| Budget::new(BudgetRules::default())).transpose()?;
     let descriptors = plans.iter().map(|plan| plan.key.cpus.len() * (1 + plan.members.len())).sum();
     budget.as_mut().map_or(Ok(()), |budget| budget.reserve(descriptors))?;
     let epoll = Epoll::new().context("create an epoll descriptor")?;
@@ -186,9 +189,11 @@ impl TimedGroup {
             if periods >= at_least {
                 *elapsed_ns = elapsed_now;
                 *lost += periods.saturating_sub(1);
-                queue.words.extend([time, group.enabled, group.running]);
-                queue.words.extend(&group.counts[..*place]);
-                queue.words.extend(&group.counts[*place + 1..]);
+                let counts = group.counts[..*place].iter().chain(&group.counts[*place + 1..]);
+                queue.waiting.push(
+                    TickTimes { time, enabled: group.enabled, running: group.running },
+                    counts.copied(),
+                );
             }
         };
         ring.drain(|raw| match Layout::BASIC.with_group().parse(raw) {
@@ -198,11 +203,11 @@ impl TimedGroup {
             Some((_, Body::Sample(_))) => *has_lost_member = true,
             _ => {}
         });
-        if *has_lost_member && queue.words.is_empty() {
+        if *has_lost_member && queue.waiting.is_empty() {
             return Err(Error::system("read a counter", Errno(libc::EBADF)));
         }
         *needs_read |= ring.take_crowded();
-        if queue.words.is_empty() && std::mem::take(needs_read) {
+        if queue.waiting.is_empty() && std::mem::take(needs_read) {
             let mut words = Vec::new();
             let group = read_group(events, &mut words)?;
             // A record that came meanwhile may be older than this reading, and serves as well.
@@ -217,7 +222,7 @@ impl TimedGroup {
 impl Ticks for Timers {
     fn refill(&mut self, queues: &mut [TickQueue]) -> Result<u64> {
         for (timer, queue) in
-            self.timers.iter_mut().zip(queues).filter(|(_, queue)| queue.words.is_empty())
+            self.timers.iter_mut().zip(queues).filter(|(_, queue)| queue.waiting.is_empty())
         {
             timer.refill(queue, self.interval_ns)?;
         }
@@ -231,10 +236,12 @@ impl Ticks for Timers {
         let may_look = self.can_starve && timeout_ms > STARVATION_MS;
         let timeout_ms = if may_look { STARVATION_MS } else { timeout_ms };
         let mut is_silent = true;
-        for (index, has_hung_up) in self.epoll.wait(timeout_ms).context("wait for a tick")? {
+        for Ready { token, has_hung_up } in
+            self.epoll.wait(timeout_ms).context("wait for a tick")?
+        {
             is_silent = false;
             if has_hung_up {
-                let timer = &mut self.timers[index as usize];
+                let timer = &mut self.timers[token as usize];
                 let event = timer.events[timer.place].tagged().checked();
                 event
                     .and_then(|event| self.epoll.remove(event.raw()))

@@ -14,6 +14,11 @@ fn descriptor(result: SysResult<usize>) -> SysResult<MarkedFd> {
     MarkedFd::new(Fd(result? as i32))
 }
 
+pub struct Ready {
+    pub token: u64,
+    pub has_hung_up: bool,
+}
+
 /// Each call fails with EBADF if the host has closed or replaced the descriptor.
 pub struct Epoll(MarkedFd);
 
@@ -45,8 +50,8 @@ impl Epoll {
         self.control(libc::EPOLL_CTL_DEL, fd, 0, 0)
     }
 
-    /// Yields the token of each ready descriptor and whether it has hung up. A signal yields none.
-    pub fn wait(&self, timeout_ms: i32) -> SysResult<impl Iterator<Item = (u64, bool)> + use<>> {
+    /// A signal yields none.
+    pub fn wait(&self, timeout_ms: i32) -> SysResult<impl Iterator<Item = Ready> + use<>> {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
         // SAFETY: `events` is writable for its length, and there is no signal mask.
         let ready = unsafe {
@@ -57,7 +62,7 @@ impl Epoll {
         Ok(events
             .into_iter()
             .take(ready)
-            .map(move |event| (event.u64, event.events & hung_up != 0)))
+            .map(move |event| Ready { token: event.u64, has_hung_up: event.events & hung_up != 0 }))
     }
 }
 

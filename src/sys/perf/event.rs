@@ -99,12 +99,14 @@ pub enum Link {
 pub fn open(attr: &Attr, target: Target, link: Link) -> SysResult<Fd> {
     // On E2BIG the kernel writes its own size into the struct.
     let mut attr = *attr;
-    let (other, flags) = match link {
-        Link::Alone => (-1, 0),
-        Link::InGroupOf(leader) => (leader.0, 0),
-        Link::WritingTo(owner) => (owner.0, abi::PERF_FLAG_FD_OUTPUT | abi::PERF_FLAG_FD_NO_GROUP),
+    let other = match link {
+        Link::Alone => -1,
+        Link::InGroupOf(other) | Link::WritingTo(other) => other.0,
     };
-    let flags = flags | abi::PERF_FLAG_FD_CLOEXEC;
+    let mut flags = abi::PERF_FLAG_FD_CLOEXEC;
+    if let Link::WritingTo(_) = link {
+        flags |= abi::PERF_FLAG_FD_OUTPUT | abi::PERF_FLAG_FD_NO_GROUP;
+    }
     // SAFETY: `attr` is writable and as long as it says.
     unsafe { syscall!(SYS_perf_event_open, &raw mut attr, target.tid, target.cpu, other, flags) }
         .map(|fd| Fd(fd as i32))

@@ -41,7 +41,8 @@ unsafe fn read_counter(index: u32) -> Option<u64> {
     /// Top-down metrics are fractions packed into one register, which the kernel has to unpack.
     const METRICS: u32 = 1 << 29;
     let number = index.checked_sub(1).filter(|number| number & METRICS == 0)?;
-    let (low, high): (u64, u64);
+    let low: u64;
+    let high: u64;
     // SAFETY: the caller has seen that the kernel allows it.
     unsafe {
         asm!("rdpmc", in("ecx") number, out("rax") low, out("rdx") high, options(nostack, preserves_flags))
@@ -96,6 +97,12 @@ macro_rules! field {
     };
 }
 
+/// A reading that holds if the page's sequence number is still the same afterwards.
+struct Attempt {
+    reading: Reading,
+    sequence: u32,
+}
+
 impl UserPage {
     /// `None` if user space may not read this event.
     pub fn map(event: PerfFd) -> SysResult<Option<Self>> {
@@ -103,9 +110,9 @@ impl UserPage {
         Ok((field!(page, __bindgen_anon_1.capabilities) & CAN_READ != 0).then_some(page))
     }
 
-    /// The count with the times as of when the event was last put on the CPU, and the sequence number.
+    /// The count with the times as of when the event was last put on the CPU.
     #[inline(always)]
-    fn attempt(&self) -> Option<(Reading, u32)> {
+    fn attempt(&self) -> Option<Attempt> {
         let sequence = field!(self, lock);
         compiler_fence(Ordering::SeqCst);
         if field!(self, __bindgen_anon_1.capabilities) & CAN_READ == 0 {
@@ -119,14 +126,12 @@ impl UserPage {
             .wrapping_shl(unused_bits)
             .wrapping_shr(unused_bits)
             .wrapping_add(field!(self, offset));
-        Some((
-            Reading {
-                raw: raw as u64,
-                enabled: field!(self, time_enabled),
-                running: field!(self, time_running),
-            },
-            sequence,
-        ))
+        let reading = Reading {
+            raw: raw as u64,
+            enabled: field!(self, time_enabled),
+            running: field!(self, time_running),
+        };
+        Some(Attempt { reading, sequence })
     }
 
     #[inline(always)]
@@ -138,13 +143,13 @@ impl UserPage {
     /// The count, if the event has never had to share its counter.
     #[inline(always)]
     pub fn unshared_count(&self) -> Option<u64> {
-        let (reading, sequence) = self.attempt()?;
+        let Attempt { reading, sequence } = self.attempt()?;
         (reading.enabled == reading.running && self.is_unchanged(sequence)).then_some(reading.raw)
     }
 
     /// `None` where only the kernel can tell. The times lag if they are equal and there is no clock.
     pub fn read(&self) -> Option<Reading> {
-        let (Reading { raw, enabled, running }, sequence) = self.attempt()?;
+        let Attempt { reading: Reading { raw, enabled, running }, sequence } = self.attempt()?;
         let capabilities = field!(self, __bindgen_anon_1.capabilities);
         let since = if capabilities & HAS_TIME != 0 {
             let mut cycles = cycles();

@@ -1,4 +1,9 @@
 //! The one reader of perf rings.
+//!
+//! The kernel writes records at the *head* and we take them at the *tail*. Both count bytes since the first
+//! record, and only grow. The kernel never writes between the tail and the head, so records there are read in
+//! place. When a record does not fit, the kernel drops it, and says so only with the next one that does.
+//! So a ring remembers whether it was ever *crowded*: too full to be sure that nothing was dropped.
 
 use std::slice;
 use std::sync::Arc;
@@ -17,7 +22,7 @@ use crate::sys::{Errno, Fd, SysResult};
 const BATCH_WORDS: usize = 1 << 12;
 /// Our events write no record this large, so with more room than this none was lost.
 const CROWDED_MARGIN: u64 = 1 << 14;
-/// In a ring that has an observer.
+/// The largest sample that a guard's events write. Only a guard's ring has an observer.
 const LARGEST_SAMPLE: u64 = 1 << 10;
 
 #[derive(Clone)]
@@ -96,7 +101,11 @@ impl RingObserver {
         let mut counts = RecordCounts::default();
         while position < head {
             let header = self.0.word(position).load(Relaxed);
-            *if Raw(&[header]).is_sample() { &mut counts.samples } else { &mut counts.others } += 1;
+            if Raw(&[header]).is_sample() {
+                counts.samples += 1;
+            } else {
+                counts.others += 1;
+            }
             position += 8 * Some(record_words(header)).filter(|&words| words > 0)? as u64;
         }
         self.has_room().then_some(counts)

@@ -50,7 +50,7 @@ pub fn of_process(pid: i32) -> SysResult<Vec<NamedRange>> {
     if text.is_empty() {
         // The main thread has exited, and took its view of them along.
         let mut views =
-            PROC.threads(pid)?.0.into_iter().flat_map(|tid| PROC.maps(&tid.to_string()));
+            PROC.threads(pid)?.threads.into_iter().flat_map(|tid| PROC.maps(&tid.to_string()));
         text = views.find(|view| !view.is_empty()).unwrap_or_default();
     }
     Ok(parse(&text).collect())

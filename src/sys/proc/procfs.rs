@@ -30,6 +30,11 @@ pub struct TaskFaults {
     pub major: u64,
 }
 
+pub struct ThreadList {
+    pub threads: Vec<i32>,
+    pub is_complete: bool,
+}
+
 /// The path of a procfs.
 #[derive(Clone, Copy)]
 pub struct ProcFs<'a>(pub &'a str);
@@ -102,9 +107,9 @@ impl ProcFs<'_> {
         })
     }
 
-    /// The threads, and whether that is all of them. The kernel loses its place in the list when the
+    /// The kernel loses its place in the list when the
     /// thread that it has reached exits, just before or just after it is listed.
-    pub fn threads(self, pid: i32) -> SysResult<(Vec<i32>, bool)> {
+    pub fn threads(self, pid: i32) -> SysResult<ThreadList> {
         let mut threads = Vec::new();
         let mut is_complete = true;
         self.numbered_entries(&format!("{pid}/task"), |batch, position| {
@@ -113,7 +118,7 @@ impl ProcFs<'_> {
             is_complete &=
                 listed_all_reached && batch.last().is_none_or(|&last| self.has_thread(pid, last));
         })?;
-        Ok((threads, is_complete))
+        Ok(ThreadList { threads, is_complete })
     }
 
     /// The process that a thread belongs to.

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::session::Consumer;
@@ -87,7 +88,8 @@ pub struct Task {
 
 /// Takes what a [`Session`](crate::Session) delivers, on one thread at a time.
 ///
-/// A closure that takes a [`&Sample`](Sample) is a listener too. A panic ends the run with an error.
+/// A closure that takes a [`&Sample`](Sample) is a listener too. After a panic it is not called
+/// again, and delivering fails.
 pub trait Listener: Send + 'static {
     /// An event has been sampled.
     fn on_sample(&mut self, sample: &Sample<'_>);
@@ -111,14 +113,31 @@ impl<F: FnMut(&Sample<'_>) + Send + 'static> Listener for F {
 
 /// Turns the kernel's records into the types above.
 pub(super) struct Adapter<L> {
-    listener: L,
+    listener: CaughtListener<L>,
     /// The call chain in hand, without the kernel's markers.
     frames: Vec<u64>,
 }
 
 impl<L> Adapter<L> {
     pub fn new(listener: L) -> Self {
-        Self { listener, frames: Vec::new() }
+        Self { listener: CaughtListener { listener, has_panicked: false }, frames: Vec::new() }
+    }
+}
+
+/// A panic must not unwind through the reader, which would then deliver its batch again.
+struct CaughtListener<L> {
+    listener: L,
+    has_panicked: bool,
+}
+
+impl<L> CaughtListener<L> {
+    #[inline(always)]
+    fn call(&mut self, callback: impl FnOnce(&mut L)) {
+        if !self.has_panicked
+            && catch_unwind(AssertUnwindSafe(|| callback(&mut self.listener))).is_err()
+        {
+            self.has_panicked = true;
+        }
     }
 }
 
@@ -135,50 +154,58 @@ impl<L: Listener> Consumer for Adapter<L> {
             self.frames.extend(record::frames(sample.callchain));
             callchain = &self.frames;
         }
-        self.listener.on_sample(&Sample {
-            event: spec as usize,
-            cpu,
-            pid: origin.pid,
-            tid: origin.tid,
-            time_ns: origin.time,
-            ip: sample.ip,
-            addr: sample.addr,
-            period: sample.period,
-            callchain,
-            in_kernel: sample.in_kernel,
-            latencies: sample.latencies,
+        self.listener.call(|listener| {
+            listener.on_sample(&Sample {
+                event: spec as usize,
+                cpu,
+                pid: origin.pid,
+                tid: origin.tid,
+                time_ns: origin.time,
+                ip: sample.ip,
+                addr: sample.addr,
+                period: sample.period,
+                callchain,
+                in_kernel: sample.in_kernel,
+                latencies: sample.latencies,
+            })
         });
     }
 
     fn mapping(&mut self, origin: Origin, range: MappedRange, name: &CStr) {
         let is_file = maps::is_file(name);
         let is_named = !name.is_empty() && !name.to_bytes().starts_with(b"/");
-        self.listener.on_mmap(&NewMapping {
-            pid: origin.pid,
-            tid: origin.tid,
-            time_ns: origin.time,
-            addr: range.addr,
-            len: range.len,
-            file_offset: if is_file { range.offset } else { 0 },
-            prot: range.prot,
-            path: is_file.then_some(name),
-            name: is_named.then_some(name),
+        self.listener.call(|listener| {
+            listener.on_mmap(&NewMapping {
+                pid: origin.pid,
+                tid: origin.tid,
+                time_ns: origin.time,
+                addr: range.addr,
+                len: range.len,
+                file_offset: if is_file { range.offset } else { 0 },
+                prot: range.prot,
+                path: is_file.then_some(name),
+                name: is_named.then_some(name),
+            })
         });
     }
 
     fn fork(&mut self, time: u64, record: TaskRecord) {
-        self.listener.on_fork(&task(time, record));
+        self.listener.call(|listener| listener.on_fork(&task(time, record)));
     }
 
     fn exit(&mut self, time: u64, record: TaskRecord) {
-        self.listener.on_exit(&task(time, record));
+        self.listener.call(|listener| listener.on_exit(&task(time, record)));
     }
 
     fn lost(&mut self, records: u64) {
-        self.listener.on_lost(records);
+        self.listener.call(|listener| listener.on_lost(records));
+    }
+
+    fn has_panicked(&self) -> bool {
+        self.listener.has_panicked
     }
 
     fn stop(&mut self) {
-        self.listener.on_stop();
+        self.listener.call(|listener| listener.on_stop());
     }
 }

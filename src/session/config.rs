@@ -92,6 +92,10 @@ pub trait Consumer: Send + 'static {
     fn lost(&mut self, records: u64);
     fn throttled(&mut self) {}
     fn stop(&mut self) {}
+    /// Each pass then fails.
+    fn has_panicked(&self) -> bool {
+        false
+    }
 }
 
 /// A session's totals since its last attach.

@@ -84,13 +84,6 @@ fn not_attached() -> Error {
     Error::new(libc::ENOTCONN, "the session is not attached").with_remedy(Remedy::AttachFirst)
 }
 
-fn panicked() -> Error {
-    Error::new(
-        libc::ENOTRECOVERABLE,
-        "a Rust listener panicked, or else perfcore hit an internal error",
-    )
-}
-
 impl<L: Consumer> SampleStream<L> {
     pub fn new(config: Config, consumer: L) -> Result<Arc<Self>> {
         let control = Mutex::new(Control {
@@ -193,7 +186,7 @@ impl<L: Consumer> SampleStream<L> {
             |control: &mut Locked<'_, L>, work: &dyn Fn(&mut Reader, &mut L) -> Result<u64>| {
                 let guarded =
                     || panic::catch_unwind(AssertUnwindSafe(|| work(&mut reader, &mut consumer)));
-                MutexGuard::unlocked(control, guarded).unwrap_or_else(|_| Err(panicked()))
+                MutexGuard::unlocked(control, guarded).unwrap_or_else(|_| Err(Error::bug()))
             };
         let mut outcome = unlocked(control, &|reader, consumer| {
             while turn == Turn::UntilStopped && !self.stopping.load(Ordering::Acquire) {

@@ -167,6 +167,12 @@ impl Reader {
                 writers.any(|writer| writer.check().is_err()) || self.shared.check().is_err();
         }
         *self.shared.stats.lock() = outlet.stats;
+        if consumer.has_panicked() {
+            return Err(Error::new(
+                libc::ENOTRECOVERABLE,
+                "the listener panicked, and is not called again",
+            ));
+        }
         if outlet.stats.lost_descriptors {
             return Err(Error::system("record every sample", Errno(libc::EBADF)));
         }

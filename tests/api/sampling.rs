@@ -152,12 +152,20 @@ fn a_listener_hears_of_mappings_threads_and_the_stop() {
 
 #[test]
 #[ignore = "needs perf events"]
-fn a_listeners_panic_ends_the_run_with_an_error() {
-    let fail = |_: &Sample<'_>| std::panic::resume_unwind(Box::new(()));
+fn a_listener_that_has_panicked_is_not_called_again() {
+    let (sender, receiver) = channel();
+    let fail = move |_: &Sample<'_>| {
+        sender.send(()).unwrap();
+        std::panic::resume_unwind(Box::new(()))
+    };
     let session = Session::open(&[EventSpec::new("minor-faults")], fail).unwrap();
     session.attach().unwrap();
-    Pages::new(1).touch(1);
-    assert!(session.drain().unwrap_err().to_string().contains("listener panicked"));
+    for _ in 0..2 {
+        Pages::new(5).touch(5);
+        assert!(session.drain().unwrap_err().to_string().contains("listener panicked"));
+    }
+    drop(session);
+    assert_eq!(receiver.iter().count(), 1);
 }
 
 #[test]

@@ -108,16 +108,18 @@ impl Reader {
     pub fn wait(&mut self, timeout_ms: i32) -> Result<()> {
         let epoll = &self.shared.epoll;
         let ready = epoll.wait(timeout_ms).context("wait for records")?;
+        // A tick is reported only once, so an error must not leave it unseen.
+        let mut outcome = Ok(());
         for Ready { token, has_hung_up } in ready {
-            match (token, self.attachment.cpu_rings.get_mut(token as usize)) {
-                (TIMER, _) => self.shared.timer.rearm().context("restart the timer")?,
-                (_, Some(cpu_ring)) if has_hung_up => {
-                    cpu_ring.poll_next(epoll, token).context("poll an event")?
-                }
-                _ => {}
+            if token == TIMER {
+                outcome = outcome.and(self.shared.timer.rearm().context("restart the timer"));
+            } else if has_hung_up
+                && let Some(cpu_ring) = self.attachment.cpu_rings.get_mut(token as usize)
+            {
+                outcome = outcome.and(cpu_ring.poll_next(epoll, token).context("poll an event"));
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Delivers what the rings hold now, and returns how many samples that was. The `last` pass of

@@ -27,7 +27,8 @@ pub struct Sample<'a> {
     pub ip: u64,
     /// For a fault, the address that was touched.
     pub addr: u64,
-    /// How many events it stands for.
+    /// How many events it stands for. It is 0, for unknown, only if one session samples a software event both
+    /// by frequency and with a period above 1.
     pub period: u64,
     /// Addresses, innermost first. Empty unless the session records call chains.
     pub callchain: &'a [u64],

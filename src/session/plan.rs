@@ -114,6 +114,7 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
     plan.track_on_every_cpu(config, cpus);
     plan.events.sort_by_key(|planned| planned.thread);
     mark_siblings(&mut plan.events);
+    choose_layouts(&mut plan.events);
     Ok(plan)
 }
 
@@ -144,8 +145,6 @@ impl Plan {
     /// Sets what all events of a session have in common.
     fn push(&mut self, config: &Config, mut planned: Planned) {
         let attr = &mut planned.attr;
-        planned.layout = if attr.freq() == 1 { config.layout.with_period() } else { config.layout };
-        planned.layout.apply(attr);
         sys_event::set_clock(attr, config.clock);
         attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
         // Enabling later can miss a thread that is being born to an inheriting thread.
@@ -231,5 +230,26 @@ fn mark_siblings(events: &mut [Planned]) {
     }
     for planned in events.iter_mut().filter(|planned| can_share(&planned.attr)) {
         planned.has_sibling = samplers[&planned.attr.config] > 1;
+    }
+}
+
+/// In frequency mode a sample must state its period. Siblings' samples may be taken for each other's (see
+/// `foreign`), so they need one layout. A sibling with a fixed period above 1 cannot state it, and then
+/// none of them does.
+fn choose_layouts(events: &mut [Planned]) {
+    let mut states_period = HashMap::<u64, bool>::new();
+    for planned in events.iter().filter(|planned| planned.has_sibling) {
+        let can_state = planned.fixed_period().is_none_or(|period| period == 1);
+        *states_period.entry(planned.attr.config).or_insert(true) &= can_state;
+    }
+    for planned in events {
+        let has_period = match planned.has_sibling {
+            true => states_period[&planned.attr.config],
+            false => planned.fixed_period().is_none(),
+        };
+        if has_period {
+            planned.layout = planned.layout.with_period();
+        }
+        planned.layout.apply(&mut planned.attr);
     }
 }

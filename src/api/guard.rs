@@ -2,17 +2,19 @@
 
 use std::cell::OnceCell;
 use std::hint::black_box;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use super::{Rehearsal, limits};
 use crate::error::{Context, Error, Remedy, Result, Wording};
 use crate::guard::{self, Blocks, Capabilities, Record, RecordBody, Settings};
-pub(crate) use crate::guard::{BlockId, Unknown};
 use crate::record::guard::GuardLog;
 use crate::report;
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::stack::on_large_stack;
 use crate::sys::os::thread;
+
+pub(crate) use crate::guard::{BlockId, Unknown};
 
 pub(crate) const LARGEST_CAPACITY: usize = 1 << 20;
 /// Leaves room in a short error for the line and for what was touched.
@@ -75,11 +77,19 @@ pub struct Guard {
     log: GuardLog,
 }
 
-/// A block that is being watched. Dropping it leaves it.
+/// A block that is being watched. Dropping it leaves it. It cannot move to another thread:
+///
+/// ```compile_fail,E0277
+/// let guard = perfcore::Guard::open().unwrap();
+/// let block = guard.enter();
+/// std::thread::scope(|scope| drop(scope.spawn(move || block.leave())));
+/// ```
 #[must_use = "the block ends as soon as this is dropped"]
 pub struct Block<'a> {
     guard: &'a Guard,
     id: BlockId,
+    /// Dropped on another thread, it would stay open for good.
+    not_send: PhantomData<*const ()>,
 }
 
 /// The faults of a block that has been left.
@@ -109,7 +119,9 @@ static CALLS: GuardCalls = GuardCalls {
             body();
         },
     ],
-    assert_unentered: |guard| drop(Block { guard, id: BlockId::default() }.leave_clean()),
+    assert_unentered: |guard| {
+        drop(Block { guard, id: BlockId::default(), not_send: PhantomData }.leave_clean())
+    },
 };
 
 impl Guard {
@@ -165,7 +177,8 @@ impl Guard {
     /// handler may have blocks of its own.
     #[inline(never)]
     pub fn enter(&self) -> Block<'_> {
-        Block { guard: self, id: self.enter_quickly().unwrap_or_else(|| self.enter_slowly()) }
+        let id = self.enter_quickly().unwrap_or_else(|| self.enter_slowly());
+        Block { guard: self, id, not_send: PhantomData }
     }
 
     /// Takes the guarded faults that have not been taken yet, earliest first.

@@ -42,8 +42,9 @@ pub(crate) struct FaultCalls<Counter> {
     pub rehearsal: Rehearsal,
     pub start: fn(KindSet) -> Counter,
     pub read: fn(&mut Counter),
-    /// Two ways to end it. The last returns whether it had worked.
+    /// Ends it without asking for the counts.
     pub discard: fn(Counter),
+    /// Returns whether it had counted.
     pub end: fn(Counter) -> bool,
 }
 

@@ -219,8 +219,8 @@ impl Guard {
         self.blocks.leave(id)
     }
 
-    /// Says why the block that was just left is not clean. Neither that nor `deliver` counts in the
-    /// blocks around it.
+    /// Says why the block that was just left is not clean, and hands `deliver` what makes that error. Their
+    /// own faults are kept out of the blocks that are still open.
     #[cold]
     #[inline(never)]
     pub(crate) fn explain<T>(

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crate::sys::os::process_local::ProcessLocal;
 use crate::sys::os::thread;
 
-/// Runs a script in the way that a front end needs, as with its last error set aside.
+/// Lets a front end do something around a script. C keeps the script's failures out of its last error.
 pub type Runner = fn(script: &mut dyn FnMut());
 
 /// What one front end has rehearsed of one kind of handle. A forked child has to map the code again, and
@@ -38,7 +38,7 @@ impl Rehearsal {
         self.done.get().is_some_and(|done| done.load(Acquire) & 1 << variant != 0)
     }
 
-    /// Runs `script`, unless it has returned true for this variant before. `None` is a handle like no other.
+    /// Runs `script`, unless it has returned true for this variant before. With `None` it always runs.
     pub fn run(&self, variant: Option<Variant>, mut script: impl FnMut() -> bool) {
         // The calls go a little deeper than this one, on a stack that may be new.
         thread::touch_stack::<1024>();

@@ -75,7 +75,8 @@ impl MappingTracker {
     pub fn add_reported(&mut self, time: u64, range: MappedRange, name: &CStr) {
         self.advance_to(time);
         let mapping = self.space.insert(time, range, name, Evidence::Record);
-        // If it has no fault yet, a doubt about it came from `/proc` alone, and the record settles that.
+        // A look at `/proc` may have marked it uncertain before its record came. With no fault so far, none
+        // can have been charged to it wrongly.
         if self.touched.get(&mapping).is_some_and(|touched| touched.latest == 0) {
             self.touched.remove(&mapping);
         }
@@ -97,7 +98,7 @@ impl MappingTracker {
         }
     }
 
-    /// For a listing that may be of the program that the process has become.
+    /// After an `exec`, the last listing may already show the new program.
     pub fn discard_listing(&mut self) {
         self.listing.is_pending = false;
     }
@@ -137,7 +138,7 @@ impl MappingTracker {
         if !is_first {
             replacements.into_iter().for_each(|replacement| self.note_doubt(replacement));
         }
-        // Without a record of each new mapping, a fault there is still most likely of the old one.
+        // A guard keeps what `/proc` no longer lists: its faults may be from before the `munmap`.
         if self.reported == Reported::All {
             self.space.remove_unlisted(began, &self.listing.ranges);
             self.note_unconfirmed_files();

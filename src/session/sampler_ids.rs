@@ -11,7 +11,8 @@ use crate::sys::os::process_local::ProcessLocal;
 use crate::sys::perf::event::Attr;
 
 /// This process's latest samplers, each as its id shifted left by `CONFIG_BITS`, plus its config.
-/// A new one may displace an old one. That matters little, as the id that spreads is the newest sampler's.
+/// A new one may displace an old one. That matters little: it is the newest sampler's id that the kernel
+/// gives to the others' samples.
 static SAMPLERS: Words = [const { AtomicU64::new(0) }; 1 << 14];
 static SHARED_SAMPLERS: ProcessLocal<&Words> = ProcessLocal::new();
 const CONFIG_BITS: u32 = 8;

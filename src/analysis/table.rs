@@ -155,7 +155,9 @@ impl Table {
 
     fn merge_rarest(&mut self, count: usize, merged: fn(Key) -> Key) {
         let mut rows: Vec<(RowKey, Sums)> = self.rows.drain().collect();
-        rows.sort_unstable_by_key(|&(row, sums)| (sums.samples, row));
+        if count < rows.len() {
+            rows.select_nth_unstable_by_key(count, |&(row, sums)| (sums.samples, row));
+        }
         for (rank, (row, sums)) in rows.into_iter().enumerate() {
             let key = if rank < count { merged(row.key) } else { row.key };
             *self.rows.entry(RowKey { key, ..row }).or_default() += sums;

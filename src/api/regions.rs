@@ -115,7 +115,7 @@ impl Regions {
 
     /// The totals of each event in one region. Fails with `ENOENT` if no call of it has ended in order.
     pub fn stats(&self, name: &str) -> Result<Vec<RegionStats>> {
-        self.stats_by_bytes(name.as_bytes())
+        self.stats_by_bytes(name.as_bytes()).map(Iterator::collect)
     }
 
     /// Every region so far, with the ratios that its events allow.
@@ -144,7 +144,10 @@ impl Regions {
         self.0.leave(call)
     }
 
-    pub(crate) fn stats_by_bytes(&self, name: &[u8]) -> Result<Vec<RegionStats>> {
+    pub(crate) fn stats_by_bytes(
+        &self,
+        name: &[u8],
+    ) -> Result<impl ExactSizeIterator<Item = RegionStats>> {
         let row = self.0.row(name)?.ok_or_else(|| {
             let name = String::from_utf8_lossy(name);
             Error::new(libc::ENOENT, format!("no region called \"{name:.80}\" has ended"))
@@ -154,7 +157,7 @@ impl Regions {
                 format!("every call of the region \"{:.80}\" ended out of order", row.name);
             return Err(Error::new(libc::ENOENT, message));
         }
-        let stats = |summary: &Summary| RegionStats {
+        let stats = move |summary: Summary| RegionStats {
             calls: row.calls,
             total: summary.total,
             mean: summary.total / row.calls as f64,
@@ -162,7 +165,7 @@ impl Regions {
             max: summary.maximum,
             flags: summary.flags,
         };
-        Ok(row.summaries.iter().map(stats).collect())
+        Ok(row.summaries.into_iter().map(stats))
     }
 }
 

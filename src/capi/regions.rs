@@ -173,11 +173,11 @@ pub unsafe extern "C" fn perfcore_regions_get(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let name = name_bytes(name)?;
-        let all = reference(regions, "regions")?.0.stats_by_bytes(name)?;
-        let &RegionStats { calls, total, mean, min, max, flags } =
-            all.get(index).ok_or_else(|| {
-                Error::new(libc::ERANGE, format!("there are only {} events", all.len()))
-            })?;
+        let mut all = reference(regions, "regions")?.0.stats_by_bytes(name)?;
+        let events = all.len();
+        let RegionStats { calls, total, mean, min, max, flags } = all
+            .nth(index)
+            .ok_or_else(|| Error::new(libc::ERANGE, format!("there are only {events} events")))?;
         let flags = flags.bits();
         let value =
             perfcore_region_stats { size: 0, calls, total, mean, min, max, flags, reserved: 0 };

@@ -213,6 +213,22 @@ impl AddressSpace {
         }
     }
 
+    /// Whether a span is just what `/proc` lists.
+    pub fn is_exactly(&self, span: Span, listed: &NamedRange) -> bool {
+        let name = listed.name.as_c_str();
+        let is_same_kind = match self.kind(span.mapping) {
+            MappingKind::File { path, inode } => **path == *name && *inode == listed.range.inode,
+            MappingKind::Named(own) => **own == *name,
+            MappingKind::Heap => name == c"[heap]",
+            MappingKind::MainStack => name == c"[stack]",
+            _ => name.is_empty(),
+        };
+        (span.start..span.end) == listed.range.addresses()
+            && span.prot == listed.range.prot
+            && is_same_kind
+            && self.may_be(span, listed)
+    }
+
     /// Gives the addresses of `listed` to what `/proc` says, except those of the spans that `stands`.
     pub fn reconcile(
         &mut self,
@@ -221,6 +237,9 @@ impl AddressSpace {
         stands: impl Fn(&Self, Span) -> bool,
     ) -> Vec<Replacement> {
         let Range { start, mut end } = listed.range.addresses();
+        if self.find(start).is_some_and(|span| span.end >= end && stands(self, span)) {
+            return Vec::new();
+        }
         let mut pieces = Vec::new();
         for span in self.overlapping(start..end).filter(|&span| stands(self, span)) {
             pieces.push(span.end..end);

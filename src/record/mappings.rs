@@ -126,18 +126,20 @@ impl MappingTracker {
     /// Brings the address space in line with the last listing.
     pub fn reconcile(&mut self) {
         let began = self.listing.began;
-        let is_first = self.space.is_empty();
+        if self.space.is_empty() && self.reported == Reported::Some {
+            for NamedRange { range, name } in &self.listing.ranges {
+                self.space.insert(began, *range, name, Evidence::Proc);
+            }
+        }
         let mut replacements = Vec::new();
         for listed in &self.listing.ranges {
-            let stands = |space: &AddressSpace, span: Span| {
-                self.reported == Reported::All
-                    && (span.since >= began || space.may_be(span, listed))
+            let stands = |space: &AddressSpace, span: Span| match self.reported {
+                Reported::All => span.since >= began || space.may_be(span, listed),
+                Reported::Some => space.is_exactly(span, listed),
             };
             replacements.extend(self.space.reconcile(began, listed, stands));
         }
-        if !is_first {
-            replacements.into_iter().for_each(|replacement| self.note_doubt(replacement));
-        }
+        replacements.into_iter().for_each(|replacement| self.note_doubt(replacement));
         // A guard keeps what `/proc` no longer lists: its faults may be from before the `munmap`.
         if self.reported == Reported::All {
             self.space.remove_unlisted(began, &self.listing.ranges);

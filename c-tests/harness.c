@@ -13,7 +13,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-enum { MAX_TESTS = 512, SKIPPED = 77, SLOW_SECONDS = 2, TIMEOUT_SECONDS = 120 };
+enum { MAX_TESTS = 512, SKIPPED = 77, SLOW_SECONDS = 2, MOST_ATTEMPTS = 3, TIMEOUT_SECONDS = 120 };
 
 static struct test {
   const char *name;
@@ -168,6 +168,25 @@ static int run_isolated(const struct test *test) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }
 
+static long migrated_pages(void) {
+  long pages = 0;
+  FILE *counts = fopen("/proc/vmstat", "r");
+  for (char line[128]; counts && fgets(line, sizeof line, counts);) sscanf(line, "pgmigrate_success %ld", &pages);
+  if (counts) fclose(counts);
+  return pages;
+}
+
+/* A thread that touches a page while the kernel moves it takes a real fault, which no test expects. */
+static int run_undisturbed(const struct test *test) {
+  for (int attempt = 1;; attempt++) {
+    long before = migrated_pages();
+    int code = run_isolated(test);
+    if (code == 0 || code == SKIPPED || attempt == MOST_ATTEMPTS || migrated_pages() == before) return code;
+    printf("again %s: the kernel migrated pages meanwhile\n", test->name);
+    sleep_ms(1000);
+  }
+}
+
 static int is_selected(const char *name, char **prefixes) {
   for (char **prefix = prefixes; *prefix; prefix++)
     if (strncmp(name, *prefix, strlen(*prefix)) == 0) return 1;
@@ -191,7 +210,7 @@ int main(int argc, char **argv) {
   for (const struct test *test = tests; test < tests + test_count; test++) {
     if (!is_selected(test->name, argv)) continue;
     int64_t began = clock_ns(CLOCK_MONOTONIC);
-    int code = run_isolated(test);
+    int code = run_undisturbed(test);
     double seconds = (double)(clock_ns(CLOCK_MONOTONIC) - began) / 1e9;
     if (seconds > SLOW_SECONDS) printf("slow %s: %.1f s\n", test->name, seconds);
     if (code != 0 && code != SKIPPED) printf("FAIL %s\n", test->name);

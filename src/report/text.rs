@@ -1,6 +1,7 @@
 //! Aligned text.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 
 /// A longer cell sticks out of its column, instead of widening every row.
 const WIDEST_COLUMN: usize = 200;
@@ -18,6 +19,10 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
+fn escaped(text: &str) -> Cow<'_, str> {
+    if text.contains(char::is_control) { printable(text).into() } else { text.into() }
+}
+
 /// Leaves out the middle of a text that has more than `most` letters.
 pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     let starts = || text.char_indices().map(|(start, _)| start);
@@ -31,8 +36,8 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
 
 /// `is_text` says which columns are aligned left.
 pub fn table(rows: &[Vec<String>], is_text: impl Fn(usize) -> bool) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let rows: Vec<Vec<Cow<'_, str>>> =
+        rows.iter().map(|row| row.iter().map(|cell| escaped(cell)).collect()).collect();
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let width_of = |column: usize| {
         let widths = rows.iter().flat_map(|row| row.get(column)).map(|cell| cell.chars().count());
@@ -41,12 +46,16 @@ pub fn table(rows: &[Vec<String>], is_text: impl Fn(usize) -> bool) -> String {
     let widths: Vec<usize> = (0..columns).map(width_of).collect();
     let mut text = String::new();
     for row in &rows {
-        let aligned = |(column, cell): (usize, &String)| {
+        let line_start = text.len();
+        for (column, cell) in row.iter().enumerate() {
             let width = widths[column];
-            if is_text(column) { format!("{cell:width$}") } else { format!("{cell:>width$}") }
-        };
-        let cells: Vec<String> = row.iter().enumerate().map(aligned).collect();
-        text += cells.join("  ").trim_end();
+            let _ = if is_text(column) {
+                write!(text, "{cell:width$}  ")
+            } else {
+                write!(text, "{cell:>width$}  ")
+            };
+        }
+        text.truncate(line_start + text[line_start..].trim_end().len());
         text.push('\n');
     }
     text

@@ -148,10 +148,13 @@ impl ThreadRegions {
     pub fn enter(&mut self, regions: &RegionSet, name: &[u8]) -> Result<RegionCall> {
         let depth = self.depth();
         let width = regions.columns.len();
-        let known = self.stack.get(depth).and_then(|last| match self.shares.get(last.share) {
-            Some(known) if *known.name == *name => Some(last.share),
-            _ => self.by_name.get(name).copied(),
-        });
+        let known = match self.stack.get(depth) {
+            Some(last) if self.shares.get(last.share).is_some_and(|share| *share.name == *name) => {
+                Some(last.share)
+            }
+            Some(_) => self.by_name.get(name).copied(),
+            None => None,
+        };
         let share = known.map_or_else(|| self.make_room(regions, name), Ok)?;
         let call_number = self.position.only().last_call_number.wrapping_add(1);
         self.stack[depth] = OpenRegion { share, call_number };

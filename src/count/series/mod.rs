@@ -92,7 +92,7 @@ impl TickStream {
             }
             powercap::open(meters.ok_or(error)?, interval_ns)
         })?;
-        Ok(Self {
+        let mut stream = Self {
             queues: feed.members.iter().map(|members| TickQueue::new(members.len())).collect(),
             readings: vec![Reading::default(); columns.len()],
             has_ticked: vec![false; columns.len()],
@@ -106,7 +106,11 @@ impl TickStream {
             epoch: Epoch::current().context("map memory")?,
             columns,
             feed,
-        })
+        };
+        // The first call's faults on this code would otherwise be counted in the first tick. No tick is lost.
+        let _ = stream.feed.ticks.refill(&mut stream.queues);
+        let _ = stream.feed.ticks.wait(0);
+        Ok(stream)
     }
 
     /// Fills `out` and returns the tick's time, or `None` if the timeout passed.

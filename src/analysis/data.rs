@@ -89,6 +89,8 @@ impl MappingKind {
 pub struct Mapping {
     pub kind: MappingKind,
     pub touches: Touches,
+    /// For a file with code in the profile, in hexadecimal.
+    pub build_id: Option<String>,
 }
 
 /// The faults in one mapping.

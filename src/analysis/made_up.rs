@@ -36,7 +36,9 @@ fn without_samples() -> ProfileData {
         events: vec![event("minor-faults"), event("major-faults")],
         processes: vec![Process { pid: 10, name: "player".into() }],
         threads: vec![thread(0, ""), thread(10, "player"), thread(11, "audio")],
-        mappings: kinds.map(|kind| Mapping { kind, touches: Touches::default() }).collect(),
+        mappings: kinds
+            .map(|kind| Mapping { kind, touches: Touches::default(), build_id: None })
+            .collect(),
         locations: vec![
             location(MORE_MAPPINGS, 0, "[kernel]", "", 0),
             location(MORE_MAPPINGS, 1, "[too many to list]", "", 0),

@@ -9,6 +9,8 @@ pub const MORE_MAPPINGS: u32 = 2;
 pub const KERNEL: u32 = 0;
 /// The location that stands for those beyond the limit, and the stack of just that.
 pub const TOO_MANY: u32 = 1;
+/// The location that ends a stack whose outer frames were not recorded.
+pub const CUT_OFF: u32 = 2;
 
 /// The thread that stands for those beyond the limit.
 pub const MORE_THREADS: u32 = 0;

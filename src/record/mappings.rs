@@ -218,6 +218,7 @@ impl MappingTracker {
             .map(|(number, kind)| Mapping {
                 kind: kind.clone(),
                 touches: touches(number).unwrap_or_default(),
+                build_id: None,
             })
             .collect()
     }

@@ -3,7 +3,6 @@
 //! This is the only place where a profile reads `/proc` or the program's files.
 
 mod address_space;
-mod demangle;
 pub mod guard;
 mod mappings;
 pub mod profile;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::address_space::{AddressSpace, Span};
 use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
-use crate::analysis::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING};
+use crate::analysis::reserved::{CUT_OFF, KERNEL, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING};
 use crate::sys::perf::record::{self, SampleRecord};
 
 const MOST_LOCATIONS: usize = 1 << 17;
@@ -52,7 +52,7 @@ impl Stacks {
     pub fn new() -> Self {
         let mut locations = Interner::default();
         let mut stacks = Interner::default();
-        for special in [KERNEL, TOO_MANY] {
+        for special in [KERNEL, TOO_MANY, CUT_OFF] {
             let offset = u64::MAX - u64::from(special);
             stacks
                 .number(&[locations.number(&MappedOffset { mapping: MORE_MAPPINGS, offset })][..]);

@@ -171,3 +171,17 @@ pub fn demangle_cxx(name: &CStr) -> Option<String> {
         Some(demangled)
     }
 }
+
+/// The ELF image that the kernel maps into every process. It is the same in all 64-bit ones.
+pub fn vdso_image() -> Option<&'static [u8]> {
+    // SAFETY: the kernel maps the whole image there for good, and it ends with its section headers.
+    unsafe {
+        let start = std::ptr::with_exposed_provenance::<u8>(
+            libc::getauxval(libc::AT_SYSINFO_EHDR) as usize
+        );
+        let header = start.cast::<libc::Elf64_Ehdr>().as_ref()?;
+        let bytes =
+            header.e_shoff as usize + usize::from(header.e_shnum) * usize::from(header.e_shentsize);
+        Some(std::slice::from_raw_parts(start, bytes))
+    }
+}

@@ -10,6 +10,7 @@ pub mod heap;
 pub mod loader;
 pub mod lock;
 pub mod mailbox;
+pub mod mapped_file;
 pub mod mapping;
 pub mod marked_fd;
 pub mod output;

@@ -18,6 +18,12 @@ pub fn id() -> i32 {
     std::process::id() as i32
 }
 
+/// The owner of the files that it creates.
+pub fn user() -> u32 {
+    // SAFETY: takes no pointer.
+    unsafe { libc::geteuid() }
+}
+
 fn limit(resource: u32) -> SysResult<Limit> {
     let mut limit = Limit { soft: 0, hard: 0 };
     // SAFETY: `Limit` has the layout of `struct rlimit64`.

@@ -1,0 +1,139 @@
+//! Functions, inlined calls and source lines from DWARF, also where it is split into `.dwo` or `.dwp` files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use addr2line::{Context, Frame, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId};
+
+use super::files::{Elf, Files, path_of};
+use super::qualified::{self, Reader};
+
+/// One function of an address. Any part may be missing.
+#[derive(Default)]
+pub struct DwarfFrame {
+    /// A mangled name where there is one.
+    pub function: Option<String>,
+    pub file: String,
+    pub line: u32,
+}
+
+pub struct DebugInfo<'a> {
+    files: &'a Files,
+    context: Context<Reader<'a>>,
+    package: Option<DwarfPackage<Reader<'a>>>,
+    /// That of the module.
+    directory: &'a Path,
+}
+
+fn load<'a>(
+    files: &'a Files,
+    elf: &Elf<'a>,
+    id: SectionId,
+    name: Option<&str>,
+) -> gimli::Result<Reader<'a>> {
+    // These describe variables and macros. They are large, and would have to be decompressed.
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    let is_needed =
+        ![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes].contains(&id);
+    let bytes = name.filter(|_| is_needed).map_or(&[][..], |name| files.section(elf, name));
+    Ok(Reader::new(bytes, LittleEndian))
+}
+
+impl<'a> DebugInfo<'a> {
+    /// `elf` is the file at `path` that has the DWARF of the module at `module_path`.
+    pub fn open(
+        files: &'a Files,
+        elf: &Elf<'a>,
+        path: &Path,
+        module_path: &'a Path,
+    ) -> Option<Self> {
+        let mut dwarf = Dwarf::load(|id| load(files, elf, id, Some(id.name()))).ok()?;
+        if let Some(shared) = files.supplementary_file(elf, path) {
+            dwarf.load_sup(|id| load(files, &shared, id, Some(id.name()))).ok()?;
+        }
+        let package = [module_path, path].into_iter().find_map(|beside| {
+            let mut name = beside.as_os_str().to_owned();
+            name.push(".dwp");
+            let package = files.open(name.as_ref())?;
+            // A package's index has entries for every section, so none can be left out.
+            let section = |id: SectionId| {
+                let bytes = id.dwo_name().map_or(&[][..], |name| files.section(&package, name));
+                gimli::Result::Ok(Reader::new(bytes, LittleEndian))
+            };
+            DwarfPackage::load(section, Reader::new(&[], LittleEndian)).ok()
+        });
+        let directory = module_path.parent().unwrap_or(module_path);
+        Some(Self { files, context: Context::from_dwarf(dwarf).ok()?, package, directory })
+    }
+
+    fn split_unit(&self, wanted: SplitDwarfLoad<Reader<'a>>) -> Option<Dwarf<Reader<'a>>> {
+        if let Some(Ok(Some(unit))) =
+            self.package.as_ref().map(|package| package.find_cu(wanted.dwo_id, &wanted.parent))
+        {
+            return Some(unit);
+        }
+        let name = path_of(wanted.path?.slice());
+        let built_in = path_of(wanted.comp_dir.map_or(&[], |directory| directory.slice()));
+        // The build may have moved as a whole.
+        [built_in.join(name), self.directory.join(name.file_name()?)].iter().find_map(|path| {
+            let elf = self.files.open(path)?;
+            let mut dwarf = Dwarf::load(|id| load(self.files, &elf, id, id.dwo_name())).ok()?;
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            dwarf.make_dwo(&wanted.parent);
+            (unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)
+        })
+    }
+
+    fn complete<L: LookupContinuation<Buf = Reader<'a>>>(
+        &self,
+        mut lookup: LookupResult<L>,
+    ) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(load).map(Arc::new))
+                }
+            }
+        }
+    }
+
+    fn function_name(&self, frame: &Frame<'_, Reader<'a>>, address: u64) -> Option<String> {
+        let function = frame.function.as_ref()?;
+        let name = function.name.to_string_lossy().into_owned();
+        // GCC gives no mangled name to a C++ function that is not visible outside its file. A split
+        // unit does not tell its language.
+        if name.starts_with("_Z")
+            || function.language.is_some_and(|language| !qualified::is_cxx(language))
+        {
+            return Some(name);
+        }
+        let unit = self.complete(self.context.find_dwarf_and_unit(address));
+        let scopes =
+            unit.zip(frame.dw_die_offset).and_then(|(unit, entry)| qualified::scopes(unit, entry));
+        Some(scopes.unwrap_or_default() + &name)
+    }
+
+    /// Innermost first. Where the functions cannot be read, the line may still be known.
+    pub fn frames(&self, address: u64) -> Vec<DwarfFrame> {
+        let at = |location: Option<&addr2line::Location<'_>>| DwarfFrame {
+            function: None,
+            file: location.and_then(|location| location.file).unwrap_or_default().into(),
+            line: location.and_then(|location| location.line).unwrap_or(0),
+        };
+        let mut frames = Vec::new();
+        if let Ok(mut found) = self.complete(self.context.find_frames(address)) {
+            while let Ok(Some(frame)) = found.next() {
+                frames.push(DwarfFrame {
+                    function: self.function_name(&frame, address),
+                    ..at(frame.location.as_ref())
+                });
+            }
+        }
+        if frames.is_empty() {
+            frames.push(at(self.context.find_location(address).ok().flatten().as_ref()));
+        }
+        frames
+    }
+}

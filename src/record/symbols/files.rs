@@ -1,0 +1,135 @@
+//! Opens an ELF file and those that hold its debug information, wherever distributions put them.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection};
+use typed_arena::Arena;
+
+use crate::sys::os::mapped_file::MappedFile;
+
+pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+/// A table of function names is far smaller.
+const LARGEST_MINI_DEBUG_INFO: usize = 256 << 20;
+
+/// Keeps all the bytes that are borrowed while one module is named.
+#[derive(Default)]
+pub struct Files {
+    mapped: Arena<MappedFile>,
+    decompressed: Arena<Vec<u8>>,
+}
+
+/// A file that was found by a search.
+pub struct Found<'a> {
+    pub elf: Elf<'a>,
+    pub path: PathBuf,
+}
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+pub fn build_id<'a>(elf: &Elf<'a>) -> Option<&'a [u8]> {
+    elf.build_id().ok().flatten().filter(|id| !id.is_empty())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_at_checked(1)?;
+    Some(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", hex(first), hex(rest)).into())
+}
+
+/// Fails the write that would make it too large.
+struct BoundedBytes(Vec<u8>);
+
+impl Write for BoundedBytes {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(&bytes[..bytes.len().min(LARGEST_MINI_DEBUG_INFO - self.0.len())])
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Files {
+    pub fn map(&self, path: &Path) -> Option<&MappedFile> {
+        Some(self.mapped.alloc(MappedFile::open(path).ok()?))
+    }
+
+    pub fn open(&self, path: &Path) -> Option<Elf<'_>> {
+        Elf::parse(self.map(path)?).ok()
+    }
+
+    /// Empty if it is missing or cannot be decompressed.
+    pub fn section<'a>(&'a self, elf: &Elf<'a>, name: &str) -> &'a [u8] {
+        match elf.section_by_name(name).and_then(|section| section.uncompressed_data().ok()) {
+            Some(Cow::Borrowed(bytes)) => bytes,
+            Some(Cow::Owned(bytes)) => self.decompressed.alloc(bytes),
+            None => &[],
+        }
+    }
+
+    fn first_that<'a>(
+        &'a self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        fits: impl Fn(&Elf<'a>) -> bool,
+    ) -> Option<Found<'a>> {
+        paths
+            .into_iter()
+            .find_map(|path| Some(Found { elf: self.open(&path).filter(&fits)?, path }))
+    }
+
+    /// The file that `objcopy --only-keep-debug` made of it: by build id, or else by its `.gnu_debuglink`.
+    pub fn separate_debug_file<'a>(&'a self, elf: &Elf<'a>, path: &Path) -> Option<Found<'a>> {
+        let id = build_id(elf);
+        let by_id = self.first_that(id.and_then(path_by_build_id), |debug| build_id(debug) == id);
+        by_id.or_else(|| {
+            let (name, checksum) = elf.gnu_debuglink().ok()??;
+            let directory = path.parent()?;
+            let mirrored = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").ok()?);
+            let candidates = [directory.into(), directory.join(".debug"), mirrored]
+                .map(|place| place.join(path_of(name)));
+            // A build id saves reading the whole file. A link may have the stripped file's own name.
+            let fits = |debug: &Elf<'a>| match id.zip(build_id(debug)) {
+                Some((own, theirs)) => own == theirs,
+                None => crc32fast::hash(debug.data()) == checksum,
+            };
+            self.first_that(candidates.into_iter().filter(|candidate| candidate != path), fits)
+        })
+    }
+
+    /// The file into which `dwz` moved what several share.
+    pub fn supplementary_file<'a>(&'a self, elf: &Elf<'a>, path: &Path) -> Option<Elf<'a>> {
+        let Some((name, id)) = elf.gnu_debugaltlink().ok()? else {
+            // DWARF 5 has a section for that: a version, a flag, and then the name.
+            let name = self.section(elf, ".debug_sup").get(3..)?.split(|&byte| byte == 0).next()?;
+            return self.open(&path.canonicalize().ok()?.parent()?.join(path_of(name)));
+        };
+        // A relative name starts from the file itself, not from a link to it.
+        let named =
+            path.canonicalize().ok().and_then(|path| Some(path.parent()?.join(path_of(name))));
+        let found = self.first_that(named.into_iter().chain(path_by_build_id(id)), |shared| {
+            build_id(shared) == Some(id)
+        });
+        found.map(|found| found.elf)
+    }
+
+    /// The table of function names that Fedora and others keep inside a stripped file.
+    pub fn mini_debug_info<'a>(&'a self, elf: &Elf<'a>) -> Option<Elf<'a>> {
+        let mut compressed =
+            Some(self.section(elf, ".gnu_debugdata")).filter(|bytes| !bytes.is_empty())?;
+        let mut bytes = BoundedBytes(Vec::new());
+        lzma_rs::xz_decompress(&mut compressed, &mut bytes).ok()?;
+        Elf::parse(&self.decompressed.alloc(bytes.0)[..]).ok()
+    }
+}

@@ -1,0 +1,99 @@
+//! Names addresses in one ELF module, from every source that it has.
+//!
+//! Each source stands by itself, so a piece that is missing or corrupt costs only what it alone knew. In
+//! order: DWARF, symbol tables, PLT stubs, and then the start of the function from the unwind tables.
+
+use std::path::Path;
+
+use object::{Object, ObjectSegment};
+
+use super::demangle::demangle;
+use super::dwarf::{DebugInfo, DwarfFrame};
+use super::files::{Elf, Files};
+use super::{plt, tables};
+use crate::analysis::data::Line;
+
+/// The address that the file gives to one of its bytes.
+fn address_of(elf: &Elf<'_>, offset: u64) -> Option<u64> {
+    elf.segments().find_map(|segment| {
+        let (start, bytes) = segment.file_range();
+        let within = offset.checked_sub(start).filter(|&within| within < bytes)?;
+        segment.address().checked_add(within)
+    })
+}
+
+/// Without a version ("@GLIBC_2.2.5"), and a mangled one without what the optimiser adds to its copies of a
+/// function (".isra.0", ".cold").
+fn symbol_name(symbol: &[u8]) -> String {
+    let symbol = String::from_utf8_lossy(symbol);
+    // Rust's older mangling has dots of its own, and its demangler drops the suffix.
+    let is_cxx = symbol.starts_with("_Z") && rustc_demangle::try_demangle(&symbol).is_err();
+    let ends: &[char] = if is_cxx { &['@', '.'] } else { &['@'] };
+    symbol.split(ends).next().unwrap_or_default().to_owned()
+}
+
+/// Gives the outermost frame its symbol's name, if it has none or that says more.
+fn merge(mut frames: Vec<DwarfFrame>, symbol: Option<String>) -> Vec<DwarfFrame> {
+    if frames.is_empty() {
+        frames.push(DwarfFrame::default());
+    }
+    if let Some(outermost) = frames.last_mut()
+        && let Some(symbol) = symbol
+        && outermost
+            .function
+            .as_ref()
+            .is_none_or(|name| !name.starts_with("_Z") && symbol.starts_with("_Z"))
+    {
+        outermost.function = Some(symbol);
+    }
+    frames
+}
+
+/// The lines of each offset in the file, innermost first. `name` is what stripped code is called.
+pub fn lines<'a>(
+    files: &'a Files,
+    elf: &Elf<'a>,
+    path: &'a Path,
+    name: &str,
+    offsets: &[u64],
+) -> Vec<Vec<Line>> {
+    let addresses: Vec<u64> =
+        offsets.iter().map(|&offset| address_of(elf, offset).unwrap_or(offset)).collect();
+    let mut sorted = addresses.clone();
+    sorted.sort_unstable();
+
+    let has_dwarf = elf.section_by_name(".debug_info").is_some();
+    let separate = (!has_dwarf).then(|| files.separate_debug_file(elf, path)).flatten();
+    let debug_info = match &separate {
+        Some(debug) => DebugInfo::open(files, &debug.elf, &debug.path, path),
+        None => DebugInfo::open(files, elf, path, path),
+    };
+    let mini = files.mini_debug_info(elf);
+    let with_symbols: Vec<&Elf<'a>> =
+        [Some(elf), separate.as_ref().map(|debug| &debug.elf), mini.as_ref()]
+            .into_iter()
+            .flatten()
+            .collect();
+    let symbols = tables::symbols(&with_symbols, &sorted);
+    let mut function_starts = None;
+
+    let lines_at = |address: u64| {
+        let place = sorted.partition_point(|&other| other < address);
+        let frames = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
+        let mut unnamed = || match plt::target(elf, address) {
+            Some(target) => format!("{}@plt", demangle(&symbol_name(target))),
+            None => {
+                let starts =
+                    function_starts.get_or_insert_with(|| tables::function_starts(elf, &sorted));
+                format!("{name}+{:#x}", starts[place].unwrap_or(address))
+            }
+        };
+        let line = |frame: DwarfFrame| Line {
+            function: frame.function.map_or_else(&mut unnamed, |function| demangle(&function)),
+            file: frame.file,
+            number: frame.line,
+        };
+        merge(frames, symbols[place].map(symbol_name)).into_iter().map(line).collect()
+    };
+    addresses.into_iter().map(lines_at).collect()
+}

@@ -110,13 +110,17 @@ impl AddressSpace {
 
     /// Notes that a thread runs on the memory at `address`.
     pub fn mark_stack(&mut self, address: u64) {
-        if let Some(span) = self.find(address)
-            && let MappingKind::Anonymous { start, len } = *self.kind(span.mapping)
-            && let Some(mapping) =
-                self.kinds.within(MOST_MAPPINGS, &MappingKind::ThreadStack { start, len })
-        {
-            self.spans.insert(span.start, Span { mapping, ..span });
-        }
+        let Some(span) = self.find(address) else { return };
+        let stack = match *self.kind(span.mapping) {
+            MappingKind::Anonymous { start, len } => MappingKind::ThreadStack { start, len },
+            MappingKind::MoreAnonymous => {
+                MappingKind::ThreadStack { start: span.origin, len: span.end - span.origin }
+            }
+            _ => return,
+        };
+        // Beyond the limit, "further mappings" at least does not pass it off as other memory.
+        let mapping = self.kinds.within(MOST_MAPPINGS, &stack).unwrap_or(MORE_MAPPINGS);
+        self.spans.insert(span.start, Span { mapping, ..span });
     }
 
     fn is_anonymous(&self, mapping: u32) -> bool {
@@ -337,6 +341,24 @@ mod tests {
                 prop_assert_eq!(file_at(&space, address), expected);
             }
         }
+    }
+
+    #[test]
+    fn a_stack_keeps_its_label_after_any_number_of_anonymous_mappings() {
+        let mut space = AddressSpace::new(0);
+        for len in 1..=5000 {
+            space.insert(
+                0,
+                MappedRange { addr: 100, len, prot: 3, ..MappedRange::default() },
+                c"//anon",
+                Evidence::Record,
+            );
+        }
+        space.mark_stack(200);
+        assert_eq!(
+            *space.kind(space.find(200).unwrap().mapping),
+            MappingKind::ThreadStack { start: 100, len: 5000 }
+        );
     }
 
     #[test]

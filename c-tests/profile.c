@@ -121,6 +121,25 @@ TEST(profile_names_the_files_that_it_could_not_recheck) {
   CHECK(strstr(caveat, "-brief") < strchr(caveat, '\n'));
 }
 
+__attribute__((noipa)) static void descend(int depth, char *memory) {
+  if (depth > 0)
+    descend(depth - 1, memory);
+  else
+    fill_buffer(memory, 20);
+  __asm__ volatile("" : : : "memory");
+}
+
+TEST(profile_marks_a_stack_that_the_kernel_cut_off) {
+  char *memory = fresh_pages(40);
+  open_profile("minor-faults");
+  descend(5, memory);
+  CHECK(!strstr(written("g.folded"), "[cut off]"));
+  descend(300, memory + 20 * page_size);
+  CHECK_CONTAINS(written("g.folded"), "minor-faults;[cut off];descend;descend;");
+  CHECK_CONTAINS(written("g.txt"), "perf_event_max_stack");
+  perfcore_profile_close(profile);
+}
+
 TEST(profile_samples_any_event) {
   open_profile("cpu-clock");
   spin_ms(200);

@@ -1,7 +1,7 @@
 //! Which line of a stack a sample is charged to.
 
 use super::data::{Line, MappingKind, ProfileData};
-use super::reserved::KERNEL;
+use super::reserved::{CUT_OFF, KERNEL};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Blame<'a> {
@@ -32,6 +32,7 @@ impl ProfileData {
         let line = &self.locations[user[0] as usize].lines[0];
         let caller = user
             .iter()
+            .filter(|&&location| location != CUT_OFF)
             .map(|&location| &self.locations[location as usize])
             .filter(|location| !self.mapping_kind(location.code.mapping).is_libc())
             .flat_map(|location| &*location.lines)

@@ -2,7 +2,7 @@
 
 use super::data::{Conditions, ProfileData};
 use super::labels::Detail;
-use super::reserved::KERNEL;
+use super::reserved::{CUT_OFF, KERNEL};
 
 const MOST_NAMED_MAPPINGS: usize = 5;
 
@@ -53,6 +53,9 @@ impl ProfileData {
             );
         }
         caveats.extend(self.about_unconfirmed_files());
+        if self.stacks.iter().any(|stack| stack.len() > 3 && stack.last() == Some(&CUT_OFF)) {
+            caveats.push("Stacks that start at [cut off] were deeper than kernel.perf_event_max_stack. Raise that.".into());
+        }
         if self.most_stacks_are_short() {
             caveats.push(
                 "Most stacks are short. For whole ones, compile with -fno-omit-frame-pointer."

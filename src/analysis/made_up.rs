@@ -42,6 +42,7 @@ fn without_samples() -> ProfileData {
         locations: vec![
             location(MORE_MAPPINGS, 0, "[kernel]", "", 0),
             location(MORE_MAPPINGS, 1, "[too many to list]", "", 0),
+            location(MORE_MAPPINGS, 2, "[cut off]", "", 0),
             location(PROGRAM, 0x100, "main", "/src/main.c", 20),
             location(PROGRAM, 0x200, "play", "/src/main.c", 12),
             location(PROGRAM, 0x300, "mix", "/src/mixer.c", 41),
@@ -51,9 +52,9 @@ fn without_samples() -> ProfileData {
         stacks: vec![
             vec![KERNEL],
             vec![TOO_MANY],
-            vec![4, 3, 2],
-            vec![5, 4, 3, 2],
-            vec![KERNEL, 6, 3, 2],
+            vec![5, 4, 3],
+            vec![6, 5, 4, 3],
+            vec![KERNEL, 7, 4, 3],
         ],
         table: Table::default(),
         first_touches: [0, 1, 2, 8, 4].map(|page| FilePage { mapping: SAMPLES_FILE, page }).into(),

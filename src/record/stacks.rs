@@ -1,5 +1,6 @@
 //! Call chains to stacks of places in files, which stay meaningful after a `dlclose`.
 
+use once_cell::unsync::OnceCell;
 use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Span};
@@ -7,6 +8,7 @@ use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{CUT_OFF, KERNEL, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING};
 use crate::sys::perf::record::{self, SampleRecord};
+use crate::sys::proc::procfs::PROC;
 
 const MOST_LOCATIONS: usize = 1 << 17;
 const MOST_STACKS: usize = 1 << 15;
@@ -20,6 +22,8 @@ struct Chain {
     in_kernel: bool,
     ip: u64,
     return_addresses: Vec<u64>,
+    /// How many frames the kernel recorded.
+    depth: usize,
 }
 
 pub struct Stacks {
@@ -32,6 +36,8 @@ pub struct Stacks {
     code_version: u64,
     /// The one in hand, kept to save an allocation.
     chain: Chain,
+    /// The most frames that the kernel records.
+    deepest: OnceCell<usize>,
 }
 
 /// The caller of a frameless function in libc, such as `memset` or `read`, which a walk of the frame
@@ -64,6 +70,7 @@ impl Stacks {
             by_chain: FxHashMap::default(),
             code_version: 0,
             chain: Chain::default(),
+            deepest: OnceCell::new(),
         }
     }
 
@@ -77,6 +84,7 @@ impl Stacks {
         let hidden = hidden_caller(space, sample).filter(|caller| callers.peek() != Some(caller));
         self.chain.in_kernel = sample.in_kernel;
         self.chain.ip = sample.user.ip;
+        self.chain.depth = record::frames(sample.callchain).count();
         self.chain.return_addresses.clear();
         self.chain.return_addresses.extend(hidden.into_iter().chain(callers));
         self.by_chain.get(&self.chain).copied().unwrap_or_else(|| {
@@ -87,7 +95,7 @@ impl Stacks {
     }
 
     fn add_chain(&mut self, space: &AddressSpace) -> u32 {
-        let Chain { in_kernel, ip, ref return_addresses } = self.chain;
+        let Chain { in_kernel, ip, ref return_addresses, depth } = self.chain;
         let code_at = |address: u64| {
             space
                 .find(address)
@@ -103,12 +111,21 @@ impl Stacks {
             .into_iter()
             .chain(callers)
             .map(|code| self.locations.within(MOST_LOCATIONS, &code).unwrap_or(TOO_MANY));
-        let stack: Vec<u32> = in_kernel.then_some(KERNEL).into_iter().chain(locations).collect();
+        let mut stack: Vec<u32> =
+            in_kernel.then_some(KERNEL).into_iter().chain(locations).collect();
+        let is_all_code = stack.len() == usize::from(in_kernel) + 1 + return_addresses.len();
+        let deepest = || {
+            PROC.kernel_setting("perf_event_max_stack").map_or(usize::MAX, |frames| frames as usize)
+        };
+        if is_all_code && depth > 1 && depth >= *self.deepest.get_or_init(deepest) {
+            stack.push(CUT_OFF);
+        }
         self.were_cut |= stack.contains(&TOO_MANY);
         self.stacks.within(MOST_STACKS, &stack[..]).unwrap_or_else(|| {
             self.were_cut = true;
-            let short = &stack[..1 + usize::from(in_kernel)];
-            self.stacks.within(MOST_SHORT_STACKS, short).unwrap_or(TOO_MANY)
+            stack.truncate(1 + usize::from(in_kernel));
+            stack.push(CUT_OFF);
+            self.stacks.within(MOST_SHORT_STACKS, &stack[..]).unwrap_or(TOO_MANY)
         })
     }
 }

@@ -343,3 +343,28 @@ TEST(session_copies_records_of_mixed_sizes_across_the_end_of_a_ring) {
   check_each_once(recorder, PAGES);
   CHECK_EQ(stats_of(recorder).skipped, 0);
 }
+
+static uint64_t weights[2];
+
+static void add_period(struct recorder *recorder, const struct perfcore_sample *sample) {
+  (void)recorder;
+  weights[sample->event] += sample->period;
+}
+
+/* The two share a ring, and only the clock's records state a period. */
+TEST(session_gives_each_sample_its_period) {
+  struct recorder *recorder = new_recorder(1000);
+  const struct perfcore_event_spec specs[] = {{.event = "minor-faults", .period = 10},
+                                              {.event = "cpu-clock", .frequency = 500}};
+  recorder->on_sample = add_period;
+  pin_to_cpu(nth_cpu(0));
+  open_recorder(recorder, specs, 2, NULL);
+  CHECK_EQ(perfcore_session_attach(recorder->session), 0);
+  write_pages(recorder->memory, 1000);
+  spin_ms(100);
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  CHECK_EQ(recorder->in_range, 100);
+  CHECK_EQ(weights[0], 10 * recorder->by_event[0]);
+  CHECK(recorder->by_event[1] > 0);
+  CHECK_EQ(weights[1], 2000000 * recorder->by_event[1]);
+}

@@ -390,6 +390,11 @@ struct perfcore_sample {
   uint32_t memory_latency;
   uint32_t instruction_latency;
   uint32_t retirement_latency;
+  /**
+   * How many events it stands for: for a clock, nanoseconds. It is 0, for unknown, only if one session
+   * samples a software event both by frequency and with a period above 1.
+   */
+  uint64_t period;
 };
 
 struct perfcore_mapping {

@@ -52,6 +52,7 @@ impl Listener for Callbacks {
             memory_latency: sample.latencies.memory,
             instruction_latency: sample.latencies.instruction.into(),
             retirement_latency: sample.latencies.retirement.into(),
+            period: sample.period,
         };
         self.call(self.table.on_sample, &sample);
     }

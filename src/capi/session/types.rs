@@ -91,6 +91,9 @@ pub struct perfcore_sample {
     pub memory_latency: u32,
     pub instruction_latency: u32,
     pub retirement_latency: u32,
+    /// How many events it stands for: for a clock, nanoseconds. It is 0, for unknown, only if one session
+    /// samples a software event both by frequency and with a period above 1.
+    pub period: u64,
 }
 
 #[repr(C)]

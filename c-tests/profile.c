@@ -140,6 +140,28 @@ TEST(profile_marks_a_stack_that_the_kernel_cut_off) {
   perfcore_profile_close(profile);
 }
 
+TEST(profile_weights_each_sample_by_its_period) {
+  char *memory = fresh_pages(1000);
+  pin_to_cpu(nth_cpu(0));
+  open_profile("minor-faults/period=10/");
+  fill_buffer(memory, 1000);
+  char *text = written("h.txt");
+  CHECK_EQ(count_of(text, "inlined_store"), 1000);
+  CHECK_CONTAINS(text, " events); 0 lost");
+}
+
+TEST(profile_does_not_charge_time_in_the_kernel_to_the_caller) {
+  static char buffer[1 << 20];
+  int zeros = open("/dev/zero", O_RDONLY);
+  open_profile("cpu-clock");
+  for (int64_t end = clock_ns(CLOCK_THREAD_CPUTIME_ID) + 200000000; clock_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
+    REQUIRE(read(zeros, buffer, sizeof buffer) > 0);
+  char *text = written("i.txt");
+  if (strstr(text, "CAP_PERFMON") || IS_SANITIZED)
+    skip("kernel mode is not permitted, or the sanitizer takes the time");
+  CHECK(strstr(text, "[kernel]\n") && count_of(text, "[kernel]\n") > 20);
+}
+
 TEST(profile_samples_any_event) {
   open_profile("cpu-clock");
   spin_ms(200);

@@ -13,7 +13,7 @@ pub const LOST_DESCRIPTORS: &str =
     "The program closed some of the profile's descriptors, so samples since then are missing.";
 
 fn about_recording(conditions: Conditions) -> Vec<String> {
-    let Conditions { lost, skipped, .. } = conditions;
+    let Conditions { lost, skipped, throttles, .. } = conditions;
     let mut caveats = Vec::new();
     if conditions.is_interim {
         caveats.push("This was written while the program ran, so the end is missing.".into());
@@ -27,6 +27,10 @@ fn about_recording(conditions: Conditions) -> Vec<String> {
             "{skipped} records are left out, as this kernel gave them the id of another program's \
              sampler. Stop that one."
         ));
+    }
+    if throttles > 0 {
+        caveats.push(format!("The kernel paused the sampling {throttles} times for being too fast, so the totals are too low. \
+             Lower the rate, or raise kernel.perf_event_max_sample_rate."));
     }
     if conditions.lost_descriptors {
         caveats.push(LOST_DESCRIPTORS.into());
@@ -88,7 +92,8 @@ impl ProfileData {
             self.stacks[stack as usize].iter().filter(|&&location| location != KERNEL).count() < 3
         };
         let short = self.table.rows().filter(|(row, _)| is_short(row.key.stack));
-        2 * short.map(|(_, sums)| sums.samples).sum::<u64>() > self.totals().iter().sum()
+        2 * short.map(|(_, sums)| sums.samples).sum::<u64>()
+            > self.events.iter().map(|event| event.samples).sum()
     }
 }
 

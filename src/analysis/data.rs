@@ -32,7 +32,10 @@ pub struct ProfileData {
 #[derive(Clone)]
 pub struct SampledEvent {
     pub name: String,
-    /// Its samples over the nanoseconds since the start. This stays as fine when the table's buckets widen.
+    /// It is a clock, so its weights are nanoseconds. Otherwise they are events.
+    pub is_time: bool,
+    pub samples: u64,
+    /// Its weight over the nanoseconds since the start. This stays as fine when the table's buckets widen.
     pub timeline: Histogram<512>,
 }
 
@@ -48,7 +51,7 @@ pub struct Thread {
     pub tid: i32,
     pub name: String,
     /// For each event. This stays exact when the table merges the rows of several threads.
-    pub samples: Vec<u64>,
+    pub weights: Vec<u64>,
 }
 
 /// What a report calls one mapping. The kernel may have split it, or merged it with others.
@@ -150,6 +153,8 @@ pub struct Conditions {
     pub lost: u64,
     /// Records that could not be told apart, or read.
     pub skipped: u64,
+    /// How often the kernel paused an event for sampling too fast.
+    pub throttles: u64,
     /// Kernel mode was not permitted.
     pub user_only: bool,
     /// One kind of core lacks an event.
@@ -174,6 +179,17 @@ pub struct GuardTotals {
     pub blocks_on_other_threads: u64,
     /// The guard can sample, and so records where faults happen.
     pub has_locations: bool,
+}
+
+impl SampledEvent {
+    pub fn weight(&self) -> u64 {
+        self.timeline.cells.iter().sum()
+    }
+
+    /// A weight in the unit that people read: milliseconds, or events.
+    pub fn amount(&self, weight: u64) -> f64 {
+        if self.is_time { weight as f64 / 1e6 } else { weight as f64 }
+    }
 }
 
 impl ProfileData {

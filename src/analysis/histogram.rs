@@ -8,9 +8,9 @@ pub struct Histogram<const CELLS: usize> {
 }
 
 impl<const CELLS: usize> Histogram<CELLS> {
-    pub fn add(&mut self, position: u64) {
+    pub fn add(&mut self, position: u64, amount: u64) {
         let cell = self.extend_to(position);
-        self.cells[cell] += 1;
+        self.cells[cell] += amount;
     }
 
     /// Returns the cell of that position.
@@ -44,7 +44,7 @@ mod tests {
         fn every_position_ends_up_in_its_cell(positions: Vec<(u64, u8)>) {
             let positions: Vec<u64> = positions.into_iter().map(|(position, shift)| position >> (shift % 64)).collect();
             let mut histogram = Histogram::<16>::default();
-            positions.iter().for_each(|&position| histogram.add(position));
+            positions.iter().for_each(|&position| histogram.add(position, 1));
             prop_assert!(histogram.cells.len() <= 16 && histogram.cells.iter().sum::<u64>() == positions.len() as u64);
             for (cell, &count) in (0..).zip(&histogram.cells) {
                 prop_assert_eq!(positions.iter().filter(|&position| position >> histogram.shift == cell).count() as u64, count);

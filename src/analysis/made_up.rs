@@ -23,8 +23,13 @@ fn location(mapping: u32, offset: u64, function: &str, file: &str, number: u32) 
 }
 
 fn without_samples() -> ProfileData {
-    let event = |name: &str| SampledEvent { name: name.into(), timeline: Histogram::default() };
-    let thread = |tid, name: &str| Thread { tid, name: name.into(), samples: vec![0; 2] };
+    let event = |name: &str| SampledEvent {
+        name: name.into(),
+        is_time: false,
+        samples: 0,
+        timeline: Histogram::default(),
+    };
+    let thread = |tid, name: &str| Thread { tid, name: name.into(), weights: vec![0; 2] };
     let file = |path: &std::ffi::CStr| MappingKind::File { path: path.into(), inode: 1 };
     let kinds = MappingKind::FIRST.into_iter().chain([
         file(c"/bin/player"),
@@ -67,6 +72,11 @@ fn without_samples() -> ProfileData {
 
 /// 90 minor faults in a buffer, and 5 major ones in a file, on two threads.
 pub fn profile() -> ProfileData {
+    with_period(1)
+}
+
+/// The same samples, each of which stands for that many events.
+pub fn with_period(period: u64) -> ProfileData {
     let mut data = without_samples();
     let mut time = 0;
     for (count, event, thread, stack, mapping) in [
@@ -85,10 +95,11 @@ pub fn profile() -> ProfileData {
                 mapping: Some(mapping),
                 cause: Cause::Unknown,
             };
-            data.table.add(key, time, Sums { samples: 1, weight: 1 });
-            data.events[event as usize].timeline.add(time);
-            data.threads[thread as usize].samples[event as usize] += 1;
-            data.mappings[mapping as usize].touches.pages.add(page);
+            data.table.add(key, time, Sums { samples: 1, weight: period });
+            data.events[event as usize].timeline.add(time, period);
+            data.events[event as usize].samples += 1;
+            data.threads[thread as usize].weights[event as usize] += period;
+            data.mappings[mapping as usize].touches.pages.add(page, period);
             let touched = Some(MappedOffset { mapping, offset: page * 4096 });
             let tid = data.threads[thread as usize].tid;
             data.earliest.push(SingleSample {

@@ -1,11 +1,10 @@
 //! Sums a profile's table by any key, largest first.
 
-use std::cmp::Reverse;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::data::{ProfileData, Thread};
+use super::data::{ProfileData, SampledEvent, Thread};
 use super::labels::Detail;
 use super::table::Sums;
 
@@ -27,17 +26,17 @@ pub struct TouchingStack {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ranked<K> {
     pub key: K,
-    /// For each event.
-    pub counts: Vec<u64>,
+    /// For each event: how many of it the samples stand for.
+    pub weights: Vec<u64>,
 }
 
 impl<K> Ranked<K> {
     pub fn total(&self) -> u64 {
-        self.counts.iter().sum()
+        self.weights.iter().sum()
     }
 
     pub fn map<L>(self, new_key: impl FnOnce(K) -> L) -> Ranked<L> {
-        Ranked { key: new_key(self.key), counts: self.counts }
+        Ranked { key: new_key(self.key), weights: self.weights }
     }
 }
 
@@ -65,12 +64,12 @@ impl ProfileData {
         for (site, sums) in self.sites() {
             let Some(key) = key_of(site) else { continue };
             let position = *positions.entry(key).or_insert_with_key(|key| {
-                rows.push(Ranked { key: key.clone(), counts: vec![0; self.events.len()] });
+                rows.push(Ranked { key: key.clone(), weights: vec![0; self.events.len()] });
                 rows.len() - 1
             });
-            rows[position].counts[site.event as usize] += sums.samples;
+            rows[position].weights[site.event as usize] += sums.weight;
         }
-        rows.sort_by_key(|row| Reverse(row.total()));
+        self.sort_largest_first(&mut rows);
         rows
     }
 
@@ -82,19 +81,28 @@ impl ProfileData {
         })
     }
 
-    /// The samples of each event.
+    /// The weight of each event.
     pub fn totals(&self) -> Vec<u64> {
-        self.events.iter().map(|event| event.timeline.cells.iter().sum()).collect()
+        self.events.iter().map(SampledEvent::weight).collect()
     }
 
     /// The threads that have samples, by their labels.
     pub fn ranked_threads(&self) -> Vec<Ranked<String>> {
-        let total = |thread: &Thread| thread.samples.iter().sum::<u64>();
-        let mut threads: Vec<&Thread> =
-            self.threads.iter().filter(|thread| total(thread) > 0).collect();
-        threads.sort_by_key(|thread| (Reverse(total(thread)), thread.tid));
-        let row = |thread: &Thread| Ranked { key: thread.label(), counts: thread.samples.clone() };
-        threads.into_iter().map(row).collect()
+        let mut threads: Vec<&Thread> = self.threads.iter().collect();
+        threads.sort_by_key(|thread| thread.tid);
+        let row = |thread: &Thread| Ranked { key: thread.label(), weights: thread.weights.clone() };
+        let mut rows: Vec<Ranked<String>> =
+            threads.into_iter().map(row).filter(|row| row.total() > 0).collect();
+        self.sort_largest_first(&mut rows);
+        rows
+    }
+
+    /// A millisecond ranks as one event does, or a clock would drown every other event.
+    fn sort_largest_first<K>(&self, rows: &mut [Ranked<K>]) {
+        let size = |row: &Ranked<K>| -> f64 {
+            self.events.iter().zip(&row.weights).map(|(event, &weight)| event.amount(weight)).sum()
+        };
+        rows.sort_by(|left, right| size(right).total_cmp(&size(left)));
     }
 }
 
@@ -106,7 +114,7 @@ mod tests {
     fn rows_add_up_over_threads_and_times_and_come_largest_first() {
         let data = made_up::profile();
         let rows = data.ranked(|site| Some(data.blame(site.stack).line.function.as_str()));
-        let rows: Vec<_> = rows.iter().map(|row| (row.key, &row.counts[..])).collect();
+        let rows: Vec<_> = rows.iter().map(|row| (row.key, &row.weights[..])).collect();
         assert_eq!(rows, [("memset", &[60, 0][..]), ("mix", &[30, 0]), ("load", &[0, 5])]);
         assert_eq!(data.totals(), [90, 5]);
     }

@@ -194,7 +194,13 @@ impl MappingTracker {
     }
 
     /// Counts a fault, and returns what it touched.
-    pub fn add_fault(&mut self, address: u64, time: u64, page_bytes: u64) -> MappedOffset {
+    pub fn add_fault(
+        &mut self,
+        address: u64,
+        time: u64,
+        weight: u64,
+        page_bytes: u64,
+    ) -> MappedOffset {
         let known = self.space.find(address).filter(Span::is_accessible);
         let is_certain = known.is_some_and(|span| {
             span.evidence == Evidence::Record || self.reported == Reported::Some
@@ -205,7 +211,7 @@ impl MappingTracker {
         };
         let touched = self.touched.entry(place.mapping).or_default();
         touched.touches.is_uncertain |= !is_certain;
-        touched.touches.pages.add(place.offset >> page_bytes.ilog2());
+        touched.touches.pages.add(place.offset >> page_bytes.ilog2(), weight);
         touched.latest = time;
         place
     }

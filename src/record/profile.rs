@@ -134,11 +134,12 @@ impl Recording {
             if self.session.is_attached() {
                 self.catch_up()?;
             }
-            let SessionStats { user_only, skipped, some_cpus, lost_descriptors, .. } =
+            let SessionStats { throttles, user_only, skipped, some_cpus, lost_descriptors, .. } =
                 self.session.stats()?;
             let name_and_look = || {
                 let mut data = self.recorder.lock().snapshot();
                 data.conditions = Conditions {
+                    throttles,
                     user_only,
                     skipped,
                     some_cpus,

@@ -30,6 +30,7 @@ pub enum SampleKind {
     MajorFault,
     /// A minor fault, or one of either kind.
     Fault,
+    Clock,
     Other,
 }
 
@@ -45,6 +46,8 @@ impl RecordedEvent {
             SampleKind::MajorFault
         } else if attrs().all(event::is_fault) {
             SampleKind::Fault
+        } else if attrs().all(event::is_clock) {
+            SampleKind::Clock
         } else {
             SampleKind::Other
         };
@@ -76,12 +79,14 @@ impl Recorder {
     pub fn new(process: Process, events: &[RecordedEvent], mappings: MappingTracker) -> Self {
         let sampled = |event: &RecordedEvent| SampledEvent {
             name: event.name.clone(),
+            is_time: event.kind == SampleKind::Clock,
+            samples: 0,
             timeline: Histogram::default(),
         };
         let data = ProfileData {
             events: events.iter().map(sampled).collect(),
             processes: vec![process],
-            threads: vec![Thread { tid: 0, name: String::new(), samples: vec![0; events.len()] }],
+            threads: vec![Thread { tid: 0, name: String::new(), weights: vec![0; events.len()] }],
             mappings: Vec::new(),
             locations: Vec::new(),
             stacks: Vec::new(),
@@ -155,7 +160,7 @@ impl Recorder {
         if !self.threads.contains_key(&tid) && self.threads.len() < MOST_THREADS {
             let number = self.data.threads.len() as u32;
             let name = PROC.thread_name(self.pid(), tid).unwrap_or_default();
-            self.data.threads.push(Thread { tid, name, samples: vec![0; self.data.events.len()] });
+            self.data.threads.push(Thread { tid, name, weights: vec![0; self.data.events.len()] });
             let named_at = clock::now_ns(libc::CLOCK_MONOTONIC);
             self.threads.insert(tid, SeenThread { number, named_at, stack_page: 0 });
         }
@@ -170,8 +175,8 @@ impl Recorder {
         seen.map_or(MORE_THREADS, |seen| seen.number)
     }
 
-    fn add_fault(&mut self, address: u64, time: u64) -> MappedOffset {
-        let touched = self.mappings.add_fault(address, time, self.data.page_bytes);
+    fn add_fault(&mut self, address: u64, time: u64, weight: u64) -> MappedOffset {
+        let touched = self.mappings.add_fault(address, time, weight, self.data.page_bytes);
         let page = FilePage {
             mapping: touched.mapping,
             page: touched.offset >> self.data.page_bytes.ilog2(),
@@ -206,7 +211,9 @@ impl Recorder {
         self.mappings.recheck_if_due(time);
         let thread = self.see_thread(tid, sample.user.sp);
         let kind = self.sample_kinds[event as usize];
-        let touched = (kind != SampleKind::Other).then(|| self.add_fault(sample.addr, time));
+        let weight = sample.period.max(1);
+        let is_fault = matches!(kind, SampleKind::Fault | SampleKind::MajorFault);
+        let touched = is_fault.then(|| self.add_fault(sample.addr, time, weight));
         let mapping = touched.map(|touched| touched.mapping);
         let cause = match mapping {
             Some(mapping) if kind == SampleKind::MajorFault => self.cause_of_major_fault(mapping),
@@ -217,9 +224,10 @@ impl Recorder {
         let data = &mut self.data;
         let elapsed = time.saturating_sub(data.began_ns);
         let key = Key { event, process: 0, thread, stack, mapping, cause };
-        data.table.add(key, elapsed, Sums { samples: 1, weight: sample.period });
-        data.events[event as usize].timeline.add(elapsed);
-        data.threads[thread as usize].samples[event as usize] += 1;
+        data.table.add(key, elapsed, Sums { samples: 1, weight });
+        data.events[event as usize].timeline.add(elapsed, weight);
+        data.events[event as usize].samples += 1;
+        data.threads[thread as usize].weights[event as usize] += weight;
         if data.earliest.len() < MOST_SINGLE_SAMPLES {
             data.earliest.push(SingleSample { time_ns: time, tid, event, stack, touched });
         }

@@ -16,5 +16,13 @@ pub fn text(data: &ProfileData) -> String {
             names.iter().map(|name| printable(name).replace(';', ":")).collect();
         format!("{} {}\n", frames.join(";"), row.total())
     };
-    data.ranked(frames).into_iter().map(line).collect()
+    let mut text: String = data.ranked(frames).into_iter().map(line).collect();
+    let missing = data.conditions.lost + data.conditions.skipped;
+    if missing > 0 {
+        // Nothing is known of them, so each gets the mean weight of a sample.
+        let samples: u64 = data.events.iter().map(|event| event.samples).sum();
+        let mean = data.totals().iter().sum::<u64>().checked_div(samples).unwrap_or(1);
+        text += &format!("[lost] {}\n", missing.saturating_mul(mean));
+    }
+    text
 }

@@ -2,12 +2,24 @@
 
 use serde_json::{Value, json};
 
-use crate::analysis::data::{MappingKind, ProfileData};
+use crate::analysis::data::{MappingKind, ProfileData, SampledEvent};
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, TouchingStack};
 
 const TOP: usize = 50;
+
+fn kind(event: &SampledEvent) -> String {
+    if event.is_time { format!("ms of {}", event.name) } else { event.name.clone() }
+}
+
+fn amount(event: &SampledEvent, weight: u64) -> Value {
+    if event.is_time { event.amount(weight).into() } else { weight.into() }
+}
+
+fn amounts(data: &ProfileData, weights: &[u64]) -> Vec<Value> {
+    data.events.iter().zip(weights).map(|(event, &weight)| amount(event, weight)).collect()
+}
 
 fn mapping_row(data: &ProfileData, row: Ranked<u32>) -> Value {
     let mapping = &data.mappings[row.key as usize];
@@ -18,15 +30,18 @@ fn mapping_row(data: &ProfileData, row: Ranked<u32>) -> Value {
     }
     json!({
         "label": data.mapping_label(row.key, Detail::WithRange),
-        "counts": row.counts,
+        "counts": amounts(data, &row.weights),
         "cells": pages.cells,
         "cellBytes": data.page_bytes << pages.shift,
         "fromTop": mapping.kind == MappingKind::MainStack,
     })
 }
 
-fn top_rows(rows: Vec<Ranked<String>>) -> Vec<Value> {
-    rows.into_iter().take(TOP).map(|row| json!({"label": row.key, "counts": row.counts})).collect()
+fn top_rows(data: &ProfileData, rows: Vec<Ranked<String>>) -> Vec<Value> {
+    rows.into_iter()
+        .take(TOP)
+        .map(|row| json!({"label": row.key, "counts": amounts(data, &row.weights)}))
+        .collect()
 }
 
 pub fn page(data: &ProfileData) -> String {
@@ -35,7 +50,7 @@ pub fn page(data: &ProfileData) -> String {
         let functions = data.lines(row.key.stack).rev().map(|line| line.function.as_str());
         let frames: Vec<u32> = functions.map(|function| names.number(function)).collect();
         let touched = row.key.touched.map(|label| names.number(label.as_str()));
-        json!({"frames": frames, "touched": touched, "counts": row.counts})
+        json!({"frames": frames, "touched": touched, "counts": amounts(data, &row.weights)})
     };
     let stacks: Vec<Value> = data.ranked_stacks().into_iter().map(stack_row).collect();
     let mappings = data.ranked(|site| site.mapping).into_iter().take(TOP);
@@ -46,12 +61,14 @@ pub fn page(data: &ProfileData) -> String {
     for event in &data.events {
         let mut timeline = event.timeline.clone();
         timeline.widen_to(shift);
-        timelines.push(timeline.cells);
+        timelines.push(
+            timeline.cells.iter().map(|&weight| amount(event, weight)).collect::<Vec<Value>>(),
+        );
     }
     let content = json!({
         "program": data.processes[0].name,
-        "kinds": data.events.iter().map(|event| &event.name).collect::<Vec<_>>(),
-        "totals": data.totals(),
+        "kinds": data.events.iter().map(kind).collect::<Vec<String>>(),
+        "totals": amounts(data, &data.totals()),
         "lost": data.conditions.lost,
         "caveats": data.caveats(),
         "stacks": stacks,
@@ -59,8 +76,8 @@ pub fn page(data: &ProfileData) -> String {
         "timelines": timelines,
         "cellNs": 1u64 << shift,
         "mappings": mappings,
-        "lines": top_rows(data.ranked(|site| Some(data.blame(site.stack).label()))),
-        "threads": top_rows(data.ranked_threads()),
+        "lines": top_rows(data, data.ranked(|site| Some(data.blame(site.stack).label()))),
+        "threads": top_rows(data, data.ranked_threads()),
     });
     let page = include_str!("page/page.html")
         .replace("/*STYLE*/", include_str!("page/page.css"))

@@ -3,12 +3,40 @@
 use std::fmt::Write;
 
 use super::text::{self, printable};
-use crate::analysis::data::{MOST_FIRST_TOUCHES, ProfileData};
+use crate::analysis::data::{MOST_FIRST_TOUCHES, ProfileData, SampledEvent};
 use crate::analysis::labels::Detail;
-use crate::analysis::rank::Ranked;
+use crate::analysis::rank::{Ranked, Site};
 
 const TOP: usize = 30;
 const RANGES_PER_LINE: usize = 12;
+
+fn heading(event: &SampledEvent) -> String {
+    if event.is_time { format!("{} (ms)", event.name) } else { event.name.clone() }
+}
+
+fn figure(event: &SampledEvent, weight: u64) -> String {
+    if event.is_time { format!("{:.1}", event.amount(weight)) } else { weight.to_string() }
+}
+
+/// Its samples and, where that is another number, what they stand for.
+fn total(event: &SampledEvent) -> String {
+    let samples = format!("{} {}", event.samples, printable(&event.name));
+    match event.weight() {
+        weight if event.is_time => format!("{samples} (for {} ms)", figure(event, weight)),
+        weight if weight != event.samples => format!("{samples} (for {weight} events)"),
+        _ => samples,
+    }
+}
+
+/// A fault in a system call is the caller's doing, but time in the kernel is not the caller's own.
+fn function(data: &ProfileData, site: Site) -> String {
+    let blame = data.blame(site.stack);
+    if blame.in_kernel && site.mapping.is_none() {
+        "[kernel]".into()
+    } else {
+        blame.line.function.clone()
+    }
+}
 
 fn ranking(data: &ProfileData, title: &str, mut rows: Vec<Ranked<String>>) -> String {
     if rows.is_empty() {
@@ -17,14 +45,19 @@ fn ranking(data: &ProfileData, title: &str, mut rows: Vec<Ranked<String>>) -> St
     let events = data.events.len();
     if rows.len() > TOP {
         let rest = rows.split_off(TOP);
-        let counts =
-            (0..events).map(|event| rest.iter().map(|row| row.counts[event]).sum()).collect();
-        rows.push(Ranked { key: format!("and {} more", rest.len()), counts });
+        let weights =
+            (0..events).map(|event| rest.iter().map(|row| row.weights[event]).sum()).collect();
+        rows.push(Ranked { key: format!("and {} more", rest.len()), weights });
     }
-    let heading =
-        data.events.iter().map(|event| event.name.clone()).chain([title.into()]).collect();
-    let cells =
-        |row: Ranked<String>| row.counts.iter().map(u64::to_string).chain([row.key]).collect();
+    let heading = data.events.iter().map(heading).chain([title.into()]).collect();
+    let cells = |row: Ranked<String>| {
+        data.events
+            .iter()
+            .zip(row.weights)
+            .map(|(event, weight)| figure(event, weight))
+            .chain([row.key])
+            .collect()
+    };
     let lines: Vec<Vec<String>> =
         [heading].into_iter().chain(rows.into_iter().map(cells)).collect();
     format!("\n{}", text::table(&lines, |column| column == events))
@@ -69,12 +102,10 @@ fn first_touches(data: &ProfileData) -> String {
 }
 
 pub fn text(data: &ProfileData) -> String {
-    let totals = data.events.iter().zip(data.totals());
-    let totals: Vec<String> =
-        totals.map(|(event, total)| format!("{total} {}", printable(&event.name))).collect();
+    let totals: Vec<String> = data.events.iter().map(total).collect();
     let mut text = format!("Samples: {}; {} lost\n", totals.join(", "), data.conditions.lost);
     text.extend(data.caveats().into_iter().map(|caveat| caveat + "\n"));
-    let functions = data.ranked(|site| Some(data.blame(site.stack).line.function.clone()));
+    let functions = data.ranked(|site| Some(function(data, site)));
     text += &ranking(data, "function", functions);
     let lines = data.ranked(|site| Some(data.blame(site.stack).label()));
     text += &ranking(data, "source line", lines);

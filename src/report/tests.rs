@@ -149,3 +149,28 @@ fn a_guards_report_accounts_for_every_fault() {
         assert!(line.starts_with(start), "{line}");
     }
 }
+
+#[test]
+fn a_cpu_profile_is_in_time() {
+    let mut data = made_up::with_period(250_000);
+    data.events[0].name = "cpu-clock".into();
+    data.events[0].is_time = true;
+    let text = text_of(ProfileFormat::Text, &data);
+    assert!(
+        text.starts_with(
+            "Samples: 90 cpu-clock (for 22.5 ms), 5 major-faults (for 1250000 events); 0 lost"
+        ),
+        "{text}"
+    );
+    assert!(text.contains("15.0             0  memset\n"), "{text}");
+    assert!(text_of(ProfileFormat::Folded, &data).contains(";memset 15000000\n"));
+}
+
+#[test]
+fn lost_records_are_a_frame_and_throttling_is_a_caveat() {
+    let mut data = made_up::with_period(10);
+    data.conditions.lost = 7;
+    data.conditions.throttles = 2;
+    assert!(text_of(ProfileFormat::Folded, &data).ends_with("\n[lost] 70\n"));
+    assert!(text_of(ProfileFormat::Text, &data).contains("paused the sampling 2 times"));
+}

@@ -47,13 +47,18 @@ pub fn json(data: &ProfileData) -> String {
             "args": {"name": thread.name},
         }));
     }
-    // Every sample is in a counter, whose value is the number in the interval that starts there.
+    // Every sample is in a counter, whose value is the weight in the interval that starts there.
     for event in &data.events {
-        for (cell, count) in (0..).zip(event.timeline.cells.iter().chain(&[0])) {
+        let unit = match event.is_time {
+            true => "nanoseconds",
+            false if event.weight() != event.samples => "events",
+            false => "samples",
+        };
+        for (cell, weight) in (0..).zip(event.timeline.cells.iter().chain(&[0])) {
             let time = microseconds(data.began_ns + (cell << event.timeline.shift));
             events.push(json!({
                 "ph": "C", "name": event.name, "pid": pid, "ts": time,
-                "args": {"samples": count},
+                "args": {unit: weight},
             }));
         }
     }

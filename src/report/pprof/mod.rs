@@ -56,7 +56,7 @@ fn message(data: &ProfileData) -> proto::Profile {
     tables.string("");
     let value_type = |event: &SampledEvent| proto::ValueType {
         kind: tables.string(&event.name),
-        unit: tables.string("count"),
+        unit: tables.string(if event.is_time { "nanoseconds" } else { "count" }),
     };
     let mut profile = proto::Profile {
         sample_type: data.events.iter().map(value_type).collect(),
@@ -74,7 +74,7 @@ fn message(data: &ProfileData) -> proto::Profile {
                 .iter()
                 .map(|location| location + 1)
                 .collect(),
-            value: row.counts,
+            value: row.weights,
             label: row.key.touched.iter().map(label).collect(),
         });
     }

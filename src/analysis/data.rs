@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::histogram::Histogram;
@@ -94,6 +95,15 @@ pub struct Mapping {
     pub touches: Touches,
     /// For a file with code in the profile, in hexadecimal.
     pub build_id: Option<String>,
+    pub code: Option<LoadedCode>,
+}
+
+/// Where the executable part of a file was first loaded.
+#[derive(Clone)]
+pub struct LoadedCode {
+    /// An offset in the file plus this is its address.
+    pub origin: u64,
+    pub offsets: Range<u64>,
 }
 
 /// The faults in one mapping.

@@ -42,7 +42,7 @@ fn without_samples() -> ProfileData {
         processes: vec![Process { pid: 10, name: "player".into() }],
         threads: vec![thread(0, ""), thread(10, "player"), thread(11, "audio")],
         mappings: kinds
-            .map(|kind| Mapping { kind, touches: Touches::default(), build_id: None })
+            .map(|kind| Mapping { kind, touches: Touches::default(), build_id: None, code: None })
             .collect(),
         locations: vec![
             location(MORE_MAPPINGS, 0, "[kernel]", "", 0),

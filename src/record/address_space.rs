@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::data::{MappedOffset, MappingKind};
+use crate::analysis::data::{LoadedCode, MappedOffset, MappingKind};
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{MORE_ANONYMOUS_MAPPINGS, MORE_MAPPINGS};
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
@@ -62,6 +62,8 @@ pub struct AddressSpace {
     pub kinds: Interner<MappingKind>,
     /// By their starts.
     spans: BTreeMap<u64, Span>,
+    /// By mapping. It stays after an unload.
+    pub loaded_code: FxHashMap<u32, LoadedCode>,
     heap_start: u64,
     /// Goes up whenever the meaning of a code address may have changed.
     pub code_version: u64,
@@ -73,7 +75,13 @@ impl AddressSpace {
         for kind in MappingKind::FIRST {
             kinds.number(&kind);
         }
-        Self { kinds, spans: BTreeMap::new(), heap_start, code_version: 0 }
+        Self {
+            kinds,
+            spans: BTreeMap::new(),
+            loaded_code: FxHashMap::default(),
+            heap_start,
+            code_version: 0,
+        }
     }
 
     pub fn kind(&self, mapping: u32) -> &MappingKind {
@@ -202,6 +210,14 @@ impl AddressSpace {
         self.remove(start..end);
         self.code_version += u64::from(span.is_executable());
         self.spans.insert(start, span);
+        if span.is_executable() && self.kind(mapping).is_file() {
+            let offsets = range.offset..range.offset.saturating_add(range.len);
+            let code = self
+                .loaded_code
+                .entry(mapping)
+                .or_insert(LoadedCode { origin, offsets: offsets.clone() });
+            code.offsets = code.offsets.start.min(offsets.start)..code.offsets.end.max(offsets.end);
+        }
         mapping
     }
 

@@ -225,6 +225,7 @@ impl MappingTracker {
                 kind: kind.clone(),
                 touches: touches(number).unwrap_or_default(),
                 build_id: None,
+                code: self.space.loaded_code.get(&number).cloned(),
             })
             .collect()
     }

@@ -2,13 +2,16 @@
 
 pub(super) mod proto;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::analysis::data::{Line, Location, MappingKind, ProfileData, SampledEvent};
+use crate::analysis::data::{
+    Line, Location, MappedOffset, Mapping, MappingKind, ProfileData, SampledEvent,
+};
 use crate::analysis::interner::Interner;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -22,8 +25,6 @@ struct FunctionKey {
 struct Tables {
     strings: Interner<String>,
     functions: Interner<FunctionKey>,
-    /// By their paths.
-    modules: Interner<u32>,
 }
 
 impl Tables {
@@ -39,14 +40,25 @@ impl Tables {
 
     fn location(&mut self, data: &ProfileData, id: u32, location: &Location) -> proto::Location {
         let line = location.lines.iter().map(|line| self.line(line)).collect();
-        let mapping_id = match data.mapping_kind(location.code.mapping) {
-            MappingKind::File { path, .. } => {
-                let filename = self.string(&path.to_string_lossy());
-                1 + self.modules.number(&filename)
-            }
-            _ => 0,
-        };
-        proto::Location { id, mapping_id, address: location.code.offset, line }
+        let MappedOffset { mapping, offset } = location.code;
+        let code = data.mappings[mapping as usize].code.as_ref();
+        let address = code.map_or(0, |code| code.origin).wrapping_add(offset);
+        proto::Location { id, mapping_id: code.map_or(0, |_| mapping), address, line }
+    }
+
+    /// Its id is its place in the profile, which for a file is never 0.
+    fn mapping(&mut self, id: u32, mapping: &Mapping) -> Option<proto::Mapping> {
+        let MappingKind::File { path, .. } = &mapping.kind else { return None };
+        let code = mapping.code.as_ref()?;
+        Some(proto::Mapping {
+            id,
+            memory_start: code.origin.wrapping_add(code.offsets.start),
+            memory_limit: code.origin.wrapping_add(code.offsets.end),
+            file_offset: code.offsets.start,
+            filename: self.string(&path.to_string_lossy()),
+            build_id: self.string(mapping.build_id.as_deref().unwrap_or_default()),
+            has_functions: true,
+        })
     }
 }
 
@@ -81,8 +93,9 @@ fn message(data: &ProfileData) -> proto::Profile {
     for (id, location) in (1..).zip(&data.locations) {
         profile.location.push(tables.location(data, id, location));
     }
-    for (id, filename) in (1..).zip(tables.modules.values) {
-        profile.mapping.push(proto::Mapping { id, filename, has_functions: true });
+    // pprof takes the first for the program, which is what lies lowest in memory at the start.
+    for (id, mapping) in (0..).zip(&data.mappings) {
+        profile.mapping.extend(tables.mapping(id, mapping));
     }
     for (id, FunctionKey { name, filename }) in (1..).zip(tables.functions.values) {
         profile.function.push(proto::Function { id, name, filename });

@@ -62,8 +62,16 @@ pub struct Sample {
 pub struct Mapping {
     #[prost(uint32, tag = 1)]
     pub id: u32,
+    #[prost(uint64, tag = 2)]
+    pub memory_start: u64,
+    #[prost(uint64, tag = 3)]
+    pub memory_limit: u64,
+    #[prost(uint64, tag = 4)]
+    pub file_offset: u64,
     #[prost(uint32, tag = 5)]
     pub filename: u32,
+    #[prost(uint32, tag = 6)]
+    pub build_id: u32,
     #[prost(bool, tag = 7)]
     pub has_functions: bool,
 }

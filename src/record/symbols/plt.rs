@@ -19,8 +19,7 @@ struct Stubs<'a> {
 
 impl Stubs<'_> {
     /// A stub has one `jmp *slot(%rip)`.
-    #[cfg(target_arch = "x86_64")]
-    fn slot(&self, offset: usize) -> Option<u64> {
+    fn x86_slot(&self, offset: usize) -> Option<u64> {
         const JUMP: [u8; 2] = [0xff, 0x25];
         let entry_bytes = if self.entry_bytes == 8 { 8 } else { 16 };
         let start = offset / entry_bytes * entry_bytes;
@@ -32,8 +31,7 @@ impl Stubs<'_> {
     }
 
     /// A stub has `adrp x16, page` and then `ldr x17, [x16, offset]`, perhaps after a `bti`.
-    #[cfg(target_arch = "aarch64")]
-    fn slot(&self, offset: usize) -> Option<u64> {
+    fn arm_slot(&self, offset: usize) -> Option<u64> {
         const BTI: u32 = 0xd503_245f;
         let instruction =
             |offset: usize| Some(u32::from_le_bytes(*self.code.get(offset..)?.first_chunk()?));
@@ -61,8 +59,29 @@ pub fn target<'a>(elf: &Elf<'a>, address: u64) -> Option<&'a [u8]> {
     let section = SECTIONS.iter().filter_map(|name| elf.section_by_name(name)).find(holds_it)?;
     let entry_bytes = section.elf_section_header().sh_entsize.get(elf.endian());
     let stubs = Stubs { address: section.address(), code: section.data().ok()?, entry_bytes };
-    let slot = stubs.slot((address - stubs.address) as usize)?;
+    let offset = (address - stubs.address) as usize;
+    let slot =
+        if cfg!(target_arch = "x86_64") { stubs.x86_slot(offset) } else { stubs.arm_slot(offset) }?;
     let (_, relocation) = elf.dynamic_relocations()?.find(|&(place, _)| place == slot)?;
     let RelocationTarget::Symbol(index) = relocation.target() else { return None };
     elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name_bytes().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The stubs and their slots are from programs that GCC and GNU ld made.
+    #[test]
+    fn each_instruction_of_an_arm_stub_gives_its_slot() {
+        let plain: &[u32] = &[0x9000_0110, 0xf940_1211, 0x9100_8210, 0xd61f_0220];
+        let with_bti: &[u32] =
+            &[0xd503_245f, 0x9000_0110, 0xf940_0e11, 0x9100_6210, 0xd61f_0220, 0xd503_201f];
+        for (address, words, slot) in [(0x630, plain, 0x20020), (0x4005e8, with_bti, 0x420018)] {
+            let stubs = Stubs { address, code: bytemuck::cast_slice(words), entry_bytes: 0 };
+            for offset in (0..stubs.code.len()).step_by(4) {
+                assert_eq!(stubs.arm_slot(offset), Some(slot));
+            }
+        }
+    }
 }

@@ -8,6 +8,20 @@ const checks = {
     byId("search").dispatchEvent(new Event("input"));
     return named("<img").classList.contains("match") && byId("matches").textContent.startsWith("11 match");
   },
+  "C++ names are shortened": () => Object.entries({
+    "operator new(unsigned long)": "operator new",
+    "operator delete[](void*)": "operator delete[]",
+    "Box<int>::get() &&": "Box::get",
+    "void std::sort<int*>(int*, int*)": "std::sort",
+    "Text::operator<<(int) const": "Text::operator<<",
+    "Less::operator()(int, int) const": "Less::operator()",
+    "bool operator< <int>(Box<int>, Box<int>)": "operator<",
+    "Flag::operator bool() const": "Flag::operator bool",
+    "(anonymous namespace)::Reader::run()": "Reader::run",
+    "name[abi:cxx11](int) const::helper(int)": "name::helper",
+    "JS:*store byte": "JS:*store byte",
+    "[cut off]": "[cut off]",
+  }).every(([name, short]) => shortName(name) === short),
   "a click zooms": () => {
     named("<img").click();
     return named("<img").style.width === "100%" && !named("second_plugin") && !byId("reset").hidden;

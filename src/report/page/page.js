@@ -20,11 +20,16 @@ function bytes(count) {
 
 const duration = ns => ns < 1e9 ? +(ns / 1e6).toPrecision(3) + " ms" : +(ns / 1e9).toPrecision(4) + " s";
 
-// A C++ name without its return type, template arguments and parameters.
+// A C++ name without its return type, template arguments, parameters and qualifiers.
 function shortName(name) {
-  let short = name, before;
-  while (name.includes("::") && short !== before) [before, short] = [short, short.replace(/<[^<>]*>|\([^()]*\)( const)?/g, "")];
-  return short === name ? name : short.trim().split(" ").pop() || name;
+  // The name of an operator may hold spaces and brackets, so it is set aside meanwhile.
+  const operators = [];
+  const operator = /\boperator(\(\)|\[\]| (new|delete)(\[\])?|<=>|<<=?|>>=?|->\*?|[-+*\/%^&|~!=<>,]{1,2}| [\w: *&]+)/g;
+  let short = name.replace(operator, found => `\0${operators.push(found) - 1}\0`).replaceAll("(anonymous namespace)::", "");
+  // Generated code and Rust's trait methods have names of other forms.
+  if (!/^[\w\0].*(::|[\w\0>]\()/.test(short)) return name;
+  for (let before; short !== before; ) [before, short] = [short, short.replace(/<[^<>]*>|\([^()]*\)( const| volatile| &&?)*| ?\[[^[\]]*\]/g, "")];
+  return short.trim().split(" ").pop().replace(/\0(\d+)\0/g, (_, index) => operators[index]) || name;
 }
 
 function buildTree() {

@@ -7,7 +7,7 @@ use super::reserved::{CUT_OFF, KERNEL};
 pub struct Blame<'a> {
     /// The innermost line in user mode.
     pub line: &'a Line,
-    /// If that is in libc or a system header, the first line that is not.
+    /// If that is in one of the system's libraries or headers, the first line that is not.
     pub caller: Option<&'a Line>,
     pub in_kernel: bool,
 }
@@ -19,10 +19,20 @@ impl MappingKind {
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         name.starts_with(b"libc.so") || name.starts_with(b"libc-")
     }
+
+    /// One that the distribution installed, or the vDSO. The program itself is the user's wherever it lies.
+    fn is_system_library(&self) -> bool {
+        let Self::File { path, .. } = self else { return matches!(self, Self::Named(_)) };
+        let path = path.to_string_lossy();
+        let is_installed = path.starts_with("/usr/lib") || path.starts_with("/lib");
+        self.is_libc() || (is_installed && (path.ends_with(".so") || path.contains(".so.")))
+    }
 }
 
+/// Also Rust's standard library, which is inlined in the same way.
 fn is_in_system_header(line: &Line) -> bool {
-    line.file.contains("/include/c++/") || line.file.starts_with("/usr/include/")
+    line.file.contains("/include/c++/")
+        || ["/usr/include/", "/rustc/"].iter().any(|place| line.file.starts_with(place))
 }
 
 impl ProfileData {
@@ -34,7 +44,7 @@ impl ProfileData {
             .iter()
             .filter(|&&location| location != CUT_OFF)
             .map(|&location| &self.locations[location as usize])
-            .filter(|location| !self.mapping_kind(location.code.mapping).is_libc())
+            .filter(|location| !self.mapping_kind(location.code.mapping).is_system_library())
             .flat_map(|location| &*location.lines)
             .find(|line| !is_in_system_header(line));
         Blame {
@@ -58,6 +68,22 @@ impl Blame<'_> {
 #[cfg(test)]
 mod tests {
     use crate::analysis::made_up::{self, IN_KERNEL, IN_LIBC, IN_OWN_CODE};
+
+    #[test]
+    fn only_the_systems_libraries_are_passed_over() {
+        let label_in = |library: &std::ffi::CStr| {
+            let mut data = made_up::profile();
+            data.mappings[made_up::LIBC as usize].kind =
+                super::MappingKind::File { path: library.into(), inode: 1 };
+            data.blame(IN_LIBC).label()
+        };
+        assert_eq!(
+            label_in(c"/usr/lib64/libstdc++.so.6.0.30"),
+            "memset, called from mix (mixer.c:41)"
+        );
+        assert_eq!(label_in(c"/opt/player/libengine.so"), "memset");
+        assert_eq!(label_in(c"/usr/lib/gcc/12/cc1plus"), "memset");
+    }
 
     #[test]
     fn a_fault_in_libc_or_in_the_kernel_names_its_caller() {

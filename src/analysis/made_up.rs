@@ -9,7 +9,7 @@ use super::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY};
 use super::table::{Cause, Key, Sums, Table};
 
 const PROGRAM: u32 = 3;
-const LIBC: u32 = 4;
+pub const LIBC: u32 = 4;
 pub const BUFFER: u32 = 5;
 pub const SAMPLES_FILE: u32 = 6;
 

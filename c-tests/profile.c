@@ -159,7 +159,9 @@ TEST(profile_does_not_charge_time_in_the_kernel_to_the_caller) {
   char *text = written("i.txt");
   if (strstr(text, "CAP_PERFMON") || IS_SANITIZED)
     skip("kernel mode is not permitted, or the sanitizer takes the time");
-  CHECK(strstr(text, "[kernel]\n") && count_of(text, "[kernel]\n") > 20);
+  CHECK(count_of(text, "[kernel]\n") > 10);
+  /* Root may read the kernel's symbols. */
+  if (geteuid() == 0) CHECK(strstr(text, "zero [kernel]") || strstr(text, "clear_user") || strstr(text, "stos"));
 }
 
 TEST(profile_samples_any_event) {

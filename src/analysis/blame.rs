@@ -1,7 +1,7 @@
 //! Which line of a stack a sample is charged to.
 
 use super::data::{Line, MappingKind, ProfileData};
-use super::reserved::{CUT_OFF, KERNEL};
+use super::reserved::{CUT_OFF, KERNEL, KERNEL_CODE};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Blame<'a> {
@@ -36,9 +36,16 @@ fn is_in_system_header(line: &Line) -> bool {
 }
 
 impl ProfileData {
+    pub fn is_in_kernel(&self, location: u32) -> bool {
+        location == KERNEL || self.locations[location as usize].code.mapping == KERNEL_CODE
+    }
+
     pub fn blame(&self, stack: u32) -> Blame<'_> {
         let all = &self.stacks[stack as usize];
-        let user = all.strip_prefix(&[KERNEL]).filter(|user| !user.is_empty()).unwrap_or(all);
+        let user = match &all[..] {
+            [first, user @ ..] if !user.is_empty() && self.is_in_kernel(*first) => user,
+            _ => all,
+        };
         let line = &self.locations[user[0] as usize].lines[0];
         let caller = user
             .iter()

@@ -2,7 +2,7 @@
 
 use super::data::{Conditions, ProfileData};
 use super::labels::Detail;
-use super::reserved::{CUT_OFF, KERNEL};
+use super::reserved::CUT_OFF;
 
 const MOST_NAMED_MAPPINGS: usize = 5;
 
@@ -89,7 +89,11 @@ impl ProfileData {
 
     fn most_stacks_are_short(&self) -> bool {
         let is_short = |stack: u32| {
-            self.stacks[stack as usize].iter().filter(|&&location| location != KERNEL).count() < 3
+            self.stacks[stack as usize]
+                .iter()
+                .filter(|&&location| !self.is_in_kernel(location))
+                .count()
+                < 3
         };
         let short = self.table.rows().filter(|(row, _)| is_short(row.key.stack));
         2 * short.map(|(_, sums)| sums.samples).sum::<u64>()

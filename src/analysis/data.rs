@@ -79,10 +79,12 @@ pub enum MappingKind {
     MoreAnonymous,
     /// Any others beyond the limit.
     More,
+    /// Its offsets are addresses.
+    Kernel,
 }
 
 impl MappingKind {
-    pub const FIRST: [Self; 3] = [Self::Unknown, Self::MoreAnonymous, Self::More];
+    pub const FIRST: [Self; 4] = [Self::Unknown, Self::MoreAnonymous, Self::More, Self::Kernel];
 
     pub fn is_file(&self) -> bool {
         matches!(self, Self::File { .. })

@@ -59,6 +59,7 @@ impl ProfileData {
             }
             MappingKind::MoreAnonymous => "anonymous memory".into(),
             MappingKind::Unknown => "memory that was remapped or unmapped".into(),
+            MappingKind::Kernel => "the kernel".into(),
             MappingKind::More => "further mappings".into(),
         };
         if mapping.touches.is_uncertain { label + " (uncertain)" } else { label }

@@ -8,10 +8,10 @@ use super::histogram::Histogram;
 use super::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY};
 use super::table::{Cause, Key, Sums, Table};
 
-const PROGRAM: u32 = 3;
-pub const LIBC: u32 = 4;
-pub const BUFFER: u32 = 5;
-pub const SAMPLES_FILE: u32 = 6;
+const PROGRAM: u32 = 4;
+pub const LIBC: u32 = 5;
+pub const BUFFER: u32 = 6;
+pub const SAMPLES_FILE: u32 = 7;
 
 pub const IN_OWN_CODE: u32 = 2;
 pub const IN_LIBC: u32 = 3;

@@ -4,8 +4,9 @@
 pub const UNKNOWN_MAPPING: u32 = 0;
 pub const MORE_ANONYMOUS_MAPPINGS: u32 = 1;
 pub const MORE_MAPPINGS: u32 = 2;
+pub const KERNEL_CODE: u32 = 3;
 
-/// The location that stands for all of the kernel, and the stack of just that.
+/// The location that stands for all of the kernel, as for a fault, and the stack of just that.
 pub const KERNEL: u32 = 0;
 /// The location that stands for those beyond the limit, and the stack of just that.
 pub const TOO_MANY: u32 = 1;

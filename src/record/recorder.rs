@@ -219,7 +219,7 @@ impl Recorder {
             Some(mapping) if kind == SampleKind::MajorFault => self.cause_of_major_fault(mapping),
             _ => Cause::Unknown,
         };
-        let stack = self.stacks.number(&self.mappings.space, sample);
+        let stack = self.stacks.number(&self.mappings.space, sample, is_fault);
 
         let data = &mut self.data;
         let elapsed = time.saturating_sub(data.began_ns);

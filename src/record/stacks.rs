@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use super::address_space::{AddressSpace, Span};
 use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
-use crate::analysis::reserved::{CUT_OFF, KERNEL, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING};
+use crate::analysis::reserved::{
+    CUT_OFF, KERNEL, KERNEL_CODE, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING,
+};
 use crate::sys::perf::record::{self, SampleRecord};
 use crate::sys::proc::procfs::PROC;
 
@@ -20,6 +22,8 @@ const MOST_REMEMBERED_CHAINS: usize = 1 << 12;
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Chain {
     in_kernel: bool,
+    /// Where in the kernel, if that is of interest.
+    kernel_ip: Option<u64>,
     ip: u64,
     return_addresses: Vec<u64>,
     /// How many frames the kernel recorded.
@@ -74,7 +78,13 @@ impl Stacks {
         }
     }
 
-    pub fn number(&mut self, space: &AddressSpace, sample: &SampleRecord<'_>) -> u32 {
+    /// For a fault, the kernel's function would only be the one that copies.
+    pub fn number(
+        &mut self,
+        space: &AddressSpace,
+        sample: &SampleRecord<'_>,
+        is_fault: bool,
+    ) -> u32 {
         if self.code_version != space.code_version || self.by_chain.len() >= MOST_REMEMBERED_CHAINS
         {
             self.by_chain.clear();
@@ -83,6 +93,7 @@ impl Stacks {
         let mut callers = record::frames(sample.callchain).skip(1).peekable();
         let hidden = hidden_caller(space, sample).filter(|caller| callers.peek() != Some(caller));
         self.chain.in_kernel = sample.in_kernel;
+        self.chain.kernel_ip = (sample.in_kernel && !is_fault).then_some(sample.ip);
         self.chain.ip = sample.user.ip;
         self.chain.depth = record::frames(sample.callchain).count();
         self.chain.return_addresses.clear();
@@ -95,7 +106,7 @@ impl Stacks {
     }
 
     fn add_chain(&mut self, space: &AddressSpace) -> u32 {
-        let Chain { in_kernel, ip, ref return_addresses, depth } = self.chain;
+        let Chain { in_kernel, kernel_ip, ip, ref return_addresses, depth } = self.chain;
         let code_at = |address: u64| {
             space
                 .find(address)
@@ -107,12 +118,18 @@ impl Stacks {
         // A return address may be on the line after its call. Without frame pointers a chain runs into
         // data, so it ends at the first address that is not code.
         let callers = return_addresses.iter().map_while(|address| code_at(address.wrapping_sub(1)));
+        let in_kernel_code = |offset: u64| MappedOffset { mapping: KERNEL_CODE, offset };
+        // It gets only half of the room, which leaves the rest for the program's own stacks.
+        let has_room = self.stacks.values.len() < MOST_STACKS / 2;
+        let kernel = kernel_ip
+            .filter(|_| has_room)
+            .and_then(|ip| self.locations.within(MOST_LOCATIONS, &in_kernel_code(ip)));
         let locations = [innermost]
             .into_iter()
             .chain(callers)
             .map(|code| self.locations.within(MOST_LOCATIONS, &code).unwrap_or(TOO_MANY));
         let mut stack: Vec<u32> =
-            in_kernel.then_some(KERNEL).into_iter().chain(locations).collect();
+            in_kernel.then_some(kernel.unwrap_or(KERNEL)).into_iter().chain(locations).collect();
         let is_all_code = stack.len() == usize::from(in_kernel) + 1 + return_addresses.len();
         let deepest = || {
             PROC.kernel_setting("perf_event_max_stack").map_or(usize::MAX, |frames| frames as usize)

@@ -31,11 +31,9 @@ fn total(event: &SampledEvent) -> String {
 /// A fault in a system call is the caller's doing, but time in the kernel is not the caller's own.
 fn function(data: &ProfileData, site: Site) -> String {
     let blame = data.blame(site.stack);
-    if blame.in_kernel && site.mapping.is_none() {
-        "[kernel]".into()
-    } else {
-        blame.line.function.clone()
-    }
+    let innermost =
+        data.lines(site.stack).next().filter(|_| blame.in_kernel && site.mapping.is_none());
+    innermost.unwrap_or(blame.line).function.clone()
 }
 
 fn ranking(data: &ProfileData, title: &str, mut rows: Vec<Ranked<String>>) -> String {

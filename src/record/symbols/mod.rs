@@ -3,6 +3,7 @@
 mod demangle;
 mod dwarf;
 mod files;
+mod kernel;
 mod module;
 mod nearest;
 mod perf_map;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use self::files::{Elf, Files, path_of};
+use self::kernel::KernelSymbols;
 use crate::analysis::data::{Line, MappedOffset, MappingKind, ProfileData};
-use crate::analysis::reserved::{CUT_OFF, KERNEL, TOO_MANY};
+use crate::analysis::reserved::{CUT_OFF, KERNEL, KERNEL_CODE, TOO_MANY};
 use crate::sys::os::{clock, loader, process};
 
 fn only_line(function: String) -> Arc<[Line]> {
@@ -34,7 +36,7 @@ fn module_name(kind: &MappingKind) -> Option<String> {
 /// For a location whose module cannot be read.
 fn unnamed(kind: &MappingKind, location: usize, offset: u64) -> String {
     match (location as u32, kind, module_name(kind)) {
-        (KERNEL, ..) => "[kernel]".into(),
+        (KERNEL, ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
         (CUT_OFF, ..) => "[cut off]".into(),
         (TOO_MANY, ..) | (_, MappingKind::More, _) => "[too many to list]".into(),
         (.., Some(module)) => format!("{module}+{offset:#x}"),
@@ -61,6 +63,7 @@ pub struct Symbols {
     generated: Vec<Generated>,
     /// When the recording began, by the calendar, as files are stamped.
     began_at_second: i64,
+    kernel: KernelSymbols,
 }
 
 impl Symbols {
@@ -70,6 +73,7 @@ impl Symbols {
             known: Vec::new(),
             build_ids: FxHashMap::default(),
             generated: Vec::new(),
+            kernel: KernelSymbols::default(),
             began_at_second,
         }
     }
@@ -89,7 +93,11 @@ impl Symbols {
             }
         }
         for (mapping, numbers) in new_by_mapping {
-            self.name_in_module(data, mapping, &numbers);
+            if mapping == KERNEL_CODE {
+                self.name_in_kernel(data, numbers);
+            } else {
+                self.name_in_module(data, mapping, &numbers);
+            }
         }
         self.name_generated_code(data.processes[0].pid);
         for (location, lines) in data.locations.iter_mut().zip(&self.known) {
@@ -131,6 +139,17 @@ impl Symbols {
         }
         self.build_ids.extend(files::build_id(&elf).map(|id| (mapping, files::hex(id))));
         Some(())
+    }
+
+    fn name_in_kernel(&mut self, data: &ProfileData, mut numbers: Vec<usize>) {
+        let address_of = |&number: &usize| data.locations[number].code.offset;
+        numbers.sort_unstable_by_key(address_of);
+        let addresses: Vec<u64> = numbers.iter().map(address_of).collect();
+        for (number, name) in numbers.into_iter().zip(self.kernel.names(&addresses)) {
+            if let Some(name) = name {
+                self.known[number] = only_line(format!("{name} [kernel]"));
+            }
+        }
     }
 
     fn name_generated_code(&mut self, pid: i32) {

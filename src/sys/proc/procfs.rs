@@ -241,6 +241,11 @@ impl ProcFs<'_> {
         self.read("loadavg").ok()?.split([' ', '/']).nth(3)?.parse().ok()
     }
 
+    /// Lines of an address, a kind and a name. The addresses are zeros for a caller who may not know them.
+    pub fn kernel_symbols(self) -> SysResult<Vec<u8>> {
+        read_file(&Path::new(self.0).join("kallsyms"))
+    }
+
     pub fn maps(self, task: &str) -> SysResult<Vec<u8>> {
         read_file(&Path::new(self.0).join(format!("{task}/maps")))
     }

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use lzma_rust2::XzReader;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use typed_arena::Arena;
@@ -16,7 +17,9 @@ pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// A table of function names is far smaller.
-const LARGEST_MINI_DEBUG_INFO: usize = 256 << 20;
+const LARGEST_MINI_DEBUG_INFO: u64 = 256 << 20;
+/// Debug information shrinks to a fifth or so. A size far beyond that is corrupt, and would all be allocated.
+const HIGHEST_COMPRESSION: u64 = 200;
 
 /// Keeps all the bytes that are borrowed while one module is named.
 #[derive(Default)]
@@ -48,19 +51,6 @@ fn path_by_build_id(id: &[u8]) -> Option<PathBuf> {
     Some(format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", hex(first), hex(rest)).into())
 }
 
-/// Fails the write that would make it too large.
-struct BoundedBytes(Vec<u8>);
-
-impl Write for BoundedBytes {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.write(&bytes[..bytes.len().min(LARGEST_MINI_DEBUG_INFO - self.0.len())])
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Files {
     pub fn map(&self, path: &Path) -> Option<&MappedFile> {
         Some(self.mapped.alloc(MappedFile::open(path).ok()?))
@@ -72,7 +62,11 @@ impl Files {
 
     /// Empty if it is missing or cannot be decompressed.
     pub fn section<'a>(&'a self, elf: &Elf<'a>, name: &str) -> &'a [u8] {
-        match elf.section_by_name(name).and_then(|section| section.uncompressed_data().ok()) {
+        let stored = elf.section_by_name(name).and_then(|section| section.compressed_data().ok());
+        let stored = stored.filter(|stored| {
+            stored.uncompressed_size / HIGHEST_COMPRESSION <= stored.data.len() as u64
+        });
+        match stored.and_then(|stored| stored.decompress().ok()) {
             Some(Cow::Borrowed(bytes)) => bytes,
             Some(Cow::Owned(bytes)) => self.decompressed.alloc(bytes),
             None => &[],
@@ -126,10 +120,13 @@ impl Files {
 
     /// The table of function names that Fedora and others keep inside a stripped file.
     pub fn mini_debug_info<'a>(&'a self, elf: &Elf<'a>) -> Option<Elf<'a>> {
-        let mut compressed =
+        let compressed =
             Some(self.section(elf, ".gnu_debugdata")).filter(|bytes| !bytes.is_empty())?;
-        let mut bytes = BoundedBytes(Vec::new());
-        lzma_rs::xz_decompress(&mut compressed, &mut bytes).ok()?;
-        Elf::parse(&self.decompressed.alloc(bytes.0)[..]).ok()
+        let mut bytes = Vec::new();
+        XzReader::new(compressed, false)
+            .take(LARGEST_MINI_DEBUG_INFO)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        Elf::parse(&self.decompressed.alloc(bytes)[..]).ok()
     }
 }

@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use object::{Object, ObjectSegment};
+use once_cell::unsync::Lazy;
 
 use super::demangle::demangle;
 use super::dwarf::{DebugInfo, DwarfFrame};
@@ -75,25 +76,25 @@ pub fn lines<'a>(
             .flatten()
             .collect();
     let symbols = tables::symbols(&with_symbols, &sorted);
-    let mut function_starts = None;
+    let function_starts = Lazy::new(|| tables::function_starts(elf, &sorted));
 
     let lines_at = |address: u64| {
         let place = sorted.partition_point(|&other| other < address);
         let frames = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
-        let mut unnamed = || match plt::target(elf, address) {
+        let unnamed = || match plt::target(elf, address) {
             Some(target) => format!("{}@plt", demangle(&symbol_name(target))),
-            None => {
-                let starts =
-                    function_starts.get_or_insert_with(|| tables::function_starts(elf, &sorted));
-                format!("{name}+{:#x}", starts[place].unwrap_or(address))
-            }
+            None => format!("{name}+{:#x}", function_starts[place].unwrap_or(address)),
         };
+        // A label does not reach into a stripped function that follows it.
+        let symbol = symbols[place].filter(|symbol| {
+            symbol.has_size || function_starts[place].is_none_or(|start| start <= symbol.start)
+        });
         let line = |frame: DwarfFrame| Line {
-            function: frame.function.map_or_else(&mut unnamed, |function| demangle(&function)),
+            function: frame.function.map_or_else(unnamed, |function| demangle(&function)),
             file: frame.file,
             number: frame.line,
         };
-        merge(frames, symbols[place].map(symbol_name)).into_iter().map(line).collect()
+        merge(frames, symbol.map(|symbol| symbol_name(symbol.name))).into_iter().map(line).collect()
     };
     addresses.into_iter().map(lines_at).collect()
 }

@@ -3,16 +3,15 @@
 use std::cmp::Reverse;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::files::Elf;
 use super::nearest::Nearest;
 
 /// The fields are in the order in which aliases are preferred.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Symbol<'a> {
+struct Candidate<'a> {
     start: u64,
-    has_size: bool,
     is_global: bool,
     /// `malloc`, not `__libc_malloc`.
     underscores: Reverse<usize>,
@@ -21,45 +20,63 @@ struct Symbol<'a> {
     end: u64,
 }
 
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    pub name: &'a [u8],
+    pub start: u64,
+    /// Otherwise it is only the last label before the address, as in assembly code.
+    pub has_size: bool,
+}
+
 /// The symbol of each address, which must be sorted, from the tables of all of these files.
-pub fn symbols<'a>(files: &[&Elf<'a>], addresses: &[u64]) -> Vec<Option<&'a [u8]>> {
-    let mut nearest = Nearest::new(addresses);
+pub fn symbols<'a>(files: &[&Elf<'a>], addresses: &[u64]) -> Vec<Option<Symbol<'a>>> {
+    let mut sized = Nearest::new(addresses);
+    let mut labels = Nearest::new(addresses);
     for elf in files {
-        for symbol in elf
-            .symbols()
-            .chain(elf.dynamic_symbols())
-            .filter(|symbol| symbol.kind() == SymbolKind::Text)
-        {
-            let Some(section) = symbol.section_index() else { continue };
-            let name = symbol.name_bytes().unwrap_or_default();
-            let start = symbol.address();
-            let end = match symbol.size() {
-                0 => elf
-                    .section_by_index(section)
-                    .map_or(start, |section| section.address().saturating_add(section.size())),
-                size => start.saturating_add(size),
+        for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+            let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
+            let Some(section) = section.filter(|section| section.kind() == SectionKind::Text)
+            else {
+                continue;
             };
-            let underscores = Reverse(name.iter().take_while(|&&byte| byte == b'_').count());
-            let has_size = symbol.size() != 0;
-            if !name.is_empty() {
-                nearest.offer(
-                    start,
-                    Symbol {
-                        start,
-                        has_size,
-                        is_global: symbol.is_global(),
-                        underscores,
-                        name: Reverse(name),
-                        end,
-                    },
-                );
+            let name = symbol.name_bytes().unwrap_or_default();
+            // On Arm, "$x" and "$d" only say where code and data begin.
+            if !matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown)
+                || matches!(name, [] | [b'$', ..])
+            {
+                continue;
+            }
+            let start = symbol.address();
+            let candidate = |end: u64| Candidate {
+                start,
+                is_global: symbol.is_global(),
+                underscores: Reverse(name.iter().take_while(|&&byte| byte == b'_').count()),
+                name: Reverse(name),
+                end,
+            };
+            match symbol.size() {
+                0 => {
+                    labels.offer(start, candidate(section.address().saturating_add(section.size())))
+                }
+                size => sized.offer(start, candidate(start.saturating_add(size))),
             }
         }
     }
-    let name_at = |(symbol, &address): (Option<Symbol<'a>>, &u64)| {
-        symbol.filter(|symbol| address < symbol.end).map(|symbol| symbol.name.0)
-    };
-    nearest.finish().into_iter().zip(addresses).map(name_at).collect()
+    let mut found = Vec::with_capacity(addresses.len());
+    for ((sized, label), &address) in sized.finish().into_iter().zip(labels.finish()).zip(addresses)
+    {
+        let label = label.filter(|label| {
+            address < label.end && sized.as_ref().is_none_or(|sized| sized.end <= label.start)
+        });
+        let sized = sized.filter(|sized| address < sized.end);
+        let has_size = sized.is_some();
+        found.push(sized.or(label).map(|best| Symbol {
+            name: best.name.0,
+            start: best.start,
+            has_size,
+        }));
+    }
+    found
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

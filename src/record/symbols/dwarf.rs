@@ -1,13 +1,16 @@
 //! Functions, inlined calls and source lines from DWARF, also where it is split into `.dwo` or `.dwp` files.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
 
 use addr2line::{Context, Frame, LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId};
+use rustc_hash::FxHashMap;
 
+use super::discarded::{self, KeptLines};
 use super::files::{Elf, Files, path_of};
-use super::qualified::{self, Reader};
+use super::qualified::{self, Reader, ScopeFinder, UnitId};
 
 /// One function of an address. Any part may be missing.
 #[derive(Default)]
@@ -24,6 +27,10 @@ pub struct DebugInfo<'a> {
     package: Option<DwarfPackage<Reader<'a>>>,
     /// That of the module.
     directory: &'a Path,
+    dwarf: Arc<Dwarf<Reader<'a>>>,
+    scopes: RefCell<ScopeFinder>,
+    shadow_ends: RefCell<FxHashMap<UnitId, u64>>,
+    kept_lines: RefCell<KeptLines>,
 }
 
 fn load<'a>(
@@ -64,7 +71,18 @@ impl<'a> DebugInfo<'a> {
             DwarfPackage::load(section, Reader::new(&[], LittleEndian)).ok()
         });
         let directory = module_path.parent().unwrap_or(module_path);
-        Some(Self { files, context: Context::from_dwarf(dwarf).ok()?, package, directory })
+        let dwarf = Arc::new(dwarf);
+        let context = Context::from_arc_dwarf(dwarf.clone()).ok()?;
+        Some(Self {
+            files,
+            context,
+            package,
+            directory,
+            dwarf,
+            scopes: RefCell::default(),
+            shadow_ends: RefCell::default(),
+            kept_lines: RefCell::default(),
+        })
     }
 
     fn split_unit(&self, wanted: SplitDwarfLoad<Reader<'a>>) -> Option<Dwarf<Reader<'a>>> {
@@ -110,13 +128,37 @@ impl<'a> DebugInfo<'a> {
             return Some(name);
         }
         let unit = self.complete(self.context.find_dwarf_and_unit(address));
-        let scopes =
-            unit.zip(frame.dw_die_offset).and_then(|(unit, entry)| qualified::scopes(unit, entry));
+        let scopes = unit
+            .zip(frame.dw_die_offset)
+            .and_then(|(unit, entry)| self.scopes.borrow_mut().scopes(unit, entry));
         Some(scopes.unwrap_or_default() + &name)
+    }
+
+    /// `None` unless the lookup would land in a function that the linker discarded.
+    fn frame_in_shadow(&self, address: u64) -> Option<DwarfFrame> {
+        let unit = self.complete(self.context.find_dwarf_and_unit(address))?;
+        let end = *self
+            .shadow_ends
+            .borrow_mut()
+            .entry(UnitId::of(unit))
+            .or_insert_with(|| discarded::shadow_end(unit));
+        if address >= end {
+            return None;
+        }
+        let mut kept_lines = self.kept_lines.borrow_mut();
+        let row = kept_lines.find(&self.dwarf, address, end);
+        Some(row.map_or_else(DwarfFrame::default, |row| DwarfFrame {
+            function: None,
+            file: row.file.clone(),
+            line: row.line,
+        }))
     }
 
     /// Innermost first. Where the functions cannot be read, the line may still be known.
     pub fn frames(&self, address: u64) -> Vec<DwarfFrame> {
+        if let Some(frame) = self.frame_in_shadow(address) {
+            return vec![frame];
+        }
         let at = |location: Option<&addr2line::Location<'_>>| DwarfFrame {
             function: None,
             file: location.and_then(|location| location.file).unwrap_or_default().into(),

@@ -1,6 +1,7 @@
 //! Places in code to functions and source lines.
 
 mod demangle;
+mod discarded;
 mod dwarf;
 mod files;
 mod kernel;

@@ -58,7 +58,10 @@ impl ProfileData {
         }
         caveats.extend(self.about_unconfirmed_files());
         if self.stacks.iter().any(|stack| stack.len() > 3 && stack.last() == Some(&CUT_OFF)) {
-            caveats.push("Stacks that start at [cut off] were deeper than kernel.perf_event_max_stack. Raise that.".into());
+            caveats.push(
+                "Stacks that start at [cut off] reached kernel.perf_event_max_stack. Raise that."
+                    .into(),
+            );
         }
         if self.most_stacks_are_short() {
             caveats.push(

@@ -140,8 +140,11 @@ impl Stacks {
         self.were_cut |= stack.contains(&TOO_MANY);
         self.stacks.within(MOST_STACKS, &stack[..]).unwrap_or_else(|| {
             self.were_cut = true;
-            stack.truncate(1 + usize::from(in_kernel));
-            stack.push(CUT_OFF);
+            let kept = 1 + usize::from(in_kernel);
+            if stack.len() > kept {
+                stack.truncate(kept);
+                stack.push(CUT_OFF);
+            }
             self.stacks.within(MOST_SHORT_STACKS, &stack[..]).unwrap_or(TOO_MANY)
         })
     }

@@ -19,9 +19,10 @@ pub fn text(data: &ProfileData) -> String {
     let mut text: String = data.ranked(frames).into_iter().map(line).collect();
     let missing = data.conditions.lost + data.conditions.skipped;
     if missing > 0 {
-        // Nothing is known of them, so each gets the mean weight of a sample.
-        let samples: u64 = data.events.iter().map(|event| event.samples).sum();
-        let mean = data.totals().iter().sum::<u64>().checked_div(samples).unwrap_or(1);
+        // Nothing is known of them, so each gets the least that any event's samples weigh on average.
+        let means =
+            data.events.iter().filter_map(|event| event.weight().checked_div(event.samples));
+        let mean = means.min().unwrap_or(1);
         text += &format!("[lost] {}\n", missing.saturating_mul(mean));
     }
     text

@@ -15,6 +15,8 @@ use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
 
 const DEFAULT_HZ: u32 = 1000;
+/// The kernel's clocks take this period when asked for less.
+const SHORTEST_TIMER_NS: u64 = 10_000;
 
 static LOST_COUNTS: Feature = Feature::new(|attr| attr.read_format = abi::PERF_FORMAT_LOST.into());
 
@@ -35,7 +37,9 @@ pub struct Planned {
 impl Planned {
     /// `None` in frequency mode, where each sample states its own.
     pub fn fixed_period(&self) -> Option<u64> {
-        self.switch_period.or((self.attr.freq() == 0).then_some(self.attr.sample_period))
+        let shortest = if event::is_clock(&self.attr) { SHORTEST_TIMER_NS } else { 0 };
+        self.switch_period
+            .or((self.attr.freq() == 0).then_some(self.attr.sample_period.max(shortest)))
     }
 
     /// Whether its count equals the number of its samples.

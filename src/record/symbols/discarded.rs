@@ -10,18 +10,19 @@ use gimli::{Dwarf, UnitRef};
 
 use super::qualified::Reader;
 
+/// No function is taken to be larger than this, which spares most addresses the check.
+pub const LONGEST_SHADOW: u64 = 1 << 20;
+
 /// The addresses below this are in the shadow of the unit's discarded functions.
 pub fn shadow_end(unit: UnitRef<'_, Reader<'_>>) -> u64 {
-    let mut end = 0;
-    if let Ok(mut ranges) = unit.unit_ranges() {
-        while let Ok(Some(range)) = ranges.next() {
-            // Before DWARF 5 a range that starts at 0 would end its list, so ld writes 1.
-            if range.begin <= 1 {
-                end = end.max(range.end);
-            }
-        }
-    }
-    end
+    let sequences = unit.line_program.clone().and_then(|program| program.sequences().ok());
+    let sequences = sequences.map(|(_, sequences)| sequences).unwrap_or_default();
+    sequences
+        .iter()
+        .filter(|sequence| sequence.start == 0)
+        .map(|sequence| sequence.end)
+        .max()
+        .unwrap_or(0)
 }
 
 pub struct Row {

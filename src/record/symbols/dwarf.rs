@@ -136,6 +136,9 @@ impl<'a> DebugInfo<'a> {
 
     /// `None` unless the lookup would land in a function that the linker discarded.
     fn frame_in_shadow(&self, address: u64) -> Option<DwarfFrame> {
+        if address >= discarded::LONGEST_SHADOW {
+            return None;
+        }
         let unit = self.complete(self.context.find_dwarf_and_unit(address))?;
         let end = *self
             .shadow_ends

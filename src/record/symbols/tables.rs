@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::read::elf::ElfSection64;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::files::Elf;
 use super::nearest::Nearest;
@@ -28,6 +29,15 @@ pub struct Symbol<'a> {
     pub has_size: bool,
 }
 
+/// By its flags, as a debug file keeps only the header of such a section.
+fn is_code(section: &ElfSection64<'_, '_, object::LittleEndian>) -> bool {
+    section
+        .elf_section_header()
+        .sh_flags
+        .get(object::LittleEndian)
+        .contains(object::elf::SHF_EXECINSTR)
+}
+
 /// The symbol of each address, which must be sorted, from the tables of all of these files.
 pub fn symbols<'a>(files: &[&Elf<'a>], addresses: &[u64]) -> Vec<Option<Symbol<'a>>> {
     let mut sized = Nearest::new(addresses);
@@ -35,8 +45,7 @@ pub fn symbols<'a>(files: &[&Elf<'a>], addresses: &[u64]) -> Vec<Option<Symbol<'
     for elf in files {
         for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
             let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
-            let Some(section) = section.filter(|section| section.kind() == SectionKind::Text)
-            else {
+            let Some(section) = section.filter(is_code) else {
                 continue;
             };
             let name = symbol.name_bytes().unwrap_or_default();

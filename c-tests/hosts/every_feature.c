@@ -26,10 +26,15 @@ static void fault(void) {
   for (int offset = 0; offset < 1 << 18; offset += 1 << 16) memory[offset] = 1;
 }
 
-static void on_sample(void *user, const struct perfcore_sample *sample) {
+__attribute__((noinline)) static void use_much_stack(void) {
   volatile char deep[512 << 10];
   for (size_t offset = 0; offset < sizeof deep; offset += 4096) deep[offset] = 0;
+}
+
+/* Under valgrind each such frame faults. On a thread of the host's, doing it for every sample would feed itself. */
+static void on_sample(void *user, const struct perfcore_sample *sample) {
   (void)user, (void)sample;
+  if (samples < 10) use_much_stack();
   samples++;
 }
 

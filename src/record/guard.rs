@@ -154,7 +154,7 @@ impl GuardLog {
     pub fn new(collector: Collector) -> Result<Self> {
         let tid = collector.options.tid;
         let capabilities = collector.capabilities();
-        let mut mappings = MappingTracker::new(process::id(), Reported::Some);
+        let mut mappings = MappingTracker::new(process::id(), Reported::Partly);
         if capabilities.has_locations {
             mappings.look_at_proc();
             mappings.reconcile();

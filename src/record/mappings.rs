@@ -23,10 +23,12 @@ const RECHECK_SHARE: u64 = 20;
 /// Which new mappings come as records.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reported {
-    /// A mapping that only `/proc` has was moved there, and its faults may be from before that.
+    /// Every one does. So a mapping that only `/proc` shows was moved to its address, and faults
+    /// at that address may be from before the move.
     All,
-    /// `/proc` is the usual source. Where a file has come or gone, a fault could be of either.
-    Some,
+    /// Many do not, so `/proc` is the usual source. Where a file was mapped or unmapped, a fault
+    /// could belong to the old mapping or to the new one.
+    Partly,
 }
 
 /// What `/proc` showed between two times.
@@ -126,7 +128,7 @@ impl MappingTracker {
     /// Brings the address space in line with the last listing.
     pub fn reconcile(&mut self) {
         let began = self.listing.began;
-        if self.space.is_empty() && self.reported == Reported::Some {
+        if self.space.is_empty() && self.reported == Reported::Partly {
             for NamedRange { range, name } in &self.listing.ranges {
                 self.space.insert(began, *range, name, Evidence::Proc);
             }
@@ -135,7 +137,7 @@ impl MappingTracker {
         for listed in &self.listing.ranges {
             let stands = |space: &AddressSpace, span: Span| match self.reported {
                 Reported::All => span.since >= began || space.may_be(span, listed),
-                Reported::Some => space.is_exactly(span, listed),
+                Reported::Partly => space.is_exactly(span, listed),
             };
             replacements.extend(self.space.reconcile(began, listed, stands));
         }
@@ -158,8 +160,8 @@ impl MappingTracker {
                     touched.touches.is_uncertain |= touched.latest >= self.reconciled_at;
                 }
             }
-            Reported::Some if if_file(old) != if_file(Some(new)) => self.mark_uncertain(new),
-            Reported::Some => {}
+            Reported::Partly if if_file(old) != if_file(Some(new)) => self.mark_uncertain(new),
+            Reported::Partly => {}
         }
     }
 
@@ -203,7 +205,7 @@ impl MappingTracker {
     ) -> MappedOffset {
         let known = self.space.find(address).filter(Span::is_accessible);
         let is_certain = known.is_some_and(|span| {
-            span.evidence == Evidence::Record || self.reported == Reported::Some
+            span.evidence == Evidence::Record || self.reported == Reported::Partly
         });
         let place = match known.or_else(|| self.find_in_proc(address, time)) {
             Some(span) => self.space.offset_in(span, address),

@@ -261,10 +261,12 @@ TEST(session_delivered_plus_lost_is_what_happened) {
   CHECK(!(stats.flags & PERFCORE_STATS_LOST_INEXACT));
 }
 
+static size_t storm_pages;
+
 static void *storm(void *memory) {
   static _Atomic int turn;
   pin_to_cpu(nth_cpu(turn++));
-  return write_pages(memory, 3000);
+  return write_pages(memory, storm_pages);
 }
 
 static void check_order(struct recorder *recorder, const struct perfcore_sample *sample) {
@@ -275,16 +277,21 @@ static void check_order(struct recorder *recorder, const struct perfcore_sample 
 }
 
 TEST(session_delivers_in_time_order_on_request) {
+  enum { THREADS = 3, MOST_PAGES = 9000, SAMPLE_BYTES = 48 };
   struct recorder *recorder =
-      attach_recorder(9000, ALL_FAULTS, OPTS(.flags = PERFCORE_SESSION_TIME_ORDERED, .latency_ms = 1000));
+      attach_recorder(MOST_PAGES, ALL_FAULTS, OPTS(.flags = PERFCORE_SESSION_TIME_ORDERED, .latency_ms = 1000));
   recorder->on_sample = check_order;
+  /* Enough to wake the reader meanwhile, yet they all fit in one ring if it gets no CPU. */
+  size_t fitting = stats_of(recorder).ring_bytes / SAMPLE_BYTES * 3 / 4;
+  storm_pages = (fitting < MOST_PAGES ? fitting : MOST_PAGES) / THREADS;
   perfcore_session_start(recorder->session);
-  pthread_t threads[3];
-  for (int index = 0; index < 3; index++) threads[index] = spawn(storm, recorder->memory + index * 3000 * page_size);
-  for (int index = 0; index < 3; index++) join(threads[index]);
-  AWAIT(recorder->in_range + recorder->lost >= 9000);
+  pthread_t threads[THREADS];
+  for (int index = 0; index < THREADS; index++)
+    threads[index] = spawn(storm, recorder->memory + index * storm_pages * page_size);
+  for (int index = 0; index < THREADS; index++) join(threads[index]);
+  AWAIT(recorder->in_range + recorder->lost >= (long)(THREADS * storm_pages));
   perfcore_session_stop(recorder->session);
-  check_each_once(recorder, 9000);
+  check_each_once(recorder, THREADS * storm_pages);
 }
 
 TEST(session_allocates_nothing_per_record) {

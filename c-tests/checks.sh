@@ -13,6 +13,10 @@ skip() {
   exit 77
 }
 
+# Usage: weight FOLDED_FILE TEXT     That of the stacks whose last frame ends in the text.
+weight() { { grep -F -- "$2 " "$1" || true; } | awk '{ sum += $NF } END { print sum + 0 }'; }
+weighs() { [ "$(weight "$1" "$2")" = "$3" ] || { head -c 3000 "$1" && false; }; }
+
 check() {
   set +e
   (set -e; "$@") >log 2>&1

@@ -97,7 +97,8 @@ static int session(char *memory) {
   struct perfcore_listener listener = {sizeof listener, &range, count_in_range, .on_mmap = ignore_mapping};
   struct perfcore_session_stats stats = {.size = sizeof stats};
   perfcore_session *handle = NULL;
-  int failed = perfcore_session_open(&spec, 1, NULL, &listener, &handle) < 0 || perfcore_session_attach(handle) < 0 ||
+  struct perfcore_session_opts opts = {.size = sizeof opts, .flags = PERFCORE_SESSION_CALLCHAINS};
+  int failed = perfcore_session_open(&spec, 1, &opts, &listener, &handle) < 0 || perfcore_session_attach(handle) < 0 ||
                perfcore_session_start(handle) < 0 || !write_pages(memory, PAGES) || perfcore_session_stop(handle) < 0 ||
                perfcore_session_get_stats(handle, &stats) < 0;
   perfcore_session_close(handle);

@@ -272,7 +272,9 @@ TEST(guard_shows_the_faults_of_a_block_that_is_still_open) {
   join(thread);
   CHECK_EQ(atol(report()), recorded);
   CHECK(!strstr(text, "filled"));
-  CHECK_EQ(atol(strchr(text, '\n')), 5012 - recorded);
+  char more[64];
+  snprintf(more, sizeof more, "\n%ld more faults without a record", 5012 - recorded);
+  CHECK_CONTAINS(text, more);
 }
 
 TEST(guard_has_its_whole_capacity_after_faults_were_taken_from_an_open_block) {
@@ -298,7 +300,7 @@ TEST(guard_and_profile_share_the_same_faults) {
   guarded_write(fresh_pages(123), 123);
   CHECK_EQ(perfcore_profile_stop(profile), 0);
   CHECK(perfcore_profile_write(profile, scratch_path("both.folded")) == 0);
-  CHECK_CONTAINS(take_file(scratch_path("both.folded")), ";write_pages 123\n");
+  CHECK_EQ(weight_of(take_file(scratch_path("both.folded")), ";write_pages ", ""), 123);
   CHECK_CONTAINS(report(), "123 minor faults in write_pages");
 }
 

@@ -217,7 +217,7 @@ TEST(guest_counters_of_a_process_leave_the_host_its_descriptors) {
 }
 
 static void check_each_handle_counts(size_t pages) {
-  char *memory = fresh_pages(3 * pages), line[32];
+  char *memory = fresh_pages(3 * pages);
   struct perfcore_region_stats region = {.size = sizeof region};
   uint64_t time_ns;
   perfcore_guard_enter(handles.guard), perfcore_guard_enter(handles.guard);
@@ -245,8 +245,7 @@ static void check_each_handle_counts(size_t pages) {
   for (values[0].raw = 0; values[0].raw < pages; spin_ms(1))
     CHECK(perfcore_series_next(handles.series, 0, &time_ns, values, 1) >= 0);
   CHECK_EQ(perfcore_profile_write(handles.profile, scratch_path("a.folded")), 0);
-  snprintf(line, sizeof line, ";write_pages %zu\n", pages);
-  CHECK_CONTAINS(take_file(scratch_path("a.folded")), line);
+  CHECK_EQ(weight_of(take_file(scratch_path("a.folded")), ";write_pages ", ""), pages);
 }
 
 TEST(guest_child_cannot_stop_any_of_the_parents_handles) {

@@ -85,6 +85,15 @@ char *take_file(const char *path) {
   return text;
 }
 
+long weight_of(const char *folded, const char *part, const char *other_part) {
+  long sum = 0;
+  char *copy = strdup(folded), *rest = copy;
+  for (char *line; (line = strsep(&rest, "\n")) && *line;)
+    if (strstr(line, part) && strstr(line, other_part)) sum += atol(strrchr(line, ' '));
+  free(copy);
+  return sum;
+}
+
 void check_no_leak(void) {
 #ifdef __SANITIZE_ADDRESS__
   CHECK_EQ(__lsan_do_recoverable_leak_check(), 0);

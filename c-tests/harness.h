@@ -52,6 +52,8 @@ int repeats(int count);
 /* A path for this test alone, valid until the next call. `take_file` reads a file and removes it. */
 const char *scratch_path(const char *name);
 char *take_file(const char *path);
+/* The weight of the folded stacks that have both of these parts. */
+long weight_of(const char *folded, const char *part, const char *other_part);
 
 /* Does something only under LeakSanitizer. */
 void check_no_leak(void);

@@ -47,8 +47,9 @@ TEST(profile_names_whole_stacks_with_inlined_frames) {
   read_pages(file + 3 * page_size, 2), read_pages(file, 1);
   CHECK_EQ(perfcore_profile_stop(profile), 0);
   char *folded = written("a.folded"), *text = written("a.TXT"), order[64];
-  CHECK_CONTAINS(folded, ";test_profile_names_whole_stacks_with_inlined_frames;fill_buffer;inlined_store 40\n");
-  CHECK_CONTAINS(strstr(folded, "major-faults;"), ";read_pages 3\n");
+  CHECK_EQ(weight_of(folded, ";test_profile_names_whole_stacks_with_inlined_frames;fill_buffer;inlined_store ", ""),
+           40);
+  CHECK_EQ(weight_of(folded, "major-faults;", ";read_pages "), 3);
   CHECK_CONTAINS(text, " minor-faults, 3 major-faults; 0 lost");
   CHECK_EQ(count_of(text, "inlined_store (profile.c:"), 40);
   snprintf(order, sizeof order, " (deleted)\n    %#zx-%#zx 0x0\n", 3 * page_size, 4 * page_size);
@@ -119,25 +120,6 @@ TEST(profile_names_the_files_that_it_could_not_recheck) {
   char *caveat = strstr(written("after.txt"), "unmapped too soon to be rechecked");
   CHECK(caveat);
   CHECK(strstr(caveat, "-brief") < strchr(caveat, '\n'));
-}
-
-__attribute__((noipa)) static void descend(int depth, char *memory) {
-  if (depth > 0)
-    descend(depth - 1, memory);
-  else
-    fill_buffer(memory, 20);
-  __asm__ volatile("" : : : "memory");
-}
-
-TEST(profile_marks_a_stack_that_the_kernel_cut_off) {
-  char *memory = fresh_pages(40);
-  open_profile("minor-faults");
-  descend(5, memory);
-  CHECK(!strstr(written("g.folded"), "[cut off]"));
-  descend(300, memory + 20 * page_size);
-  CHECK_CONTAINS(written("g.folded"), "minor-faults;[cut off];descend;descend;");
-  CHECK_CONTAINS(written("g.txt"), "perf_event_max_stack");
-  perfcore_profile_close(profile);
 }
 
 TEST(profile_weights_each_sample_by_its_period) {

@@ -341,7 +341,7 @@ TEST(session_copies_records_of_mixed_sizes_across_the_end_of_a_ring) {
   enum { PAGES = 3000 };
   pin_to_cpu(nth_cpu(0));
   struct recorder *recorder =
-      attach_recorder(PAGES, ALL_FAULTS, OPTS(.ring_bytes = 1, .flags = PERFCORE_SESSION_CALLCHAINS));
+      attach_recorder(PAGES, ALL_FAULTS, OPTS(.ring_bytes = 1, .flags = PERFCORE_SESSION_FRAME_POINTERS));
   recorder->on_sample = check_chain;
   for (size_t page = 0; page < PAGES; page++) {
     fault_at_depth(recorder->memory + page * page_size, page % DEEPEST);

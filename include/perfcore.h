@@ -125,7 +125,7 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_FALLBACK_NONE 2147483648
 
 /**
- * Record call chains. They need frame pointers.
+ * Record call chains, by the unwind tables.
  */
 #define PERFCORE_SESSION_CALLCHAINS 1
 
@@ -155,6 +155,21 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_SESSION_WEIGHTS 32
 
 /**
+ * Record call chains by frame pointers alone. That takes less time and locked memory, and marks no gaps.
+ */
+#define PERFCORE_SESSION_FRAME_POINTERS 64
+
+/**
+ * A call chain ends before its thread's first function.
+ */
+#define PERFCORE_CHAIN_CUT 1
+
+/**
+ * Some or all of its callers are those of another sample of the thread, whose stack looked the same.
+ */
+#define PERFCORE_CHAIN_BORROWED 2
+
+/**
  * The rings are smaller than asked for, because locked memory ran short.
  */
 #define PERFCORE_STATS_RINGS_SHRUNK 1
@@ -175,7 +190,7 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_STATS_SOME_CPUS 8
 
 /**
- * Record each fault's call chain, up to 32 deep. That needs frame pointers.
+ * Record each fault's call chain, up to 32 deep.
  */
 #define PERFCORE_GUARD_CALLCHAINS 1
 
@@ -395,6 +410,11 @@ struct perfcore_sample {
    * samples a software event both by frequency and with a period above 1.
    */
   uint64_t period;
+  /**
+   * PERFCORE_CHAIN_*.
+   */
+  uint32_t callchain_flags;
+  uint32_t reserved;
 };
 
 struct perfcore_mapping {
@@ -533,7 +553,7 @@ struct perfcore_profile_opts {
   uint32_t frequency;
   uint64_t period;
   /**
-   * For each CPU. Default: 16 MiB shared out, but between 1 and 4 MiB each.
+   * For each CPU. Default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
    */
   size_t ring_bytes;
 };
@@ -809,6 +829,17 @@ int perfcore_guard_faults_with_callchains(struct perfcore_guard *guard,
                                           size_t capacity,
                                           uint64_t *callchains,
                                           size_t depth);
+
+/**
+ * The same, and fills `flags`, unless it is NULL, with each chain's PERFCORE_CHAIN_*.
+ */
+PERFCORE_API
+int perfcore_guard_faults_with_chain_flags(struct perfcore_guard *guard,
+                                           struct perfcore_fault *faults,
+                                           size_t capacity,
+                                           uint64_t *callchains,
+                                           size_t depth,
+                                           uint32_t *flags);
 
 /**
  * All guarded faults since the open, by function, source line and what was touched. Like snprintf.

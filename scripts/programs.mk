@@ -19,6 +19,9 @@ $(OUT)/%.c.o: %.c $(wildcard c-tests/*.h c-tests/support/*.h benches/*.h) $(wild
 	mkdir -p $(@D)
 	$(CC) -D_GNU_SOURCE $(FLAGS) -c $< -o $@
 
+# As distributions build.
+$(OUT)/c-tests/stacks.c.o: FLAGS += -fomit-frame-pointer -fno-optimize-sibling-calls
+
 $(OUT)/%.cpp.o: %.cpp $(wildcard c-tests/*.h c-tests/support/*.h $(PREFIX)/include/*)
 	mkdir -p $(@D)
 	$(CXX) -std=c++17 $(FLAGS) -c $< -o $@

@@ -37,7 +37,7 @@ pub fn records(bytes: &[u8]) {
         [
             Layout::BASIC,
             Layout::BASIC.with_group(),
-            Layout::BASIC.with_callchain().with_user_frame().with_weights(),
+            Layout::BASIC.with_callchain().with_stack_copy().with_weights(),
         ]
     });
     let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();

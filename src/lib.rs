@@ -58,6 +58,7 @@ mod report;
 mod session;
 #[allow(unsafe_code)]
 mod sys;
+mod unwind;
 
 pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
 pub use self::api::diagnosis::{diagnose, list_events};
@@ -78,7 +79,7 @@ pub use self::error::{Error, Result};
 pub use self::guard::Capabilities;
 pub use self::report::profile::ProfileFormat;
 pub use self::session::{Rate, SessionStats};
-pub use self::sys::perf::record::Latencies;
+pub use self::sys::perf::record::{ChainGaps, Latencies};
 
 #[cfg(feature = "own-heap")]
 #[global_allocator]

@@ -8,7 +8,7 @@ use syn::UseTree;
 use syn::visit::{self, Visit};
 
 /// From the top. A module may use only those after it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "preload",
     "capi",
     "api",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 18] = [
     "count",
     "clock",
     "session",
+    "unwind",
     "attach",
     "event",
     "diagnose",

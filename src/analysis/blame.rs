@@ -1,20 +1,20 @@
 //! Which line of a stack a sample is charged to.
 
 use super::data::{Line, MappingKind, ProfileData};
-use super::reserved::{CUT_OFF, KERNEL, KERNEL_CODE};
+use super::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Blame<'a> {
     /// The innermost line in user mode.
     pub line: &'a Line,
-    /// If that is in one of the system's libraries or headers, the first line that is not.
+    /// If that is in one of the system's libraries or headers, the first line that is the program's own.
     pub caller: Option<&'a Line>,
     pub in_kernel: bool,
 }
 
 impl MappingKind {
     /// The C library, whose functions are seldom to blame.
-    pub fn is_libc(&self) -> bool {
+    fn is_libc(&self) -> bool {
         let Self::File { path, .. } = self else { return false };
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         name.starts_with(b"libc.so") || name.starts_with(b"libc-")
@@ -47,13 +47,18 @@ impl ProfileData {
             _ => all,
         };
         let line = &self.locations[user[0] as usize].lines[0];
-        let caller = user
+        let own_lines = user
             .iter()
-            .filter(|&&location| location != CUT_OFF)
+            .filter(|&&location| ![CUT_OFF, BORROWED, LOST].contains(&location))
             .map(|&location| &self.locations[location as usize])
             .filter(|location| !self.mapping_kind(location.code.mapping).is_system_library())
-            .flat_map(|location| &*location.lines)
-            .find(|line| !is_in_system_header(line));
+            .flat_map(|location| location.lines.iter().map(|line| (location.code.mapping, line)))
+            .filter(|(_, line)| !is_in_system_header(line));
+        // In a module that has source lines, code without any is from a static library.
+        let caller = own_lines.clone().next().map(|(module, first)| {
+            let in_module = own_lines.take_while(|&(mapping, _)| mapping == module);
+            in_module.map(|(_, line)| line).find(|line| !line.file.is_empty()).unwrap_or(first)
+        });
         Blame {
             line,
             caller: caller.filter(|&caller| !std::ptr::eq(caller, line)),
@@ -81,7 +86,7 @@ mod tests {
         let label_in = |library: &std::ffi::CStr| {
             let mut data = made_up::profile();
             data.mappings[made_up::LIBC as usize].kind =
-                super::MappingKind::File { path: library.into(), inode: 1 };
+                super::MappingKind::File { path: library.into(), inode: 1, version: 0 };
             data.blame(IN_LIBC).label()
         };
         assert_eq!(

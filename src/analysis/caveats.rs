@@ -2,9 +2,11 @@
 
 use super::data::{Conditions, ProfileData};
 use super::labels::Detail;
-use super::reserved::CUT_OFF;
+use super::reserved::{BORROWED, CUT_OFF};
 
 const MOST_NAMED_MAPPINGS: usize = 5;
+/// Stacks that are marked need no sentence while they are fewer than one in this many.
+const FEW_ENOUGH_TO_IGNORE: u64 = 100;
 
 pub const USER_ONLY: &str = "What the kernel did on the program's behalf, such as a read() into fresh memory, is left out. \
     That needs kernel.perf_event_paranoid=1 or CAP_PERFMON.";
@@ -20,7 +22,8 @@ fn about_recording(conditions: Conditions) -> Vec<String> {
     }
     if lost > 0 {
         caveats
-            .push(format!("{lost} records were lost because a ring was full. Raise ring_bytes."));
+            .push(format!("{lost} records were lost because a ring was full. Their samples are in the totals, under \
+ [lost], shared out like those before them."));
     }
     if skipped > 0 {
         caveats.push(format!(
@@ -57,17 +60,19 @@ impl ProfileData {
             );
         }
         caveats.extend(self.about_unconfirmed_files());
-        if self.stacks.iter().any(|stack| stack.len() > 3 && stack.last() == Some(&CUT_OFF)) {
-            caveats.push(
-                "Stacks that start at [cut off] reached kernel.perf_event_max_stack. Raise that."
-                    .into(),
-            );
-        }
-        if self.most_stacks_are_short() {
-            caveats.push(
-                "Most stacks are short. For whole ones, compile with -fno-omit-frame-pointer."
-                    .into(),
-            );
+        let explanations = [
+            (CUT_OFF, "starts at [cut off]: its outer callers could not be recorded"),
+            (
+                BORROWED,
+                "starts at [borrowed]: its callers are those of a sample that looked the same",
+            ),
+        ];
+        for (marker, explanation) in explanations {
+            let marked = self.samples_with(marker);
+            let all: u64 = self.events.iter().map(|event| event.samples).sum();
+            if marked > 0 && marked * FEW_ENOUGH_TO_IGNORE >= all {
+                caveats.push(format!("For {marked} of {all} samples, the stack {explanation}."));
+            }
         }
         caveats
     }
@@ -90,17 +95,16 @@ impl ProfileData {
         })
     }
 
-    fn most_stacks_are_short(&self) -> bool {
-        let is_short = |stack: u32| {
-            self.stacks[stack as usize]
-                .iter()
-                .filter(|&&location| !self.is_in_kernel(location))
-                .count()
-                < 3
+    /// How many samples have a stack with that reserved location near its root.
+    pub fn samples_with(&self, marker: u32) -> u64 {
+        let has_marker = |stack: u32| {
+            self.stacks[stack as usize].iter().rev().take(2).any(|&outer| outer == marker)
         };
-        let short = self.table.rows().filter(|(row, _)| is_short(row.key.stack));
-        2 * short.map(|(_, sums)| sums.samples).sum::<u64>()
-            > self.events.iter().map(|event| event.samples).sum()
+        self.table
+            .rows()
+            .filter(|(row, _)| has_marker(row.key.stack))
+            .map(|(_, sums)| sums.samples)
+            .sum()
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::histogram::Histogram;
-use super::table::Table;
+use super::table::{Key, Sums, Table};
 
 pub const MOST_FIRST_TOUCHES: usize = 1 << 15;
 
@@ -61,6 +61,8 @@ pub enum MappingKind {
     File {
         path: CString,
         inode: u64,
+        /// Above 0 for code from a file that has been overwritten and loaded again.
+        version: u32,
     },
     Heap,
     MainStack,
@@ -191,6 +193,8 @@ pub struct GuardTotals {
     pub blocks_on_other_threads: u64,
     /// The guard can sample, and so records where faults happen.
     pub has_locations: bool,
+    /// Otherwise only the program's own line is of interest, and the stacks are short.
+    pub has_callchains: bool,
 }
 
 impl SampledEvent {
@@ -205,6 +209,15 @@ impl SampledEvent {
 }
 
 impl ProfileData {
+    /// `elapsed` is in nanoseconds since the start.
+    pub fn add(&mut self, key: Key, elapsed: u64, sums: Sums) {
+        self.table.add(key, elapsed, sums);
+        let event = &mut self.events[key.event as usize];
+        event.timeline.add(elapsed, sums.weight);
+        event.samples += sums.samples;
+        self.threads[key.thread as usize].weights[key.event as usize] += sums.weight;
+    }
+
     pub fn mapping_kind(&self, mapping: u32) -> &MappingKind {
         &self.mappings[mapping as usize].kind
     }

@@ -30,7 +30,8 @@ fn without_samples() -> ProfileData {
         timeline: Histogram::default(),
     };
     let thread = |tid, name: &str| Thread { tid, name: name.into(), weights: vec![0; 2] };
-    let file = |path: &std::ffi::CStr| MappingKind::File { path: path.into(), inode: 1 };
+    let file =
+        |path: &std::ffi::CStr| MappingKind::File { path: path.into(), inode: 1, version: 0 };
     let kinds = MappingKind::FIRST.into_iter().chain([
         file(c"/bin/player"),
         file(c"/lib/libc.so.6"),
@@ -48,6 +49,8 @@ fn without_samples() -> ProfileData {
             location(MORE_MAPPINGS, 0, "[kernel]", "", 0),
             location(MORE_MAPPINGS, 1, "[too many to list]", "", 0),
             location(MORE_MAPPINGS, 2, "[cut off]", "", 0),
+            location(MORE_MAPPINGS, 3, "[borrowed]", "", 0),
+            location(MORE_MAPPINGS, 4, "[lost]", "", 0),
             location(PROGRAM, 0x100, "main", "/src/main.c", 20),
             location(PROGRAM, 0x200, "play", "/src/main.c", 12),
             location(PROGRAM, 0x300, "mix", "/src/mixer.c", 41),
@@ -57,9 +60,9 @@ fn without_samples() -> ProfileData {
         stacks: vec![
             vec![KERNEL],
             vec![TOO_MANY],
-            vec![5, 4, 3],
-            vec![6, 5, 4, 3],
-            vec![KERNEL, 7, 4, 3],
+            vec![7, 6, 5],
+            vec![8, 7, 6, 5],
+            vec![KERNEL, 9, 6, 5],
         ],
         table: Table::default(),
         first_touches: [0, 1, 2, 8, 4].map(|page| FilePage { mapping: SAMPLES_FILE, page }).into(),
@@ -95,10 +98,7 @@ pub fn with_period(period: u64) -> ProfileData {
                 mapping: Some(mapping),
                 cause: Cause::Unknown,
             };
-            data.table.add(key, time, Sums { samples: 1, weight: period });
-            data.events[event as usize].timeline.add(time, period);
-            data.events[event as usize].samples += 1;
-            data.threads[thread as usize].weights[event as usize] += period;
+            data.add(key, time, Sums { samples: 1, weight: period });
             data.mappings[mapping as usize].touches.pages.add(page, period);
             let touched = Some(MappedOffset { mapping, offset: page * 4096 });
             let tid = data.threads[thread as usize].tid;

@@ -12,6 +12,12 @@ pub const KERNEL: u32 = 0;
 pub const TOO_MANY: u32 = 1;
 /// The location that ends a stack whose outer frames were not recorded.
 pub const CUT_OFF: u32 = 2;
+/// The location that ends a stack whose callers are another sample's.
+pub const BORROWED: u32 = 3;
+/// The location that ends a stack whose weight is an estimate for lost samples, and the stack of just that.
+pub const LOST: u32 = 4;
+/// In order.
+pub const LOCATIONS: [u32; 5] = [KERNEL, TOO_MANY, CUT_OFF, BORROWED, LOST];
 
 /// The thread that stands for those beyond the limit.
 pub const MORE_THREADS: u32 = 0;

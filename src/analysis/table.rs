@@ -111,6 +111,11 @@ impl Table {
         self.rows.iter()
     }
 
+    /// When a bucket begins, in nanoseconds from the start of the profile.
+    pub fn time_of(&self, bucket: u32) -> u64 {
+        u64::from(bucket).unbounded_shl(self.bucket_shift)
+    }
+
     /// `time_ns` counts from the start of the profile.
     pub fn add(&mut self, key: Key, time_ns: u64, sums: Sums) {
         if self.rows.len() >= self.most_rows {

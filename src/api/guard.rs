@@ -13,6 +13,7 @@ use crate::report;
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::stack::on_large_stack;
 use crate::sys::os::thread;
+use crate::sys::perf::record::ChainGaps;
 
 pub(crate) use crate::guard::{BlockId, Unknown};
 
@@ -26,7 +27,7 @@ const LONGEST_PLACE_IN_ERROR: usize = 300;
 pub struct GuardOptions {
     /// The thread of this process to guard, so that another can do the opening. By default the caller.
     pub tid: Option<i32>,
-    /// Record each fault's call chain, up to 32 deep. That needs frame pointers.
+    /// Record each fault's call chain, up to 32 deep.
     pub callchains: bool,
     /// How many faults can wait to be taken or reported. By default 4096, and at most 2^20.
     pub capacity: usize,
@@ -56,6 +57,8 @@ pub struct GuardedFault {
     pub in_kernel: bool,
     /// Innermost first. Empty without [`GuardOptions::callchains`].
     pub callchain: Vec<u64>,
+    /// Whether that is cut or borrowed.
+    pub callchain_gaps: ChainGaps,
 }
 
 /// Watches blocks of one thread for page faults, at a few nanoseconds for a block that has none.
@@ -270,8 +273,11 @@ impl Guard {
     }
 
     pub(crate) fn take_at_most(&self, most: usize) -> Result<impl Iterator<Item = GuardedFault>> {
-        let to_fault = |Record { label, body }: Record| {
-            let RecordBody::Fault { fault, callchain } = body else { return None };
+        let depth = if self.log.has_callchains { guard::DEEPEST_CHAIN } else { 0 };
+        let to_fault = move |Record { label, body }: Record| {
+            let RecordBody::Fault { fault, mut callchain, mut gaps } = body else { return None };
+            gaps.is_cut |= callchain.len() > depth;
+            callchain.truncate(depth);
             Some(GuardedFault {
                 time_ns: fault.time,
                 ip: fault.ip,
@@ -280,6 +286,7 @@ impl Guard {
                 is_major: fault.is_major(),
                 in_kernel: fault.in_kernel(),
                 callchain,
+                callchain_gaps: gaps,
             })
         };
         Ok(self.log.take(most)?.into_iter().filter_map(to_fault))

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::session::Consumer;
-use crate::sys::perf::record::{self, Latencies, Origin, SampleRecord, TaskRecord};
+use crate::sys::perf::record::{self, ChainGaps, Latencies, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::{self, MappedRange};
 
 /// One sample.
@@ -32,6 +32,8 @@ pub struct Sample<'a> {
     pub period: u64,
     /// Addresses, innermost first. Empty unless the session records call chains.
     pub callchain: &'a [u64],
+    /// Whether that is cut or borrowed.
+    pub callchain_gaps: ChainGaps,
     /// The thread was in the kernel.
     pub in_kernel: bool,
     /// Zeros unless the session records them.
@@ -166,6 +168,7 @@ impl<L: Listener> Consumer for Adapter<L> {
                 addr: sample.addr,
                 period: sample.period,
                 callchain,
+                callchain_gaps: sample.gaps,
                 in_kernel: sample.in_kernel,
                 latencies: sample.latencies,
             })

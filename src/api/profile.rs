@@ -23,7 +23,7 @@ pub struct ProfileOptions {
     pub events: String,
     /// For every event.
     pub rate: Rate,
-    /// For each CPU. By default 16 MiB shared out, but between 1 and 4 MiB each.
+    /// For each CPU. By default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
     pub ring_bytes: Option<usize>,
     /// For the preloaded profiler, whose helper records the program.
     pub(crate) pid: Option<i32>,

@@ -70,8 +70,10 @@ pub struct SessionOptions {
     pub cpus: Option<String>,
     /// By default [`Clock::Monotonic`]. `None` is the kernel's perf clock.
     pub clock: Option<Clock>,
-    /// Record call chains. They need frame pointers.
+    /// Record call chains, by the unwind tables.
     pub callchains: bool,
+    /// Record them by frame pointers alone. That takes less time and locked memory, and marks no gaps.
+    pub frame_pointers: bool,
     /// Record latencies. An event with the `p`, `P` or `R` modifier turns this on.
     pub latencies: bool,
     /// Deliver the mappings that exist at the attach, and each new one.
@@ -100,6 +102,7 @@ impl Default for SessionOptions {
             cpus: None,
             clock: Some(Clock::Monotonic),
             callchains: false,
+            frame_pointers: false,
             latencies: false,
             mappings: false,
             time_ordered: false,
@@ -136,8 +139,10 @@ fn config(specs: &[EventSpec], options: &SessionOptions) -> Result<Config> {
         config.cpus = Some(attach::choose_cpus(Some(list), "present")?);
     }
     config.clock = options.clock.map(|clock| clock as i32);
-    if options.callchains {
+    if options.frame_pointers {
         config.layout = config.layout.with_callchain();
+    } else if options.callchains {
+        config.unwind(Arc::default());
     }
     let mut parts =
         config.specs.iter().flat_map(|spec| &spec.events).flat_map(|event| &event.parts);

@@ -10,11 +10,12 @@ use super::arguments::{
     write_text,
 };
 use super::error::{count, in_terms_of_c, keeping_last_error, silence_panics, status};
+use super::session::types::chain_flags;
 use crate::api::Rehearsal;
 use crate::api::guard::{BlockFaults, BlockId, GuardCalls, LARGEST_CAPACITY, Unknown};
 use crate::{Error, Guard, GuardOptions, Result};
 
-/// Record each fault's call chain, up to 32 deep. That needs frame pointers.
+/// Record each fault's call chain, up to 32 deep.
 pub const PERFCORE_GUARD_CALLCHAINS: u32 = 1;
 
 /// It records where each fault happened.
@@ -285,14 +286,43 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
     callchains: *mut u64,
     depth: usize,
 ) -> c_int {
+    // SAFETY: the caller passes valid pointers or NULL.
+    unsafe {
+        perfcore_guard_faults_with_chain_flags(
+            guard,
+            faults,
+            capacity,
+            callchains,
+            depth,
+            ptr::null_mut(),
+        )
+    }
+}
+
+/// The same, and fills `flags`, unless it is NULL, with each chain's PERFCORE_CHAIN_*.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle. `faults` and `flags` must be NULL or have room for `capacity`
+/// values. `callchains` must be NULL or have room for `capacity` times `depth` addresses.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_guard_faults_with_chain_flags(
+    guard: *mut perfcore_guard,
+    faults: *mut perfcore_fault,
+    capacity: usize,
+    callchains: *mut u64,
+    depth: usize,
+    flags: *mut u32,
+) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL, with that much room.
     count(|| unsafe {
         let guard = opened(guard)?;
         let capacity = capacity.min(2 * LARGEST_CAPACITY);
         let out = array_mut(faults, capacity, "faults")?;
         let chains = array_mut(callchains, capacity.saturating_mul(depth), "callchains")?;
+        let flags = array_mut(flags, if flags.is_null() { 0 } else { capacity }, "flags")?;
         let mut taken = 0;
-        for fault in guard.take_at_most(capacity)? {
+        for mut fault in guard.take_at_most(capacity)? {
             out[taken].write(perfcore_fault {
                 time_ns: fault.time_ns,
                 ip: fault.ip,
@@ -301,6 +331,10 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
                 major: fault.is_major.into(),
                 in_kernel: fault.in_kernel.into(),
             });
+            fault.callchain_gaps.is_cut |= fault.callchain.len() > depth;
+            if let Some(place) = flags.get_mut(taken) {
+                place.write(chain_flags(fault.callchain_gaps));
+            }
             let addresses = fault.callchain.into_iter().chain(std::iter::repeat(0));
             for (place, address) in chains[taken * depth..][..depth].iter_mut().zip(addresses) {
                 place.write(address);

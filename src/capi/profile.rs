@@ -20,7 +20,7 @@ pub struct perfcore_profile_opts {
     /// As in perfcore_event_spec, for every event.
     pub frequency: u32,
     pub period: u64,
-    /// For each CPU. Default: 16 MiB shared out, but between 1 and 4 MiB each.
+    /// For each CPU. Default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
     pub ring_bytes: usize,
 }
 

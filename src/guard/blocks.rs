@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use super::channel::Channel;
 use super::events::{Events, Sampling, rusage_total};
 use super::interrupting::InterruptingBlocks;
+use super::stack_copies::StackCopies;
 use super::total::RunningTotal;
 use crate::count::fault_counts::Faults;
 use crate::count::rusage::Who;
@@ -106,6 +107,7 @@ impl Blocks {
         *stack.only_mut() = Stack::default();
         total.forget_fills(|| Who::Thread(tid).faults().ok().map(Faults::total));
         self.channel.clear();
+        self.events.iter().flat_map(|events| &events.stack_copies).for_each(StackCopies::clear);
         self.thread_side.give_to(tid);
     }
 

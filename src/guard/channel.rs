@@ -11,7 +11,7 @@ use super::record::{Fault, Fill, Label, Record, RecordBody};
 use crate::faultless::queue::Queue;
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
-use crate::sys::perf::record::{self, Layout, Origin, Raw, SampleRecord};
+use crate::sys::perf::record::{self, ChainGaps, Layout, Origin, Raw, SampleRecord};
 use crate::sys::perf::ring::Records;
 
 /// What the two sides tell each other beside the records.
@@ -148,7 +148,10 @@ impl Channel {
         };
         self.faults.pop_while(|queued, tail| {
             let callchain = tail.iter().copied().take_while(|&address| address != 0).collect();
-            accept(queued.label, RecordBody::Fault { fault: queued.fault, callchain })
+            accept(
+                queued.label,
+                RecordBody::Fault { fault: queued.fault, callchain, gaps: ChainGaps::default() },
+            )
         });
         self.mappings.pop_while(|&label, tail| {
             let whole = Records(tail).next().and_then(|raw| RecordBody::parse(layout, raw));

@@ -11,6 +11,7 @@ use super::events::Events;
 use super::record::{Label, Record, RecordBody};
 use super::{Capabilities, Settings};
 use crate::sys::perf::event_clock::EventClock;
+use crate::sys::perf::record::SampleRecord;
 use crate::sys::perf::ring::Records;
 
 pub struct Batch {
@@ -29,6 +30,8 @@ pub struct Collector {
     events: Option<Arc<Events>>,
     pub options: Settings,
     clock: EventClock,
+    /// The time of the last copy of the stack that was collected.
+    copied_until: u64,
 }
 
 impl Collector {
@@ -37,7 +40,7 @@ impl Collector {
         channel: Arc<Channel>,
         options: Settings,
     ) -> Self {
-        Self { channel, events, options, clock: EventClock::new() }
+        Self { channel, events, options, clock: EventClock::new(), copied_until: 0 }
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -68,6 +71,20 @@ impl Collector {
             }
             batch.is_at_least = snapshot.is_full;
         }
+    }
+
+    /// Shows each copy of the stack once, with its time. After `collect`, that includes those of its faults.
+    pub fn collect_stack_copies(&mut self, mut visit: impl FnMut(u64, &SampleRecord<'_>)) {
+        let Some(copies) = self.events.as_ref().and_then(|events| events.stack_copies.as_ref())
+        else {
+            return;
+        };
+        copies.collect(self.channel.open_block().is_some(), |time, copy| {
+            if time > self.copied_until {
+                self.copied_until = time;
+                visit(self.clock.to_monotonic(time), copy);
+            }
+        });
     }
 
     pub fn collect(&mut self) -> Batch {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
-use super::DEEPEST_CHAIN;
 use super::remaps::Remaps;
+use super::stack_copies::StackCopies;
+use super::{DEEPEST_CHAIN, Settings};
 use crate::count::fault_counts::Faults;
 use crate::count::rusage::Who;
 use crate::error::{Context, Result};
@@ -30,6 +31,7 @@ pub struct Events {
     /// second sampler of major faults then shows that they go unrecorded.
     major_backup: OverwriteRing,
     remaps: Option<Arc<OverwriteRing>>,
+    pub stack_copies: Option<StackCopies>,
     pub layout: Layout,
     pub sees_kernel: bool,
 }
@@ -38,6 +40,7 @@ pub struct Events {
 pub struct Readers {
     pub ring: Ring,
     pub remaps: Option<Remaps>,
+    pub stack_copies: Option<Ring>,
 }
 
 pub struct Sampling {
@@ -47,7 +50,8 @@ pub struct Sampling {
 
 impl Events {
     /// `None` if there is no locked memory for the rings.
-    pub fn open(tid: i32, layout: Layout, capacity: usize) -> Result<Option<Sampling>> {
+    pub fn open(settings: Settings, layout: Layout) -> Result<Option<Sampling>> {
+        let Settings { tid, callchains, capacity } = settings;
         let mut part =
             event::plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into());
         let user_only = event::permit(NAME, &mut part, Target::CALLER)?;
@@ -59,6 +63,7 @@ impl Events {
         major_attr.read_format = GroupReading::FORMAT;
         major_attr.sample_max_stack = DEEPEST_CHAIN as u16;
         layout.apply(&mut major_attr);
+        major_attr.set_exclude_callchain_kernel(1);
         set_clock(&mut major_attr, Some(libc::CLOCK_MONOTONIC));
 
         let mut minor_attr = major_attr;
@@ -84,6 +89,9 @@ impl Events {
             return Ok(None);
         };
         major.perf_fd().redirect_to(minor.perf_fd()).context("share a ring")?;
+        let copies_bytes = ring.bytes() * if callchains { 4 } else { 2 };
+        let (stack_copies, copies_ring) =
+            StackCopies::open(major_attr, tid, callchains, copies_bytes).unzip();
         minor.perf_fd().enable().context("enable a page-fault sampler")?;
         let events = Self {
             minor,
@@ -91,10 +99,12 @@ impl Events {
             ring: ring.observer(),
             major_backup,
             remaps: remaps.as_ref().map(Remaps::ring),
+            stack_copies,
             layout,
             sees_kernel: !user_only,
         };
-        Ok(Some(Sampling { events: Arc::new(events), readers: Readers { ring, remaps } }))
+        let readers = Readers { ring, remaps, stack_copies: copies_ring };
+        Ok(Some(Sampling { events: Arc::new(events), readers }))
     }
 
     /// Grows whenever an event writes a record to a ring of its own.

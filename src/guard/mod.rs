@@ -11,6 +11,7 @@ mod fills;
 mod interrupting;
 mod record;
 mod remaps;
+mod stack_copies;
 mod total;
 
 use std::sync::Arc;
@@ -51,8 +52,8 @@ pub fn open(options: Settings) -> Result<(Blocks, Collector)> {
         return Err(attach::no_such_thread(process::id(), options.tid));
     }
     let layout = if options.callchains { Layout::BASIC.with_callchain() } else { Layout::BASIC }
-        .with_user_frame();
-    let sampling = match Events::open(options.tid, layout, options.capacity) {
+        .with_registers();
+    let sampling = match Events::open(options, layout) {
         Err(error) if diagnose::may_fall_back(error.errno) => None,
         opened => opened?,
     };

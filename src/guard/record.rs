@@ -4,7 +4,9 @@ use std::ffi::CString;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sys::perf::record::{self, Body, Layout, Origin, Raw, SampleRecord, UserFrame};
+use crate::sys::perf::record::{
+    self, Body, ChainGaps, Layout, Origin, Raw, SampleRecord, UserState,
+};
 use crate::sys::proc::maps::MappedRange;
 
 /// Where a record was in the ring, which orders and identifies it, and the block that it belongs to.
@@ -27,7 +29,8 @@ pub struct Fault {
     is_major: u32,
     pub ip: u64,
     sp: u64,
-    returns: [u64; UserFrame::MOST_RETURNS],
+    fp: u64,
+    extra: u64,
 }
 
 /// Faults that the kernel took to fill memory that a block mapped or grew.
@@ -43,7 +46,9 @@ pub enum RecordBody {
     Fill(Fill),
     Fault {
         fault: Fault,
+        /// By the frame pointers, until it has been unwound.
         callchain: Vec<u64>,
+        gaps: ChainGaps,
     },
     Mapping {
         range: MappedRange,
@@ -70,7 +75,8 @@ impl Fault {
             is_major: 0,
             ip: user.ip,
             sp: user.sp,
-            returns: std::array::from_fn(|index| user.returns.get(index).copied().unwrap_or(0)),
+            fp: user.fp,
+            extra: user.extra,
         }
     }
 
@@ -86,14 +92,16 @@ impl Fault {
         self.is_major = is_major.into();
     }
 
-    pub fn sample<'a>(&'a self, callchain: &'a [u64]) -> SampleRecord<'a> {
-        let user = UserFrame { ip: self.ip, sp: self.sp, returns: &self.returns };
+    pub fn sample<'a>(&'a self, callchain: &'a [u64], gaps: ChainGaps) -> SampleRecord<'a> {
+        let Self { ip, sp, fp, extra, .. } = *self;
+        let user = UserState { ip, sp, fp, extra, stack: &[] };
         SampleRecord {
             addr: self.addr,
             in_kernel: self.in_kernel(),
             period: 1,
             callchain,
             user,
+            gaps,
             ..SampleRecord::default()
         }
     }
@@ -107,6 +115,7 @@ impl RecordBody {
                 callchain: record::frames(sample.callchain)
                     .take_while(|&address| address != 0)
                     .collect(),
+                gaps: ChainGaps::default(),
             }),
             (_, Body::Mmap(range, name)) => Some(Self::Mapping { range, name: name.into() }),
             _ => None,

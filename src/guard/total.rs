@@ -144,6 +144,12 @@ impl Totals {
         channel: &Channel,
         block: Option<u64>,
     ) -> bool {
+        // A copy is handed over before its fault is.
+        if let Some((copies, ring)) =
+            events.stack_copies.as_ref().zip(readers.stack_copies.as_mut())
+        {
+            copies.hand_over(ring, block.is_some());
+        }
         let backup_head = events.major_backup_head();
         let mut lacks_major_record = backup_head != self.major_backup_head;
         self.major_backup_head = backup_head;

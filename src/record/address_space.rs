@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,6 +14,7 @@ use crate::analysis::data::{LoadedCode, MappedOffset, MappingKind};
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{MORE_ANONYMOUS_MAPPINGS, MORE_MAPPINGS};
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
+use crate::unwind::HeldFiles;
 
 const MOST_ANONYMOUS_MAPPINGS: usize = 2048;
 const MOST_MAPPINGS: usize = 16_384;
@@ -65,12 +67,13 @@ pub struct AddressSpace {
     /// By mapping. It stays after an unload.
     pub loaded_code: FxHashMap<u32, LoadedCode>,
     heap_start: u64,
+    pub files: Arc<HeldFiles>,
     /// Goes up whenever the meaning of a code address may have changed.
     pub code_version: u64,
 }
 
 impl AddressSpace {
-    pub fn new(heap_start: u64) -> Self {
+    pub fn new(heap_start: u64, files: Arc<HeldFiles>) -> Self {
         let mut kinds = Interner::default();
         for kind in MappingKind::FIRST {
             kinds.number(&kind);
@@ -80,6 +83,7 @@ impl AddressSpace {
             spans: BTreeMap::new(),
             loaded_code: FxHashMap::default(),
             heap_start,
+            files,
             code_version: 0,
         }
     }
@@ -139,13 +143,21 @@ impl AddressSpace {
         )
     }
 
-    fn classify(&self, range: MappedRange, name: &CStr) -> MappingKind {
+    fn classify(&self, time: u64, range: MappedRange, name: &CStr) -> MappingKind {
         let below = self.find(range.addr.wrapping_sub(1));
         let extends_heap =
             below.is_some_and(|below| *self.kind(below.mapping) == MappingKind::Heap);
         let holds_heap = extends_heap || range.addresses().contains(&self.heap_start);
         match name.to_bytes() {
-            _ if maps::is_file(name) => MappingKind::File { path: name.into(), inode: range.inode },
+            _ if maps::is_file(name) => {
+                let inode = range.inode;
+                let version = if range.is_executable() {
+                    self.files.version_at(name, inode, time)
+                } else {
+                    0
+                };
+                MappingKind::File { path: name.into(), inode, version }
+            }
             b"[stack]" => MappingKind::MainStack,
             // The kernel does not always call a new piece of the heap by that name.
             bytes if bytes == b"[heap]" || holds_heap => MappingKind::Heap,
@@ -193,7 +205,7 @@ impl AddressSpace {
         evidence: Evidence,
     ) -> u32 {
         let range = self.without_merged_neighbour(range, name);
-        let kind = self.classify(range, name);
+        let kind = self.classify(time, range, name);
         let origin = match kind {
             MappingKind::File { .. } => range.addr.wrapping_sub(range.offset),
             MappingKind::Heap => self.heap_start.min(range.addr),
@@ -237,7 +249,9 @@ impl AddressSpace {
     pub fn is_exactly(&self, span: Span, listed: &NamedRange) -> bool {
         let name = listed.name.as_c_str();
         let is_same_kind = match self.kind(span.mapping) {
-            MappingKind::File { path, inode } => **path == *name && *inode == listed.range.inode,
+            MappingKind::File { path, inode, .. } => {
+                **path == *name && *inode == listed.range.inode
+            }
             MappingKind::Named(own) => **own == *name,
             MappingKind::Heap => name == c"[heap]",
             MappingKind::MainStack => name == c"[stack]",
@@ -326,7 +340,7 @@ mod tests {
 
         #[test]
         fn each_address_belongs_to_the_last_mapping_over_it(mappings in vec((0..40u64, 1..20u64, 0..9u64), 0..12)) {
-            let mut space = AddressSpace::new(u64::MAX);
+            let mut space = AddressSpace::new(u64::MAX, Arc::default());
             for (address, expected) in (0..).zip(map_all(&mut space, &mappings)) {
                 prop_assert_eq!(file_at(&space, address), expected);
             }
@@ -338,7 +352,7 @@ mod tests {
             listed in vec((0..5u64, 1..10u64), 0..5),
             time in 0..12u64,
         ) {
-            let mut space = AddressSpace::new(u64::MAX);
+            let mut space = AddressSpace::new(u64::MAX, Arc::default());
             let mut model = map_all(&mut space, &mappings).map(|known| known.filter(|&(inode, _)| inode >= time));
             let mut listing = Vec::new();
             let mut addr = 0;
@@ -361,7 +375,7 @@ mod tests {
 
     #[test]
     fn a_stack_keeps_its_label_after_any_number_of_anonymous_mappings() {
-        let mut space = AddressSpace::new(0);
+        let mut space = AddressSpace::new(0, Arc::default());
         for len in 1..=5000 {
             space.insert(
                 0,
@@ -379,7 +393,7 @@ mod tests {
 
     #[test]
     fn a_stack_is_not_merged_with_the_memory_above_it() {
-        let mut space = AddressSpace::new(0);
+        let mut space = AddressSpace::new(0, Arc::default());
         for (addr, len, prot) in [(200, 50, 3), (100, 100, 0), (110, 140, 3)] {
             space.insert(
                 0,

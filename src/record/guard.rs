@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::mappings::{MappingTracker, Reported};
 use super::recorder::{RecordedEvent, Recorder, SampleKind};
@@ -13,7 +14,8 @@ use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::{process, stack};
 use crate::sys::perf::record::Origin;
-use crate::sys::proc::maps;
+use crate::sys::proc::maps::{self, NamedRange};
+use crate::unwind::{HeldFiles, Unwinder};
 
 /// A range that the block in hand has mapped.
 struct BlockMapping {
@@ -38,8 +40,9 @@ impl BlockProfile {
             RecordedEvent { name: "major".into(), kind: SampleKind::MajorFault },
         ];
         let process = Process { pid: process::id(), name: String::new() };
+        let symbols = Symbols::new(mappings.space.files.clone());
         let recorder = Recorder::new(process, &events, mappings);
-        Self { tid, recorder, totals: GuardTotals::default(), symbols: Symbols::new(), named: None }
+        Self { tid, recorder, totals: GuardTotals::default(), symbols, named: None }
     }
 
     /// Keeps a mapping from being blamed for whatever took its place after its block. Anonymous memory
@@ -63,12 +66,12 @@ impl BlockProfile {
                 self.recorder.mappings.reconcile();
             }
             match body {
-                RecordBody::Fault { fault, callchain } => {
+                RecordBody::Fault { fault, callchain, gaps } => {
                     let origin = Origin { tid: self.tid, time: fault.time, ..Origin::default() };
                     self.recorder.add_sample(
                         fault.is_major().into(),
                         origin,
-                        &fault.sample(callchain),
+                        &fault.sample(callchain, *gaps),
                     );
                 }
                 RecordBody::Mapping { range, name } => {
@@ -111,6 +114,7 @@ impl BlockProfile {
 
 struct Collected {
     collector: Collector,
+    unwinder: Unwinder,
     /// The faults that nobody has taken yet.
     untaken: VecDeque<Record>,
     latest_block: VecDeque<Record>,
@@ -118,8 +122,34 @@ struct Collected {
 }
 
 impl Collected {
+    /// Gives each fault its whole call chain.
+    fn unwind(&mut self, records: &mut [Record]) {
+        let pid = self.all_blocks.recorder.pid();
+        let origin = |time: u64| Origin { id: 0, pid, tid: self.all_blocks.tid, time };
+        // A block may have run code that is gone by now.
+        let mapped = records.iter().filter_map(|record| match &record.body {
+            RecordBody::Mapping { range, name } => {
+                Some(NamedRange { range: *range, name: name.clone() })
+            }
+            _ => None,
+        });
+        let listed = self.all_blocks.recorder.mappings.listing().iter();
+        let code = listed.filter(|listed| listed.range.is_executable()).cloned();
+        self.unwinder.code.add_listed(pid, mapped.chain(code));
+        self.collector
+            .collect_stack_copies(|time, copy| self.unwinder.add_copy(origin(time), copy));
+        for record in records {
+            if let RecordBody::Fault { fault, callchain, gaps } = &mut record.body {
+                let unwound =
+                    self.unwinder.unwind(origin(fault.time), fault.sample(callchain, *gaps));
+                *gaps = unwound.gaps;
+                *callchain = unwound.callchain.to_vec();
+            }
+        }
+    }
+
     fn update(&mut self) {
-        let batch = self.collector.collect();
+        let mut batch = self.collector.collect();
         let totals = &mut self.all_blocks.totals;
         totals.faults = batch.faults;
         totals.is_at_least = batch.is_at_least;
@@ -128,6 +158,7 @@ impl Collected {
             return;
         };
         self.all_blocks.recorder.look_at_proc();
+        self.unwind(&mut batch.records);
         self.all_blocks.add(&batch.records);
 
         // Twice the queue, so that a report between two takes costs no record.
@@ -147,6 +178,7 @@ pub struct GuardLog {
     collected: Mutex<Collected>,
     pub tid: i32,
     pub capabilities: Capabilities,
+    pub has_callchains: bool,
     pub epoch: Epoch,
 }
 
@@ -154,21 +186,25 @@ impl GuardLog {
     pub fn new(collector: Collector) -> Result<Self> {
         let tid = collector.options.tid;
         let capabilities = collector.capabilities();
-        let mut mappings = MappingTracker::new(process::id(), Reported::Partly);
+        let files = Arc::<HeldFiles>::default();
+        let mut mappings = MappingTracker::new(process::id(), Reported::Partly, files.clone());
         if capabilities.has_locations {
             mappings.look_at_proc();
             mappings.reconcile();
         }
         let mut all_blocks = BlockProfile::new(tid, mappings);
         all_blocks.totals.has_locations = capabilities.has_locations;
+        let has_callchains = collector.options.callchains;
+        all_blocks.totals.has_callchains = has_callchains;
         let collected = Collected {
             collector,
+            unwinder: Unwinder::new(files),
             untaken: VecDeque::new(),
             latest_block: VecDeque::new(),
             all_blocks,
         };
         let epoch = Epoch::current().context("map memory")?;
-        Ok(Self { collected: Mutex::new(collected), tid, capabilities, epoch })
+        Ok(Self { collected: Mutex::new(collected), tid, capabilities, has_callchains, epoch })
     }
 
     fn with_all_collected<T>(&self, work: impl FnOnce(&mut Collected) -> T) -> Result<T> {
@@ -213,6 +249,7 @@ impl GuardLog {
         })?;
         profile.totals.faults = count;
         profile.totals.has_locations = self.capabilities.has_locations;
+        profile.totals.has_callchains = self.has_callchains;
         profile.examine(false, look)
     }
 }

@@ -6,6 +6,7 @@
 //! to the wrong mapping, which is then marked as uncertain.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,7 @@ use crate::analysis::reserved::UNKNOWN_MAPPING;
 use crate::sys::os::clock;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
+use crate::unwind::HeldFiles;
 
 const RECHECK_NS: u64 = 200_000_000;
 /// Reading `/proc` may take one part in this many of the time.
@@ -58,11 +60,11 @@ pub struct MappingTracker {
 }
 
 impl MappingTracker {
-    pub fn new(pid: i32, reported: Reported) -> Self {
+    pub fn new(pid: i32, reported: Reported, files: Arc<HeldFiles>) -> Self {
         Self {
             pid,
             reported,
-            space: AddressSpace::new(PROC.heap_start(pid).unwrap_or(0)),
+            space: AddressSpace::new(PROC.heap_start(pid).unwrap_or(0), files),
             touched: FxHashMap::default(),
             listing: Listing::default(),
             reconciled_at: 0,
@@ -71,7 +73,15 @@ impl MappingTracker {
 
     /// An empty one, which need not look at `/proc` again.
     pub fn with_same_listing(&self) -> Self {
-        Self { listing: self.listing.clone(), ..Self::new(self.pid, self.reported) }
+        Self {
+            listing: self.listing.clone(),
+            ..Self::new(self.pid, self.reported, self.space.files.clone())
+        }
+    }
+
+    /// What the last look at `/proc` showed.
+    pub fn listing(&self) -> &[NamedRange] {
+        &self.listing.ranges
     }
 
     pub fn add_reported(&mut self, time: u64, range: MappedRange, name: &CStr) {

@@ -4,6 +4,7 @@
 
 mod address_space;
 pub mod guard;
+mod losses;
 mod mappings;
 pub mod profile;
 mod recorder;

@@ -16,9 +16,10 @@ use crate::sys::perf::record::{Origin, SampleRecord};
 use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SYS;
+use crate::unwind::HeldFiles;
 
-/// Samples with stacks are large. On few CPUs the reader also has to wait for one, so it needs more.
-const ALL_RINGS_BYTES: usize = 16 << 20;
+/// On few CPUs the reader has to wait for one, so it needs larger rings.
+const ALL_RINGS_BYTES: usize = 8 << 20;
 
 struct SharedRecorder(Arc<Mutex<Recorder>>);
 
@@ -37,6 +38,10 @@ impl Consumer for SharedRecorder {
 
     fn lost(&mut self, records: u64) {
         self.0.lock().add_lost(records);
+    }
+
+    fn lost_samples(&mut self, spec: u32, total: u64) {
+        self.0.lock().losses.set_lost_samples(spec, total);
     }
 
     fn stop(&mut self) {
@@ -62,13 +67,16 @@ impl Recording {
     ) -> Result<Self> {
         let process = Process { pid, name: PROC.thread_name(pid, pid).unwrap_or_default() };
         let recorded: Vec<RecordedEvent> = events.iter().map(RecordedEvent::of).collect();
-        let recorder = Recorder::new(process, &recorded, MappingTracker::new(pid, Reported::All));
+        let files = Arc::<HeldFiles>::default();
+        let mappings = MappingTracker::new(pid, Reported::All, files.clone());
+        let recorder = Recorder::new(process, &recorded, mappings);
         let recorder = Arc::new(Mutex::new(recorder));
 
         let specs =
             events.into_iter().map(|event| Spec { events: vec![event], thread: None, rate });
         let mut config = Config::new(specs.collect(), pid);
-        config.layout = config.layout.with_callchain().with_user_frame();
+        config.unwind(files.clone());
+        config.kernel_chains = false;
         config.mappings = true;
         config.execs = true;
         config.time_ordered = true;
@@ -77,7 +85,7 @@ impl Recording {
         config.ask_for_ring_bytes(ring_bytes);
 
         let session = SampleStream::new(config, SharedRecorder(recorder.clone()))?;
-        let recording = Self { session, recorder, symbols: Mutex::new(Symbols::new()) };
+        let recording = Self { session, recorder, symbols: Mutex::new(Symbols::new(files)) };
         recording.session.attach()?;
         recording.recorder.lock().begin();
         recording.session.start()?;

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS_MAJ;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::losses::LossEstimate;
 use super::mappings::MappingTracker;
 use super::stacks::Stacks;
 use crate::analysis::data::{
@@ -69,6 +70,7 @@ pub struct Recorder {
     sample_kinds: Vec<SampleKind>,
     pub mappings: MappingTracker,
     stacks: Stacks,
+    pub losses: LossEstimate,
     threads: FxHashMap<i32, SeenThread>,
     touched_pages: FxHashSet<FilePage>,
     /// The process has become another program, whose records are left out.
@@ -102,6 +104,7 @@ impl Recorder {
             sample_kinds: events.iter().map(|event| event.kind).collect(),
             mappings,
             stacks: Stacks::new(),
+            losses: LossEstimate::default(),
             threads: FxHashMap::default(),
             touched_pages: FxHashSet::default(),
             has_ended: false,
@@ -136,6 +139,8 @@ impl Recorder {
 
     pub fn add_lost(&mut self, records: u64) {
         self.data.conditions.lost += records;
+        let elapsed = clock::now_ns(libc::CLOCK_MONOTONIC).saturating_sub(self.data.began_ns);
+        self.losses.add_loss(elapsed, records);
     }
 
     pub fn add_mapping(&mut self, time: u64, range: MappedRange, name: &CStr) {
@@ -224,19 +229,18 @@ impl Recorder {
         let data = &mut self.data;
         let elapsed = time.saturating_sub(data.began_ns);
         let key = Key { event, process: 0, thread, stack, mapping, cause };
-        data.table.add(key, elapsed, Sums { samples: 1, weight });
-        data.events[event as usize].timeline.add(elapsed, weight);
-        data.events[event as usize].samples += 1;
-        data.threads[thread as usize].weights[event as usize] += weight;
+        data.add(key, elapsed, Sums { samples: 1, weight });
+        self.losses.add_sample(key, elapsed);
         if data.earliest.len() < MOST_SINGLE_SAMPLES {
             data.earliest.push(SingleSample { time_ns: time, tid, event, stack, touched });
         }
     }
 
     /// Everything so far. Its locations have no lines until `Symbols` names them.
-    pub fn snapshot(&self) -> ProfileData {
+    pub fn snapshot(&mut self) -> ProfileData {
+        self.losses.advance_to(u64::MAX);
         let unnamed = |&code: &MappedOffset| Location { code, lines: Default::default() };
-        ProfileData {
+        let mut data = ProfileData {
             mappings: self.mappings.snapshot(),
             locations: self.stacks.locations.values.iter().map(unnamed).collect(),
             stacks: self.stacks.stacks.values.clone(),
@@ -245,6 +249,8 @@ impl Recorder {
                 ..self.data.conditions
             },
             ..self.data.clone()
-        }
+        };
+        self.losses.add_to(&mut data);
+        data
     }
 }

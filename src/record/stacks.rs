@@ -1,22 +1,22 @@
 //! Call chains to stacks of places in files, which stay meaningful after a `dlclose`.
 
-use once_cell::unsync::OnceCell;
 use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Span};
 use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{
-    CUT_OFF, KERNEL, KERNEL_CODE, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING,
+    self, BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING,
 };
-use crate::sys::perf::record::{self, SampleRecord};
-use crate::sys::proc::procfs::PROC;
+use crate::sys::perf::record::{ChainGaps, SampleRecord};
 
 const MOST_LOCATIONS: usize = 1 << 17;
 const MOST_STACKS: usize = 1 << 15;
 /// Beyond `MOST_STACKS`, new ones keep only their innermost location.
 const MOST_SHORT_STACKS: usize = 1 << 16;
-const MOST_REMEMBERED_CHAINS: usize = 1 << 12;
+/// In all stacks together, since one may have thousands.
+const MOST_FRAMES: usize = 1 << 21;
+const MOST_REMEMBERED_FRAMES: usize = 1 << 17;
 
 /// A call chain as the process saw it.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -26,43 +26,28 @@ struct Chain {
     kernel_ip: Option<u64>,
     ip: u64,
     return_addresses: Vec<u64>,
-    /// How many frames the kernel recorded.
-    depth: usize,
+    gaps: ChainGaps,
 }
 
 pub struct Stacks {
     pub locations: Interner<MappedOffset>,
     /// Innermost first.
     pub stacks: Interner<Vec<u32>>,
+    frames: usize,
     pub were_cut: bool,
     /// Valid while the address space has this `code_version`.
     by_chain: FxHashMap<Chain, u32>,
+    remembered_frames: usize,
     code_version: u64,
     /// The one in hand, kept to save an allocation.
     chain: Chain,
-    /// The most frames that the kernel records.
-    deepest: OnceCell<usize>,
-}
-
-/// The caller of a frameless function in libc, such as `memset` or `read`, which a walk of the frame
-/// pointers skips.
-fn hidden_caller(space: &AddressSpace, sample: &SampleRecord<'_>) -> Option<u64> {
-    let is_in_libc = |address: u64| {
-        space
-            .find(address)
-            .filter(Span::is_executable)
-            .map(|span| space.kind(span.mapping).is_libc())
-    };
-    let candidates = sample.user.returns.iter().take(if sample.in_kernel { usize::MAX } else { 1 });
-    is_in_libc(sample.user.ip)?
-        .then(|| candidates.copied().find(|&address| is_in_libc(address) == Some(false)))?
 }
 
 impl Stacks {
     pub fn new() -> Self {
         let mut locations = Interner::default();
         let mut stacks = Interner::default();
-        for special in [KERNEL, TOO_MANY, CUT_OFF] {
+        for special in reserved::LOCATIONS {
             let offset = u64::MAX - u64::from(special);
             stacks
                 .number(&[locations.number(&MappedOffset { mapping: MORE_MAPPINGS, offset })][..]);
@@ -74,39 +59,43 @@ impl Stacks {
             by_chain: FxHashMap::default(),
             code_version: 0,
             chain: Chain::default(),
-            deepest: OnceCell::new(),
+            frames: 0,
+            remembered_frames: 0,
         }
     }
 
-    /// For a fault, the kernel's function would only be the one that copies.
+    /// The sample must have been unwound, in user mode only. For a fault, the kernel's function would only be the one that copies.
     pub fn number(
         &mut self,
         space: &AddressSpace,
         sample: &SampleRecord<'_>,
         is_fault: bool,
     ) -> u32 {
-        if self.code_version != space.code_version || self.by_chain.len() >= MOST_REMEMBERED_CHAINS
+        if self.code_version != space.code_version
+            || self.remembered_frames >= MOST_REMEMBERED_FRAMES
         {
             self.by_chain.clear();
+            self.remembered_frames = 0;
             self.code_version = space.code_version;
         }
-        let mut callers = record::frames(sample.callchain).skip(1).peekable();
-        let hidden = hidden_caller(space, sample).filter(|caller| callers.peek() != Some(caller));
         self.chain.in_kernel = sample.in_kernel;
         self.chain.kernel_ip = (sample.in_kernel && !is_fault).then_some(sample.ip);
         self.chain.ip = sample.user.ip;
-        self.chain.depth = record::frames(sample.callchain).count();
+        self.chain.gaps = sample.gaps;
         self.chain.return_addresses.clear();
-        self.chain.return_addresses.extend(hidden.into_iter().chain(callers));
+        self.chain
+            .return_addresses
+            .extend_from_slice(sample.callchain.get(1..).unwrap_or_default());
         self.by_chain.get(&self.chain).copied().unwrap_or_else(|| {
             let number = self.add_chain(space);
+            self.remembered_frames += 8 + self.chain.return_addresses.len();
             self.by_chain.insert(self.chain.clone(), number);
             number
         })
     }
 
     fn add_chain(&mut self, space: &AddressSpace) -> u32 {
-        let Chain { in_kernel, kernel_ip, ip, ref return_addresses, depth } = self.chain;
+        let Chain { in_kernel, kernel_ip, ip, ref return_addresses, gaps } = self.chain;
         let code_at = |address: u64| {
             space
                 .find(address)
@@ -115,8 +104,7 @@ impl Stacks {
         };
         let innermost =
             code_at(ip).unwrap_or(MappedOffset { mapping: UNKNOWN_MAPPING, offset: ip });
-        // A return address may be on the line after its call. Without frame pointers a chain runs into
-        // data, so it ends at the first address that is not code.
+        // A return address may be on the line after its call.
         let callers = return_addresses.iter().map_while(|address| code_at(address.wrapping_sub(1)));
         let in_kernel_code = |offset: u64| MappedOffset { mapping: KERNEL_CODE, offset };
         // It gets only half of the room, which leaves the rest for the program's own stacks.
@@ -131,14 +119,18 @@ impl Stacks {
         let mut stack: Vec<u32> =
             in_kernel.then_some(kernel.unwrap_or(KERNEL)).into_iter().chain(locations).collect();
         let is_all_code = stack.len() == usize::from(in_kernel) + 1 + return_addresses.len();
-        let deepest = || {
-            PROC.kernel_setting("perf_event_max_stack").map_or(usize::MAX, |frames| frames as usize)
-        };
-        if is_all_code && depth > 1 && depth >= *self.deepest.get_or_init(deepest) {
+        if gaps.is_cut || !is_all_code {
             stack.push(CUT_OFF);
         }
+        if gaps.is_borrowed {
+            stack.push(BORROWED);
+        }
         self.were_cut |= stack.contains(&TOO_MANY);
-        self.stacks.within(MOST_STACKS, &stack[..]).unwrap_or_else(|| {
+        let known = self.stacks.values.len();
+        let whole =
+            self.stacks.within(if self.frames < MOST_FRAMES { MOST_STACKS } else { 0 }, &stack[..]);
+        self.frames += (self.stacks.values.len() - known) * stack.len();
+        whole.unwrap_or_else(|| {
             self.were_cut = true;
             let kept = 1 + usize::from(in_kernel);
             if stack.len() > kept {

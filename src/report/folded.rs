@@ -17,7 +17,7 @@ pub fn text(data: &ProfileData) -> String {
         format!("{} {}\n", frames.join(";"), row.total())
     };
     let mut text: String = data.ranked(frames).into_iter().map(line).collect();
-    let missing = data.conditions.lost + data.conditions.skipped;
+    let missing = data.conditions.skipped;
     if missing > 0 {
         // Nothing is known of them, so each gets the least that any event's samples weigh on average.
         let means =

@@ -6,6 +6,7 @@ use crate::analysis::caveats::USER_ONLY;
 use crate::analysis::data::{GuardTotals, Line, ProfileData};
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::Site;
+use crate::analysis::reserved::BORROWED;
 use crate::error::{Remedy, Wording};
 
 const MOST_CALLERS: usize = 8;
@@ -24,7 +25,7 @@ fn faults(count: u64, kind: &str) -> String {
     format!("{count} {kind}fault{}", if count == 1 { "" } else { "s" })
 }
 
-fn finding(data: &ProfileData, site: Site) -> Option<Finding<'_>> {
+fn finding(data: &ProfileData, site: Site, most_callers: usize) -> Option<Finding<'_>> {
     let blame = data.blame(site.stack);
     let named = blame.caller.unwrap_or(blame.line);
     let callers = data.lines(site.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
@@ -32,7 +33,7 @@ fn finding(data: &ProfileData, site: Site) -> Option<Finding<'_>> {
         blame,
         touched: data.mapping_label(site.mapping?, Detail::KindOnly),
         event: site.event,
-        callers: callers.take(MOST_CALLERS).collect(),
+        callers: callers.take(most_callers).collect(),
     })
 }
 
@@ -73,7 +74,8 @@ pub fn text(
     for (&mapping, &count) in &totals.filled {
         lines.push(about_fill(data, mapping, count));
     }
-    for row in data.ranked(|site| finding(data, site)) {
+    let most_callers = if totals.has_callchains { MOST_CALLERS } else { 0 };
+    for row in data.ranked(|site| finding(data, site, most_callers)) {
         let kind = format!("{} ", data.events[row.key.event as usize].name);
         let place = row.key.blame.label();
         let place = shortened(&place, longest_place);
@@ -83,6 +85,12 @@ pub fn text(
             row.key.touched
         ));
         lines.extend(row.key.callers.iter().map(|line| format!("    from {}", line.label())));
+    }
+    let borrowed = data.samples_with(BORROWED);
+    if borrowed > 0 {
+        let count = faults(borrowed, "");
+        lines
+            .push(format!("The callers of {count} are borrowed from others that looked the same."));
     }
     let recorded: u64 = data.totals().iter().chain(totals.filled.values()).sum();
     if totals.faults > recorded {

@@ -167,9 +167,9 @@ fn a_cpu_profile_is_in_time() {
 }
 
 #[test]
-fn lost_records_are_a_frame_and_throttling_is_a_caveat() {
+fn skipped_records_are_a_frame_and_throttling_is_a_caveat() {
     let mut data = made_up::with_period(10);
-    data.conditions.lost = 7;
+    data.conditions.skipped = 7;
     data.conditions.throttles = 2;
     assert!(text_of(ProfileFormat::Folded, &data).ends_with("\n[lost] 70\n"));
     assert!(text_of(ProfileFormat::Text, &data).contains("paused the sampling 2 times"));

@@ -3,17 +3,14 @@
 use std::ffi::CString;
 
 use super::config::Config;
-use super::cpu_ring::{CpuRing, Writer};
+use super::cpu_ring::{CpuRing, OwnedRing, Writer};
 use super::plan::{self, Plan, Planned};
+use super::ring_sizes::{self, RingSizes};
 use super::sampler_ids;
 use crate::attach::{self, Birth, Budget, Opener};
-use crate::diagnose::{self, RingAllowance};
 use crate::error::{Context, Error, Result};
-use crate::sys::os::mapping::page_size;
 use crate::sys::perf::event::{Link, Target, report_mappings};
 use crate::sys::perf::record::{Body, Layout, Origin};
-use crate::sys::perf::ring::Ring;
-use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
 
@@ -27,49 +24,11 @@ pub struct KnownMapping {
 pub struct Attachment {
     pub plan: Plan,
     pub cpu_rings: Vec<CpuRing>,
-    pub ring_bytes: usize,
+    pub sizes: RingSizes,
     wants_mappings: bool,
+    /// Unwinding needs the mappings of code.
+    wants_code: bool,
     wants_execs: bool,
-}
-
-/// What is asked for, rounded up to what the kernel accepts.
-pub fn wanted_ring_bytes(config: &Config) -> usize {
-    config.ring_bytes.max(page_size()).next_power_of_two()
-}
-
-/// By default a session leaves some locked memory for the next, and for the other measurements.
-fn first_ring_bytes(config: &Config, rings: usize) -> usize {
-    let allowance = config.is_ring_size_default.then(RingAllowance::find).flatten();
-    let share = allowance.map(|all| all.default_ring_bytes(rings as u64, page_size() as u64));
-    wanted_ring_bytes(config).min(share.unwrap_or(u64::MAX) as usize)
-}
-
-/// Halves all the rings until they fit in the locked memory that is left.
-fn open_cpu_rings(
-    config: &Config,
-    plan: &Plan,
-    cpus: &CpuSet,
-    budget: &mut Budget,
-) -> Result<Vec<CpuRing>> {
-    let mut bytes = first_ring_bytes(config, cpus.len());
-    let mut cpu_rings: Vec<CpuRing> = Vec::new();
-    while let Some(&cpu) = cpus.iter().nth(cpu_rings.len()) {
-        budget.reserve(1)?;
-        let owner = budget.place(CpuRing::open_owner(config, cpu, bytes)?)?;
-        match Ring::map(owner.perf_fd(), bytes) {
-            Ok(ring) => cpu_rings.push(CpuRing::new(cpu, owner, ring, plan)),
-            Err(errno) if Ring::may_fit_smaller(errno, bytes) => {
-                cpu_rings
-                    .drain(..)
-                    .map(|cpu_ring| cpu_ring.owner)
-                    .chain([owner])
-                    .for_each(|owner| budget.release(owner));
-                bytes /= 2;
-            }
-            Err(errno) => return Err(diagnose::map_failed(errno)),
-        }
-    }
-    Ok(cpu_rings)
 }
 
 impl Attachment {
@@ -84,16 +43,17 @@ impl Attachment {
         // Refuse before opening anything.
         let per_thread = plan.events.len() - single_threads.len();
         let threads = if per_thread > 0 { PROC.thread_count(config.pid) } else { 0 };
-        budget.reserve(cpus.len() * (1 + single_threads.len() + threads * per_thread))?;
+        let rings = 1 + usize::from(plan.has_companions());
+        budget.reserve(cpus.len() * (rings + single_threads.len() + threads * per_thread))?;
         budget.refund();
-        let cpu_rings = open_cpu_rings(config, &plan, &cpus, &mut budget)?;
-        let ring_bytes = cpu_rings.first().map_or(0, |cpu_ring| cpu_ring.ring.bytes());
+        let (cpu_rings, sizes) = ring_sizes::open_cpu_rings(config, &plan, &cpus, &mut budget)?;
         budget.reserve(cpus.len() * single_threads.len())?;
         let mut attachment = Self {
             plan,
             cpu_rings,
-            ring_bytes,
+            sizes,
             wants_mappings: config.mappings,
+            wants_code: config.unwinding.is_some(),
             wants_execs: config.execs,
         };
 
@@ -144,16 +104,21 @@ impl Attachment {
                 if should_track && Some(index) == last {
                     attr.set_task(1);
                     attr.set_comm(self.wants_execs.into());
-                    report_mappings(&mut attr, self.wants_mappings);
+                    report_mappings(&mut attr, self.wants_mappings || self.wants_code);
+                    attr.set_mmap_data(self.wants_mappings.into());
+                }
+                if planned.layout.has_stack_copy() {
+                    attr.sample_stack_user = self.sizes.stack_copy_bytes(planned) as u32;
                 }
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
-                let link = Link::WritingTo(cpu_ring.owner.perf_fd());
+                let ring = cpu_ring.copies.as_ref().filter(|_| planned.is_companion);
+                let link = Link::WritingTo(ring.unwrap_or(&cpu_ring.main).owner.perf_fd());
                 let opened = attach::open(&planned.name, &attr, target, link, Some(budget));
                 let Some(event) = attach::unless_exited(opened)? else {
                     return Ok(false);
                 };
                 sampler_ids::remember(event.id, &attr);
-                cpu_ring.add_writer(event, index, late);
+                cpu_ring.add_writer(event, &self.plan, index, late);
             }
         }
         Ok(true)
@@ -161,18 +126,16 @@ impl Attachment {
 
     /// Empties the rings of what was recorded while attaching.
     fn discard(&mut self, mut visit: impl FnMut(&Writer, Origin, Body<'_>)) {
-        for CpuRing { ring, writers, losses, .. } in &mut self.cpu_rings {
-            ring.drain(|raw| {
+        for CpuRing { main, copies, writers, losses, .. } in &mut self.cpu_rings {
+            copies.iter_mut().for_each(|OwnedRing { ring, .. }| ring.skip());
+            main.ring.drain(|raw| {
                 let Some((origin, body)) = Layout::BASIC.parse(raw) else { return };
                 if let Body::Lost(records) = body {
                     losses.add_from_ring(records);
                 } else if let Some(writer) =
                     writers.find(origin.id).map(|index| &writers.all[index])
                 {
-                    let is_countable =
-                        self.plan.events[writer.planned as usize].samples_every_occurrence();
-                    losses.countable_samples +=
-                        u64::from(is_countable && matches!(body, Body::Sample(_)));
+                    writers.totals[writer.planned as usize].samples += u64::from(raw.is_sample());
                     visit(writer, origin, body);
                 }
             });
@@ -182,19 +145,15 @@ impl Attachment {
     /// Starts the record proper: forgets samples and losses so far, and returns the mappings.
     pub fn begin(&mut self, pid: i32) -> Result<Vec<KnownMapping>> {
         self.discard(|_, _, _| ());
-        let existing = self.wants_mappings.then(|| maps::of_process(pid)).transpose();
+        let existing =
+            (self.wants_mappings || self.wants_code).then(|| maps::of_process(pid)).transpose();
         let origin = Origin { pid, tid: pid, ..Origin::default() };
         let existing = existing.context("read the mappings in /proc")?.into_iter().flatten();
         let mut mappings: Vec<_> = existing
             .map(|NamedRange { range, name }| KnownMapping { origin, range, name })
             .collect();
-        let mut totals = Vec::with_capacity(self.cpu_rings.len());
         for cpu_ring in &mut self.cpu_rings {
-            totals.push(if cpu_ring.ring.was_crowded() {
-                cpu_ring.read_total(&self.plan)?
-            } else {
-                0
-            });
+            cpu_ring.read_totals(&self.plan)?;
         }
         self.discard(|_, origin, body| {
             if let Body::Mmap(range, name) = body
@@ -204,9 +163,7 @@ impl Attachment {
                 mappings.push(KnownMapping { origin, range, name: name.into() });
             }
         });
-        for (cpu_ring, total) in self.cpu_rings.iter_mut().zip(totals) {
-            cpu_ring.settle_losses(&self.plan, total);
-        }
+        self.cpu_rings.iter_mut().for_each(|cpu_ring| cpu_ring.forget_losses(&self.plan));
         Ok(mappings)
     }
 }

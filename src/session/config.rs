@@ -1,6 +1,7 @@
 //! What a session is asked to do, and what it gives back.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::attach::BudgetRules;
@@ -8,6 +9,7 @@ use crate::event::Event;
 use crate::sys::perf::record::{Layout, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::maps::MappedRange;
+use crate::unwind::HeldFiles;
 
 /// How often an event is sampled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,10 @@ pub struct Config {
     /// `None` is every CPU, also those that are offline for now.
     pub cpus: Option<CpuSet>,
     pub layout: Layout,
+    /// Set by `unwind`. The files that the processes run code from go there.
+    pub unwinding: Option<Arc<HeldFiles>>,
+    /// Call chains begin with the kernel's own functions, where that is permitted.
+    pub kernel_chains: bool,
     /// `None` is the kernel's perf clock.
     pub clock: Option<i32>,
     pub ring_bytes: usize,
@@ -57,6 +63,8 @@ impl Config {
             pid,
             cpus: None,
             layout: Layout::BASIC,
+            unwinding: None,
+            kernel_chains: true,
             clock: Some(libc::CLOCK_MONOTONIC),
             ring_bytes: 1 << 20,
             is_ring_size_default: true,
@@ -68,6 +76,12 @@ impl Config {
             max_rounds: 100,
             budget: BudgetRules::default(),
         }
+    }
+
+    /// Gives samples call chains that need no frame pointers.
+    pub fn unwind(&mut self, files: Arc<HeldFiles>) {
+        self.layout = self.layout.with_callchain().with_registers();
+        self.unwinding = Some(files);
     }
 
     pub fn ask_for_ring_bytes(&mut self, bytes: Option<usize>) {
@@ -90,6 +104,8 @@ pub trait Consumer: Send + 'static {
     fn exit(&mut self, _time: u64, _task: TaskRecord) {}
     fn exec(&mut self) {}
     fn lost(&mut self, records: u64);
+    /// After the last pass of a run or a flush: how many of a spec's samples were among all the lost records.
+    fn lost_samples(&mut self, _spec: u32, _total: u64) {}
     fn throttled(&mut self) {}
     fn stop(&mut self) {}
     /// Each pass then fails.

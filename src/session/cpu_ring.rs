@@ -3,7 +3,7 @@
 use super::config::Config;
 use super::dedup::{Dedup, Occurrence, Verdict};
 use super::foreign::Twins;
-use super::plan::Plan;
+use super::plan::{Plan, Planned};
 use crate::attach::Budget;
 use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Result};
@@ -16,6 +16,9 @@ use crate::sys::{Fd, SysResult};
 /// Waking this early leaves most of the ring to absorb a slow wake-up.
 const WAKE_AT_FRACTION: usize = 4;
 const WAKE_AT_MOST_BYTES: usize = 256 << 10;
+/// In a storm, each wake-up is followed by a run of samples with stacks. This is a prime, so that those
+/// runs do not keep step with a loop of the program.
+const WAKE_AT_MOST_BYTES_WHEN_UNWINDING: usize = 61_001;
 
 pub struct Writer {
     pub id: u64,
@@ -23,6 +26,8 @@ pub struct Writer {
     pub event: Option<OwnedEvent>,
     /// Its index in the plan.
     pub planned: u32,
+    /// It writes to the ring of stack copies.
+    pub is_companion: bool,
     /// It was opened on a thread that may have inherited the same event.
     pub is_late: bool,
     pub is_retired: bool,
@@ -39,17 +44,27 @@ impl Writer {
         let _ = self.event.as_ref().map(|event| event.tagged().checked().and_then(PerfFd::disable));
     }
 
-    /// How many records it lost or, on a kernel that does not count that, how many countable
-    /// samples it took.
-    fn read_total(&self, plan: &Plan) -> Result<u64> {
+    fn read(&self, plan: &Plan) -> Result<Reading> {
         let mut values = [0; 2];
-        let words = 1 + usize::from(plan.counts_losses);
-        if let Some(event) = &self.event
-            && (plan.counts_losses || plan.events[self.planned as usize].samples_every_occurrence())
-        {
-            event.tagged().read(&mut values[..words]).context("read how many records were lost")?;
+        if let Some(event) = self.event.as_ref().filter(|_| !self.is_companion) {
+            let words = &mut values[..1 + usize::from(plan.counts_losses)];
+            event.tagged().read(words).context("read how many records were lost")?;
         }
-        Ok(values[words - 1])
+        Ok(Reading { count: values[0], lost: values[1] })
+    }
+}
+
+/// What the kernel has counted for an event. `lost` is 0 before Linux 6.0.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    count: u64,
+    lost: u64,
+}
+
+impl std::ops::AddAssign for Reading {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.lost += other.lost;
     }
 }
 
@@ -58,6 +73,20 @@ impl Writer {
 pub struct EventTotals {
     dedup: Dedup,
     pub switches: u64,
+    /// Those that were in the ring, delivered or not.
+    pub samples: u64,
+    /// As of `read_totals`, and the part of that from writers that have been closed.
+    reading: Reading,
+    closed: Reading,
+    /// Its samples that did not fit, and the part of that from before the recording began.
+    lost_samples: u64,
+    lost_while_attaching: u64,
+}
+
+impl EventTotals {
+    pub fn lost_samples(&self) -> u64 {
+        self.lost_samples - self.lost_while_attaching
+    }
 }
 
 #[derive(Default)]
@@ -104,8 +133,6 @@ impl Writers {
 pub struct Losses {
     in_ring: u64,
     reported: u64,
-    /// Samples of the events whose count says how many there should have been.
-    pub countable_samples: u64,
 }
 
 impl Losses {
@@ -122,45 +149,89 @@ impl Losses {
     }
 }
 
-pub struct CpuRing {
-    pub cpu: u32,
+/// A ring, and the idle event that has it mapped.
+pub struct OwnedRing {
     pub ring: Ring,
-    /// An idle event that has the ring mapped.
     pub owner: OwnedEvent,
-    pub writers: Writers,
-    pub losses: Losses,
     /// Which descriptor is polled: the owner's, then each writer's as the one before hangs up.
     polled: usize,
-    /// The totals of the writers that were closed.
-    closed_total: u64,
 }
 
-impl CpuRing {
-    pub fn open_owner(config: &Config, cpu: u32, ring_bytes: usize) -> Result<Fd> {
+impl OwnedRing {
+    pub fn open_owner(config: &Config, cpu: u32, wake_at_bytes: usize) -> Result<Fd> {
         let mut attr = event::dummy_attr();
         event::set_clock(&mut attr, config.clock);
         attr.set_watermark(1);
-        attr.wakeup_watermark = (ring_bytes / WAKE_AT_FRACTION).min(WAKE_AT_MOST_BYTES) as u32;
+        attr.wakeup_watermark = wake_at_bytes as u32;
         event::open(&attr, Target { tid: 0, cpu: cpu as i32 }, Link::Alone)
             .map_err(|errno| diagnose::open_failed("an event for a ring", errno, USER_MODE_LEVEL))
     }
 
-    pub fn new(cpu: u32, owner: OwnedEvent, ring: Ring, plan: &Plan) -> Self {
+    pub fn wake_at_bytes(config: &Config, ring_bytes: usize) -> usize {
+        let most = match config.unwinding {
+            Some(_) => WAKE_AT_MOST_BYTES_WHEN_UNWINDING,
+            None => WAKE_AT_MOST_BYTES,
+        };
+        (ring_bytes / WAKE_AT_FRACTION).min(most)
+    }
+
+    pub fn new(ring: Ring, owner: OwnedEvent) -> Self {
+        Self { ring, owner, polled: 0 }
+    }
+
+    /// An event whose threads are gone stays ready for ever. This polls the next writer of the ring instead.
+    fn poll_next<'a>(
+        &mut self,
+        writers: impl Iterator<Item = &'a Writer>,
+        epoll: &Epoll,
+        token: u64,
+    ) -> SysResult<()> {
+        let writers = writers.map(|writer| writer.event.as_ref().map(OwnedEvent::tagged));
+        let mut candidates = [Some(self.owner.tagged())]
+            .into_iter()
+            .chain(writers)
+            .enumerate()
+            .skip(self.polled)
+            .filter_map(|(place, tagged)| Some((place, tagged?)));
+        candidates.next().map_or(Ok(()), |(_, tagged)| epoll.remove(tagged.checked()?.raw()))?;
+        let Some((place, tagged)) = candidates.next() else { return Ok(()) };
+        self.polled = place;
+        epoll.add(tagged.checked()?.raw(), token)
+    }
+}
+
+pub struct CpuRing {
+    pub cpu: u32,
+    pub main: OwnedRing,
+    /// For the companions, if the plan has any.
+    pub copies: Option<OwnedRing>,
+    pub writers: Writers,
+    pub losses: Losses,
+    /// How far the pass in hand reads the main ring.
+    pub head_of_pass: u64,
+}
+
+impl CpuRing {
+    pub fn new(cpu: u32, main: OwnedRing, copies: Option<OwnedRing>, plan: &Plan) -> Self {
         let writers = Writers {
             totals: vec![EventTotals::default(); plan.events.len()],
             ..Writers::default()
         };
-        Self { cpu, ring, owner, writers, losses: Losses::default(), polled: 0, closed_total: 0 }
+        Self { cpu, main, copies, writers, losses: Losses::default(), head_of_pass: 0 }
     }
 
-    pub fn add_writer(&mut self, event: OwnedEvent, planned: usize, is_late: bool) {
+    /// The main one first.
+    pub fn rings(&self) -> impl Iterator<Item = &OwnedRing> {
+        [&self.main].into_iter().chain(&self.copies)
+    }
+
+    pub fn add_writer(&mut self, event: OwnedEvent, plan: &Plan, planned: usize, is_late: bool) {
         self.writers.may_duplicate |= is_late;
-        let id = event.id;
-        let planned = planned as u32;
         self.writers.all.push(Writer {
-            id,
+            id: event.id,
             event: Some(event),
-            planned,
+            planned: planned as u32,
+            is_companion: plan.events[planned].is_companion,
             is_late,
             is_retired: false,
             completes: None,
@@ -170,40 +241,67 @@ impl CpuRing {
     pub fn prune(&mut self, plan: &Plan, budget: &mut Budget) {
         for writer in self.writers.all.iter_mut().filter(|writer| writer.is_late) {
             if writer.event.as_ref().is_some_and(|event| event.perf_fd().has_hung_up())
-                && let Ok(total) = writer.read_total(plan)
+                && let Ok(reading) = writer.read(plan)
                 && let Some(event) = writer.event.take()
             {
-                self.closed_total += total;
+                self.writers.totals[writer.planned as usize].closed += reading;
                 budget.release(event);
             }
         }
     }
 
-    /// An event whose threads are gone stays ready for ever. This polls the next writer of the ring instead.
-    pub fn poll_next(&mut self, epoll: &Epoll, token: u64) -> SysResult<()> {
-        let writers = self.writers.all.iter().map(|writer| writer.event.as_ref());
-        let mut candidates = [Some(&self.owner)]
-            .into_iter()
-            .chain(writers)
-            .enumerate()
-            .skip(self.polled)
-            .filter_map(|(place, event)| Some((place, event?.tagged())));
-        candidates.next().map_or(Ok(()), |(_, tagged)| epoll.remove(tagged.checked()?.raw()))?;
-        let Some((place, tagged)) = candidates.next() else { return Ok(()) };
-        self.polled = place;
-        epoll.add(tagged.checked()?.raw(), token)
+    /// For when the polled descriptor of one of its rings has hung up.
+    pub fn poll_next(&mut self, for_copies: bool, epoll: &Epoll, token: u64) -> SysResult<()> {
+        let writers = self.writers.all.iter().filter(|writer| writer.is_companion == for_copies);
+        let ring = self.copies.as_mut().filter(|_| for_copies).unwrap_or(&mut self.main);
+        ring.poll_next(writers, epoll, token)
     }
 
-    pub fn read_total(&self, plan: &Plan) -> Result<u64> {
-        self.writers
-            .all
-            .iter()
-            .try_fold(self.closed_total, |total, writer| Ok(total + writer.read_total(plan)?))
+    /// Asks the kernel for its counts, if anything may have been lost.
+    pub fn read_totals(&mut self, plan: &Plan) -> Result<()> {
+        if self.main.ring.was_crowded() {
+            let Writers { all, totals, .. } = &mut self.writers;
+            totals.iter_mut().for_each(|totals| totals.reading = totals.closed);
+            for writer in all {
+                totals[writer.planned as usize].reading += writer.read(plan)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Takes a `read_total` from before the last drain, and returns the losses not yet reported.
-    pub fn settle_losses(&mut self, plan: &Plan, total: u64) -> u64 {
-        let received = if plan.counts_losses { 0 } else { self.losses.countable_samples };
-        self.losses.raise_to(total.saturating_sub(received))
+    /// For after `read_totals` and then a drain. Returns the lost records that have not been reported.
+    pub fn settle_losses(&mut self, plan: &Plan) -> u64 {
+        let mut records = 0;
+        let mut samples = 0;
+        for (totals, planned) in self.writers.totals.iter_mut().zip(&plan.events) {
+            let Reading { count, lost } = totals.reading;
+            // `lost` includes an event's other records, such as those of mappings.
+            let missing = match (planned.samples_every_occurrence(), plan.counts_losses) {
+                (true, true) => count.saturating_sub(totals.samples).min(lost),
+                (true, false) => count.saturating_sub(totals.samples),
+                (false, _) if planned.attr.sample_period == 0 => 0,
+                (false, _) => lost,
+            };
+            totals.lost_samples = totals.lost_samples.max(missing);
+            samples += totals.lost_samples;
+            records += if plan.counts_losses { lost } else { missing };
+        }
+        let unreported = self.losses.raise_to(records);
+        // An older kernel does not say whose the other records were.
+        let is_uncounted = |planned: &Planned| !planned.samples_every_occurrence();
+        if !plan.counts_losses
+            && let Some(first) = plan.events.iter().position(is_uncounted)
+        {
+            self.writers.totals[first].lost_samples += self.losses.reported.saturating_sub(samples);
+        }
+        unreported
+    }
+
+    /// Leaves the losses so far out of all that is reported.
+    pub fn forget_losses(&mut self, plan: &Plan) {
+        self.settle_losses(plan);
+        for totals in &mut self.writers.totals {
+            totals.lost_while_attaching = totals.lost_samples;
+        }
     }
 }

@@ -7,7 +7,8 @@ use super::foreign;
 use super::order::{Order, Tag};
 use super::own_time::OwnTime;
 use super::plan::{Plan, Planned};
-use crate::sys::perf::record::{Body, Layout, Raw, SampleRecord, SampleSource};
+use super::stack_copies::StackCopies;
+use crate::sys::perf::record::{Body, Layout, Origin, Raw, SampleRecord, SampleSource};
 use crate::sys::perf::ring::Records;
 use crate::sys::proc::procfs::PROC;
 
@@ -23,6 +24,7 @@ struct Attribution {
 pub struct Outlet {
     attributions: Vec<Attribution>,
     time_offset: u64,
+    pub stack_copies: Option<Box<StackCopies>>,
     pub stats: SessionStats,
 }
 
@@ -34,9 +36,13 @@ impl Outlet {
             self.stats.skipped += 1;
             return;
         };
+        let stamped = origin;
         origin.time = origin.time.wrapping_add(self.time_offset);
         let mut sample = match body {
-            Body::Sample(sample) => sample,
+            Body::Sample(sample) => match &mut self.stack_copies {
+                Some(copies) => copies.unwinder.unwind(stamped, sample),
+                None => sample,
+            },
             Body::SwitchOut => SampleRecord::default(),
             Body::Mmap(region, name) => return consumer.mapping(origin, region, name),
             Body::Fork(task) => return consumer.fork(origin.time, task),
@@ -70,6 +76,9 @@ impl Outlet {
             else {
                 break;
             };
+            if !IS_BASIC && let Some(copies) = &mut self.stack_copies {
+                sample = copies.unwinder.unwind(origin, sample);
+            }
             origin.time = origin.time.wrapping_add(self.time_offset);
             sample.period = fixed_period.unwrap_or(sample.period);
             consumer.sample(spec, checked_source.tag.cpu, origin, &sample);
@@ -84,6 +93,7 @@ impl Outlet {
     pub fn report_lost(&mut self, consumer: &mut impl Consumer, records: u64) {
         if records > 0 {
             self.stats.lost += records;
+            self.stack_copies.iter_mut().for_each(|copies| copies.may_lack_code = true);
             consumer.lost(records);
         }
     }
@@ -95,6 +105,10 @@ pub struct Delivery {
     /// `None` lets forked children through.
     only_pid: Option<i32>,
     pub saw_child: bool,
+    /// Otherwise they are recorded only for unwinding.
+    pub delivers_mappings: bool,
+    /// The sample in hand without its copy of the stack, kept to save an allocation.
+    short_sample: Vec<u64>,
     /// The library's reader thread and the one before it.
     pub readers: [ReaderThread; 2],
 }
@@ -106,11 +120,16 @@ pub struct ReaderThread {
     pub exited: u64,
 }
 
+impl ReaderThread {
+    fn is(&self, tid: i32, time: u64) -> bool {
+        self.tid == tid && tid != 0 && time <= self.exited
+    }
+}
+
 /// A source whose samples need no checks. The one that wrote the last sample usually writes the next.
 struct CheckedSource {
     source: SampleSource,
     tag: Tag,
-    is_countable: bool,
 }
 
 impl CheckedSource {
@@ -150,8 +169,13 @@ impl Delivery {
             fixed_period: planned.fixed_period(),
         };
         let attributions = plan.events.iter().map(attribution).collect();
+        let files = config.unwinding.clone();
+        let stack_copies =
+            files.map(|files| Box::new(StackCopies::new(config, files, time_offset)));
         Self {
-            outlet: Outlet { attributions, time_offset, stats },
+            outlet: Outlet { attributions, time_offset, stack_copies, stats },
+            delivers_mappings: config.mappings,
+            short_sample: Vec::new(),
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.children).then_some(config.pid),
             saw_child: false,
@@ -166,25 +190,34 @@ impl Delivery {
     }
 
     fn is_wanted(&mut self, pid: i32, tid: i32, time: u64) -> bool {
-        self.is_wanted_process(pid)
-            && !self
-                .readers
-                .iter()
-                .any(|reader| reader.tid == tid && tid != 0 && time <= reader.exited)
+        self.is_wanted_process(pid) && !self.readers.iter().any(|reader| reader.is(tid, time))
     }
 
-    /// Delivers a ring up to `head`.
+    /// For after each ring has its `head_of_pass`.
+    pub fn prepare_pass(&mut self, cpu_rings: &mut [CpuRing], own_times: &[OwnTime]) {
+        let Outlet { stack_copies: Some(copies), time_offset, .. } = &mut self.outlet else {
+            return;
+        };
+        copies.prepare_pass(cpu_rings, |Origin { pid, tid, time, .. }| {
+            let is_during =
+                |own: &OwnTime| (own.began..own.ended).contains(&time.wrapping_add(*time_offset));
+            self.only_pid.is_none_or(|only| only == pid)
+                && !self.readers.iter().any(|reader| reader.is(tid, time))
+                && !own_times.iter().any(|own| own.tid == tid && is_during(own))
+        });
+    }
+
+    /// Delivers a ring up to its `head_of_pass`.
     pub fn drain(
         &mut self,
         cpu_ring: &mut CpuRing,
-        head: u64,
         plan: &Plan,
         own_times: &[OwnTime],
         consumer: &mut impl Consumer,
     ) {
-        let CpuRing { ring, writers, losses, cpu, .. } = cpu_ring;
+        let CpuRing { main, writers, losses, cpu, head_of_pass, .. } = cpu_ring;
         let mut checks = Checks { cpu: *cpu, writers, losses, plan, own_times };
-        let is_intact = ring.drain_to(head, |batch| {
+        let is_intact = main.ring.drain_to(*head_of_pass, |batch| {
             while let Some(raw) = batch.next() {
                 if let Some(checked_source) = self.check_and_send(&mut checks, raw, consumer) {
                     let layout = plan.events[checked_source.tag.planned as usize].layout;
@@ -195,8 +228,7 @@ impl Delivery {
                         }
                         _ => self.outlet.send_run::<false>(consumer, &checked_source, batch),
                     };
-                    checks.losses.countable_samples +=
-                        if checked_source.is_countable { samples } else { 0 };
+                    checks.writers.totals[checked_source.tag.planned as usize].samples += samples;
                 }
             }
         });
@@ -235,8 +267,7 @@ impl Delivery {
         let writer = writer.filter(|_| sibling.is_none());
         let planned_index = sibling.unwrap_or(planned_index);
         let planned = &plan.events[planned_index];
-        let is_countable = is_sample && planned.samples_every_occurrence();
-        losses.countable_samples += u64::from(is_countable);
+        writers.totals[planned_index].samples += u64::from(is_sample);
         if writers.may_duplicate
             && writers.is_duplicate(
                 writer,
@@ -268,7 +299,8 @@ impl Delivery {
                 self.is_wanted(task.pid, task.tid, origin.time)
             }
             // Even the reader thread's mappings explain other threads' samples.
-            Body::Mmap(..) | Body::Exec => self.is_wanted_process(origin.pid),
+            Body::Mmap(..) => self.is_wanted_process(origin.pid) && self.delivers_mappings,
+            Body::Exec => self.is_wanted_process(origin.pid),
             _ => false,
         };
         if body == Body::Throttle {
@@ -276,19 +308,29 @@ impl Delivery {
             consumer.throttled();
         }
         let tag = Tag { planned: planned_index as u32, cpu: *cpu };
+        let has_copy = is_sample && planned.layout.has_stack_copy();
+        let mut kept = raw;
+        if is_wanted
+            && has_copy
+            && let Some(copies) = &mut self.outlet.stack_copies
+            && let Some((_, sample)) = planned.layout.parse_sample(raw)
+        {
+            copies.unwinder.add_copy(origin, &sample);
+            Layout::without_stack_copy(raw, &sample, &mut self.short_sample);
+            kept = Raw(&self.short_sample);
+        }
         match &mut self.order {
             _ if !is_wanted => {}
-            Some(order) => order.push(origin.time, tag, raw),
-            None => self.outlet.send(consumer, tag, raw),
+            Some(order) => order.push(origin.time, tag, kept),
+            None => self.outlet.send(consumer, tag, kept),
         }
         let is_checked_source = is_wanted
+            && !has_copy
             && !writers.may_duplicate
             && !planned.has_sibling
             && own_times.next().is_none();
-        raw.sample_source().filter(|_| is_checked_source).map(|source| CheckedSource {
-            source,
-            tag,
-            is_countable,
-        })
+        raw.sample_source()
+            .filter(|_| is_checked_source)
+            .map(|source| CheckedSource { source, tag })
     }
 }

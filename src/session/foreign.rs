@@ -15,6 +15,7 @@ fn candidates(
 ) -> impl Iterator<Item = (usize, &Planned)> {
     plan.events.iter().enumerate().filter(move |(_, planned)| {
         can_share(&planned.attr)
+            && !planned.is_companion
             && planned.thread.is_none_or(|thread| thread == tid)
             && config.is_none_or(|config| config == planned.attr.config)
     })

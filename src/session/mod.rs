@@ -14,7 +14,9 @@ mod order;
 mod own_time;
 mod plan;
 mod reader;
+mod ring_sizes;
 mod sampler_ids;
+mod stack_copies;
 
 use std::panic;
 use std::panic::AssertUnwindSafe;

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
 use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
 use crate::sys::perf::record::Layout;
+use crate::sys::perf::stack_copy;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
 
@@ -20,6 +21,7 @@ const SHORTEST_TIMER_NS: u64 = 10_000;
 
 static LOST_COUNTS: Feature = Feature::new(|attr| attr.read_format = abi::PERF_FORMAT_LOST.into());
 
+#[derive(Clone)]
 pub struct Planned {
     pub spec: u32,
     pub name: String,
@@ -32,6 +34,8 @@ pub struct Planned {
     pub switch_period: Option<u64>,
     /// Another spec samples the same software event.
     pub has_sibling: bool,
+    /// It only copies the stack for another event's samples, into a ring of their own. See `stack_copies`.
+    pub is_companion: bool,
 }
 
 impl Planned {
@@ -46,10 +50,21 @@ impl Planned {
     pub fn samples_every_occurrence(&self) -> bool {
         self.attr.freq() == 0 && self.attr.sample_period == 1 && is_discrete(&self.attr)
     }
+
+    /// Whether a second sampler would fire just when it does, and needs no hardware.
+    fn can_have_companion(&self) -> bool {
+        self.samples_every_occurrence() && self.attr.type_ != abi::PERF_TYPE_BREAKPOINT
+    }
+
+    fn companion(&self) -> Self {
+        let mut attr = self.attr;
+        let layout = stack_copy::make_companion(&mut attr);
+        Self { attr, layout, has_sibling: false, is_companion: true, ..self.clone() }
+    }
 }
 
 pub struct Plan {
-    /// Those for all threads come first.
+    /// Those for all threads come first, and companions before the rest.
     pub events: Vec<Planned>,
     pub user_only: bool,
     /// One kind of core lacks an event.
@@ -116,13 +131,46 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
         }
     }
     plan.track_on_every_cpu(config, cpus);
-    plan.events.sort_by_key(|planned| planned.thread);
     mark_siblings(&mut plan.events);
     choose_layouts(&mut plan.events);
+    if config.unwinding.is_some() {
+        plan.copy_stacks(config);
+    }
+    plan.events.sort_by_key(|planned| (planned.thread, !planned.is_companion));
     Ok(plan)
 }
 
 impl Plan {
+    /// Gives each sampler a companion, or else a copy of the stack in its own samples.
+    fn copy_stacks(&mut self, config: &Config) {
+        let mut companions = Vec::new();
+        for planned in self.events.iter_mut().filter(|planned| planned.attr.sample_period != 0) {
+            if !config.kernel_chains {
+                planned.attr.set_exclude_callchain_kernel(1);
+            }
+            if planned.can_have_companion() {
+                companions.push(planned.companion());
+            } else {
+                planned.layout = planned.layout.with_stack_copy();
+                planned.attr.sample_type |= u64::from(abi::PERF_SAMPLE_STACK_USER);
+            }
+        }
+        self.events.append(&mut companions);
+    }
+
+    pub fn has_companions(&self) -> bool {
+        self.events.iter().any(|planned| planned.is_companion)
+    }
+
+    pub fn has_large_samples(&self) -> bool {
+        self.samplers().any(|planned| planned.layout.has_stack_copy())
+    }
+
+    /// Those that write to the main rings.
+    pub fn samplers(&self) -> impl Iterator<Item = &Planned> {
+        self.events.iter().filter(|planned| !planned.is_companion)
+    }
+
     /// The kernel reports a mapping, a fork or an exit only to the events on the CPU where it
     /// happens. So the CPUs on which a thread has no event get a dummy.
     fn track_on_every_cpu(&mut self, config: &Config, cpus: &CpuSet) {
@@ -141,6 +189,7 @@ impl Plan {
                 cores: Some(bare),
                 switch_period: None,
                 has_sibling: false,
+                is_companion: false,
             };
             self.push(config, dummy);
         }
@@ -221,6 +270,7 @@ impl Plan {
                 cores,
                 switch_period,
                 has_sibling: false,
+                is_companion: false,
             },
         );
         Ok(())

@@ -1,20 +1,22 @@
 //! Waits for records and makes passes over the rings.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::attachment::{self, Attachment, KnownMapping};
+use super::attachment::{Attachment, KnownMapping};
 use super::config::{Config, Consumer, SessionStats};
 use super::delivery::{Delivery, ReaderThread};
 use super::order::Tag;
 use super::own_time::{OwnCall, OwnTimes};
+use super::ring_sizes;
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
 use crate::sys::os::lock::{Condvar, Mutex};
 use crate::sys::os::poll::{Doorbell, Epoll, Ready, Timer};
 use crate::sys::perf::record::Raw;
 
-// Other epoll tokens are the indices of CPU rings.
+// Other epoll tokens are twice the index of a CPU, plus one for its ring of stack copies.
 const TIMER: u64 = u64::MAX;
 const DOORBELL: u64 = u64::MAX - 1;
 /// The epoll descriptor, the timer and the doorbell.
@@ -52,16 +54,28 @@ pub struct Reader {
     mappings: Vec<KnownMapping>,
 }
 
+fn report_lost_samples(attachment: &Attachment, consumer: &mut impl Consumer) {
+    let mut by_spec = BTreeMap::<u32, u64>::new();
+    for cpu_ring in &attachment.cpu_rings {
+        for (totals, planned) in cpu_ring.writers.totals.iter().zip(&attachment.plan.events) {
+            *by_spec.entry(planned.spec).or_default() += totals.lost_samples();
+        }
+    }
+    by_spec.into_iter().for_each(|(spec, total)| consumer.lost_samples(spec, total));
+}
+
 impl Reader {
     pub fn attach(config: &Config) -> Result<Box<Self>> {
         let attachment = Attachment::open(config, OWN_DESCRIPTORS)?;
         let epoll = Epoll::new().context("create an epoll descriptor")?;
         let doorbell = Doorbell::new().context("create an eventfd")?;
         let timer = Timer::every(config.tick()).context("create a timer")?;
-        for (cpu_ring, token) in attachment.cpu_rings.iter().zip(0..) {
-            epoll
-                .add(cpu_ring.owner.perf_fd().raw(), token)
-                .context("add a descriptor to epoll")?;
+        for (cpu_ring, index) in attachment.cpu_rings.iter().zip(0..) {
+            for (ring, token) in cpu_ring.rings().zip(2 * index..) {
+                epoll
+                    .add(ring.owner.perf_fd().raw(), token)
+                    .context("add a descriptor to epoll")?;
+            }
         }
         for (fd, token) in [(timer.fd(), TIMER), (doorbell.fd(), DOORBELL)] {
             fd.and_then(|fd| epoll.add_edge_triggered(fd, token))
@@ -71,14 +85,15 @@ impl Reader {
             .cpu_rings
             .iter()
             .map(|cpu_ring| {
-                1 + cpu_ring.writers.all.iter().flat_map(|writer| &writer.event).count()
+                cpu_ring.rings().count()
+                    + cpu_ring.writers.all.iter().flat_map(|writer| &writer.event).count()
             })
             .sum();
         let stats = SessionStats {
-            ring_bytes: attachment.ring_bytes,
+            ring_bytes: attachment.sizes.main,
             rings: attachment.cpu_rings.len(),
             descriptors: events + OWN_DESCRIPTORS,
-            rings_shrunk: attachment.ring_bytes < attachment::wanted_ring_bytes(config),
+            rings_shrunk: attachment.sizes.main < ring_sizes::wanted_ring_bytes(config),
             user_only: attachment.plan.user_only,
             some_cpus: attachment.plan.some_cpus,
             ..SessionStats::default()
@@ -97,6 +112,12 @@ impl Reader {
         let mut reader = Box::new(Self { shared, attachment, delivery, mappings: Vec::new() });
         let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.own_times.clone(), clock));
         reader.mappings = reader.attachment.begin(config.pid)?;
+        if let Some(copies) = &mut reader.delivery.outlet.stack_copies {
+            copies.add_existing(&reader.mappings);
+        }
+        if !config.mappings {
+            reader.mappings.clear();
+        }
         Ok(reader)
     }
 
@@ -114,9 +135,10 @@ impl Reader {
             if token == TIMER {
                 outcome = outcome.and(self.shared.timer.rearm().context("restart the timer"));
             } else if has_hung_up
-                && let Some(cpu_ring) = self.attachment.cpu_rings.get_mut(token as usize)
+                && let Some(cpu_ring) = self.attachment.cpu_rings.get_mut(token as usize / 2)
             {
-                outcome = outcome.and(cpu_ring.poll_next(epoll, token).context("poll an event"));
+                let polled = cpu_ring.poll_next(token % 2 == 1, epoll, token);
+                outcome = outcome.and(polled.context("poll an event"));
             }
         }
         outcome
@@ -132,20 +154,21 @@ impl Reader {
         }
         let Attachment { cpu_rings, plan, .. } = &mut self.attachment;
         let mut outcome = Ok(());
-        for cpu_ring in cpu_rings {
-            let total = (last && cpu_ring.ring.was_crowded()).then(|| cpu_ring.read_total(plan));
-            let head = cpu_ring.ring.head();
-            let own_times = *self.shared.own_times.lock();
-            self.delivery.drain(cpu_ring, head, plan, &own_times, consumer);
+        for cpu_ring in cpu_rings.iter_mut() {
+            if last {
+                outcome = outcome.and(cpu_ring.read_totals(plan));
+            }
+            cpu_ring.head_of_pass = cpu_ring.main.ring.head();
+        }
+        let own_times = *self.shared.own_times.lock();
+        self.delivery.prepare_pass(cpu_rings, &own_times);
+        for cpu_ring in cpu_rings.iter_mut() {
+            self.delivery.drain(cpu_ring, plan, &own_times, consumer);
             let outlet = &mut self.delivery.outlet;
-            match total {
-                Some(Ok(total)) => {
-                    outlet.report_lost(consumer, cpu_ring.settle_losses(plan, total));
-                    outlet.stats.lost_is_inexact |= !plan.counts_losses
-                        && plan.events.iter().any(|event| !event.samples_every_occurrence());
-                }
-                Some(Err(error)) => outcome = Err(error),
-                None => {}
+            if last && cpu_ring.main.ring.was_crowded() {
+                outlet.report_lost(consumer, cpu_ring.settle_losses(plan));
+                outlet.stats.lost_is_inexact |= !plan.counts_losses
+                    && plan.events.iter().any(|event| !event.samples_every_occurrence());
             }
             let counts_extra = || {
                 cpu_ring.writers.may_duplicate
@@ -160,6 +183,9 @@ impl Reader {
             Some(order) if last => order.release_to(u64::MAX, send),
             Some(order) => order.release(began, send),
             None => {}
+        }
+        if last && outlet.stats.lost > 0 {
+            report_lost_samples(&self.attachment, consumer);
         }
         if last && !outlet.stats.lost_descriptors {
             // An event ends with its descriptor, and the kernel reports no loss for it.

@@ -3,7 +3,9 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
-use super::types::{perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task};
+use super::types::{
+    chain_flags, perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task,
+};
 use crate::sys::os::sanitizer;
 use crate::{Listener, NewMapping, Sample, Task};
 
@@ -53,6 +55,8 @@ impl Listener for Callbacks {
             instruction_latency: sample.latencies.instruction.into(),
             retirement_latency: sample.latencies.retirement.into(),
             period: sample.period,
+            callchain_flags: chain_flags(sample.callchain_gaps),
+            reserved: 0,
         };
         self.call(self.table.on_sample, &sample);
     }

@@ -2,7 +2,7 @@
 
 mod listener;
 mod options;
-mod types;
+pub(super) mod types;
 
 use std::ffi::c_int;
 use std::sync::Arc;

@@ -50,7 +50,7 @@ pub unsafe fn options(
     listener: &perfcore_listener,
 ) -> Result<SessionOptions> {
     let has = |flag: u32| opts.flags & flag != 0;
-    known_flags(opts.flags, 2 * PERFCORE_SESSION_WEIGHTS - 1, "opts->flags")?;
+    known_flags(opts.flags, 2 * PERFCORE_SESSION_FRAME_POINTERS - 1, "opts->flags")?;
     known_flags(
         opts.fallbacks,
         PERFCORE_FALLBACK_RAISE_RLIMIT | PERFCORE_FALLBACK_NONE,
@@ -65,6 +65,7 @@ pub unsafe fn options(
         cpus: unsafe { optional_text(opts.cpus, "opts->cpus") }?.map(String::from),
         clock: stamping_clock(opts)?,
         callchains: has(PERFCORE_SESSION_CALLCHAINS),
+        frame_pointers: has(PERFCORE_SESSION_FRAME_POINTERS),
         latencies: has(PERFCORE_SESSION_WEIGHTS),
         mappings: listener.on_mmap.is_some(),
         time_ordered: has(PERFCORE_SESSION_TIME_ORDERED),

@@ -2,6 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
+use crate::ChainGaps;
+use crate::capi::arguments::flag_if;
+
 /// As a spec's `tid`: every thread of the process, present and future.
 pub const PERFCORE_ALL_THREADS: i32 = -1;
 
@@ -10,7 +13,7 @@ pub const PERFCORE_FALLBACK_RAISE_RLIMIT: u32 = 1;
 /// Fail instead.
 pub const PERFCORE_FALLBACK_NONE: u32 = 0x80000000;
 
-/// Record call chains. They need frame pointers.
+/// Record call chains, by the unwind tables.
 pub const PERFCORE_SESSION_CALLCHAINS: u32 = 1;
 /// Stamp with the kernel's perf clock, not CLOCK_MONOTONIC.
 pub const PERFCORE_SESSION_PERF_CLOCK: u32 = 2;
@@ -22,6 +25,17 @@ pub const PERFCORE_SESSION_TIME_ORDERED: u32 = 8;
 pub const PERFCORE_SESSION_CHILDREN: u32 = 16;
 /// Record weights. An event with the p, P or R modifier turns this on.
 pub const PERFCORE_SESSION_WEIGHTS: u32 = 32;
+/// Record call chains by frame pointers alone. That takes less time and locked memory, and marks no gaps.
+pub const PERFCORE_SESSION_FRAME_POINTERS: u32 = 64;
+
+/// A call chain ends before its thread's first function.
+pub const PERFCORE_CHAIN_CUT: u32 = 1;
+/// Some or all of its callers are those of another sample of the thread, whose stack looked the same.
+pub const PERFCORE_CHAIN_BORROWED: u32 = 2;
+
+pub(in crate::capi) fn chain_flags(gaps: ChainGaps) -> u32 {
+    flag_if(gaps.is_cut, PERFCORE_CHAIN_CUT) | flag_if(gaps.is_borrowed, PERFCORE_CHAIN_BORROWED)
+}
 
 /// The rings are smaller than asked for, because locked memory ran short.
 pub const PERFCORE_STATS_RINGS_SHRUNK: u32 = 1;
@@ -94,6 +108,9 @@ pub struct perfcore_sample {
     /// How many events it stands for: for a clock, nanoseconds. It is 0, for unknown, only if one session
     /// samples a software event both by frequency and with a period above 1.
     pub period: u64,
+    /// PERFCORE_CHAIN_*.
+    pub callchain_flags: u32,
+    pub reserved: u32,
 }
 
 #[repr(C)]

@@ -12,7 +12,6 @@ mod plt;
 mod qualified;
 mod tables;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,8 +20,9 @@ use rustc_hash::FxHashMap;
 use self::files::{Elf, Files, path_of};
 use self::kernel::KernelSymbols;
 use crate::analysis::data::{Line, MappedOffset, MappingKind, ProfileData};
-use crate::analysis::reserved::{CUT_OFF, KERNEL, KERNEL_CODE, TOO_MANY};
-use crate::sys::os::{clock, loader, process};
+use crate::analysis::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST, TOO_MANY};
+use crate::sys::os::process;
+use crate::unwind::HeldFiles;
 
 fn only_line(function: String) -> Arc<[Line]> {
     [Line { function, file: String::new(), number: 0 }].into()
@@ -39,6 +39,8 @@ fn unnamed(kind: &MappingKind, location: usize, offset: u64) -> String {
     match (location as u32, kind, module_name(kind)) {
         (KERNEL, ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
         (CUT_OFF, ..) => "[cut off]".into(),
+        (BORROWED, ..) => "[borrowed]".into(),
+        (LOST, ..) => "[lost]".into(),
         (TOO_MANY, ..) | (_, MappingKind::More, _) => "[too many to list]".into(),
         (.., Some(module)) => format!("{module}+{offset:#x}"),
         (_, MappingKind::Anonymous { start, .. }, _) => {
@@ -62,20 +64,18 @@ pub struct Symbols {
     build_ids: FxHashMap<u32, String>,
     /// Those without a name so far. A JIT compiler may write its map late.
     generated: Vec<Generated>,
-    /// When the recording began, by the calendar, as files are stamped.
-    began_at_second: i64,
+    files: Arc<HeldFiles>,
     kernel: KernelSymbols,
 }
 
 impl Symbols {
-    pub fn new() -> Self {
-        let began_at_second = (clock::now_ns(libc::CLOCK_REALTIME) / 1_000_000_000) as i64;
+    pub fn new(files: Arc<HeldFiles>) -> Self {
         Self {
             known: Vec::new(),
             build_ids: FxHashMap::default(),
             generated: Vec::new(),
             kernel: KernelSymbols::default(),
-            began_at_second,
+            files,
         }
     }
 
@@ -115,22 +115,18 @@ impl Symbols {
         mapping: u32,
         numbers: &[usize],
     ) -> Option<()> {
-        let files = Files::default();
         let kind = data.mapping_kind(mapping);
-        let path = match kind {
-            MappingKind::File { path, .. } => path_of(path.to_bytes()),
-            _ => Path::new(""),
-        };
-        let bytes: &[u8] = match kind {
-            // A file that has been replaced would give wrong names. On an overlay the kernel may report
-            // another inode than `stat` does, so that alone shows nothing.
-            MappingKind::File { inode, .. } => files.map(path).filter(|file| {
-                file.metadata.ino() == *inode || file.metadata.ctime() < self.began_at_second
-            })?,
-            MappingKind::Named(name) if **name == *c"[vdso]" => loader::vdso_image()?,
+        let (held, path) = match kind {
+            MappingKind::File { path, inode, version } => {
+                let name = path.to_bytes();
+                let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+                (self.files.get(path, *inode, *version)?, path_of(name))
+            }
+            MappingKind::Named(name) if **name == *c"[vdso]" => (HeldFiles::vdso()?, Path::new("")),
             _ => return None,
         };
-        let elf = Elf::parse(bytes).ok()?;
+        let files = Files::default();
+        let elf = Elf::parse(held.bytes()?).ok()?;
         let offsets: Vec<u64> =
             numbers.iter().map(|&number| data.locations[number].code.offset).collect();
         for (&number, lines) in

@@ -1,7 +1,7 @@
 //! A whole file, mapped for reading. It holds no descriptor.
 
-use std::fs::{Metadata, OpenOptions};
-use std::io;
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, Read};
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,21 +16,30 @@ pub struct MappedFile {
     pub metadata: Metadata,
 }
 
+/// Anything but a regular file is refused, without being opened.
+fn open_regular(path: &Path) -> SysResult<(File, Metadata)> {
+    let regular = |metadata: io::Result<Metadata>| {
+        metadata.ok().filter(Metadata::is_file).ok_or(Errno(libc::ENOENT))
+    };
+    regular(path.metadata())?;
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let metadata = regular(file.metadata())?;
+    Ok((file, metadata))
+}
+
 impl MappedFile {
-    /// Anything but a regular file is refused, without being opened.
     pub fn open(path: &Path) -> SysResult<Self> {
-        let regular = |metadata: io::Result<Metadata>| {
-            metadata.ok().filter(Metadata::is_file).ok_or(Errno(libc::ENOENT))
-        };
-        regular(path.metadata())?;
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        let metadata = regular(file.metadata())?;
-        let mapping = Mmap::new(
-            metadata.len() as usize,
-            libc::PROT_READ,
-            libc::MAP_PRIVATE,
-            file.as_raw_fd(),
-        )?;
+        let (file, metadata) = open_regular(path)?;
+        let mapping = Mmap::of_file(file.as_raw_fd(), metadata.len() as usize)?;
+        Ok(Self { mapping, metadata })
+    }
+
+    /// The same in memory of its own, which no later write reaches. Filling that raises no fault events.
+    pub fn copy(path: &Path) -> SysResult<Self> {
+        let (mut file, metadata) = open_regular(path)?;
+        let mapping = Mmap::populated(metadata.len() as usize)?;
+        // SAFETY: the range is mapped writable, and nothing else refers to it.
+        file.read_exact(unsafe { std::slice::from_raw_parts_mut(mapping.base, mapping.len) })?;
         Ok(Self { mapping, metadata })
     }
 }

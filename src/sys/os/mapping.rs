@@ -44,6 +44,11 @@ impl Mmap {
         Ok(mapping)
     }
 
+    /// It takes nothing from the host's limit on locked memory.
+    pub(in crate::sys) fn populated(len: usize) -> SysResult<Self> {
+        Self::private(len, libc::MAP_POPULATE).inspect(Self::unlock)
+    }
+
     pub(in crate::sys) fn anonymous(len: usize) -> SysResult<Self> {
         Self::private(len, 0)
     }
@@ -59,6 +64,16 @@ impl Mmap {
     /// Memory that takes nothing from the host's limit on locked memory.
     pub(in crate::sys) fn unlocked(len: usize) -> SysResult<Self> {
         Self::anonymous(len).inspect(Self::unlock)
+    }
+
+    /// Under `mlockall` a new mapping is read in whole, and counts against the host's limit. One that has
+    /// been unlocked grows without either.
+    pub(in crate::sys) fn of_file(descriptor: i32, len: usize) -> SysResult<Self> {
+        let mut mapping =
+            Self::new(len.min(page_size()), libc::PROT_READ, libc::MAP_PRIVATE, descriptor)?;
+        mapping.unlock();
+        mapping.resize(len)?;
+        Ok(mapping)
     }
 
     /// Every new mapping is locked, and `mmap` refuses one that exceeds the limit. But `mremap`

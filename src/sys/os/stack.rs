@@ -35,3 +35,19 @@ pub fn on_large_stack<T>(work: impl FnOnce() -> T) -> SysResult<T> {
     let stack = OwnStack { _registration: registration, mapping };
     Ok(with_signals_blocked(|| corosensei::on_stack(stack, work)))
 }
+
+/// A return address without the signature that arm64's pointer authentication puts in its upper bits.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+pub fn without_signature(mut address: u64) -> u64 {
+    // SAFETY: `xpaclri` changes only that register. A CPU without the feature does nothing.
+    unsafe { std::arch::asm!("hint #7", inout("x30") address, options(nomem, nostack, pure)) };
+    address
+}
+
+/// Only arm64 signs return addresses.
+#[cfg(not(target_arch = "aarch64"))]
+#[inline(always)]
+pub fn without_signature(address: u64) -> u64 {
+    address
+}

@@ -8,5 +8,6 @@ pub mod rdpmc;
 pub mod record;
 pub mod ring;
 mod ring_mapping;
+pub mod stack_copy;
 pub mod tagged_fd;
 pub mod thread_ring;

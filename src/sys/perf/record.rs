@@ -38,7 +38,19 @@ pub struct SampleRecord<'a> {
     /// What a `read` of the group would have given.
     pub group: GroupReading<'a>,
     pub latencies: Latencies,
-    pub user: UserFrame<'a>,
+    pub user: UserState<'a>,
+    /// Known once it has been unwound.
+    pub gaps: ChainGaps,
+}
+
+/// How a call chain falls short of being the sample's own from end to end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ChainGaps {
+    /// It ends before the thread's first function.
+    pub is_cut: bool,
+    /// Some or all of its callers are those of another sample of the thread, whose stack looked the same.
+    pub is_borrowed: bool,
 }
 
 /// What the kernel calls a sample's weights, in cycles. Zero where the event or the CPU reports none.
@@ -62,34 +74,38 @@ pub struct SampleSource {
 
 /// Where the thread was in user mode, also if the sample is from the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct UserFrame<'a> {
+pub struct UserState<'a> {
     pub ip: u64,
     pub sp: u64,
-    /// Where a function without a frame keeps its return address: the top of the stack, or the
-    /// link register.
-    pub returns: &'a [u64],
+    pub fp: u64,
+    /// On arm64 the link register. On x86-64 rbx, by which the dynamic linker's resolver finds its caller.
+    pub extra: u64,
+    /// From `sp` upwards.
+    pub stack: &'a [u64],
 }
 
-impl<'a> UserFrame<'a> {
-    /// Enough for the frame of a system call's wrapper in libc.
-    pub const MOST_RETURNS: usize = 6;
-    /// The stack pointer and the instruction pointer; on arm64 the link register before them.
-    const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b11 << 7 } else { 0b111 << 30 };
+impl<'a> UserState<'a> {
+    /// All our samplers ask for the same ones, as some kernels size the records of all by the first's.
+    const REGISTERS: u64 =
+        if cfg!(target_arch = "x86_64") { 0b111 << 6 | 0b10 } else { 0b1111 << 29 };
 
     #[inline(always)]
     fn take(words: &mut &'a [u64], has_stack: bool) -> Option<Self> {
-        let mut frame = Self::default();
+        let mut state = Self::default();
         if *words.split_off_first()? != 0 {
-            let (returns, &[sp, ip]) =
-                words.split_off(..Self::REGISTERS.count_ones() as usize)?.split_last_chunk()?;
-            frame = Self { ip, sp, returns };
+            let (&[first, second, sp, ip], rest) = words.split_first_chunk()?;
+            *words = rest;
+            state = match cfg!(target_arch = "x86_64") {
+                true => Self { ip, sp, extra: first, fp: second, stack: &[] },
+                false => Self { ip, sp, fp: first, extra: second, stack: &[] },
+            };
         }
         let bytes = if has_stack { *words.split_off_first()? } else { 0 };
         if bytes != 0 {
-            let stack = words.split_off(..bytes as usize / 8)?;
-            frame.returns = stack.get(..*words.split_off_first()? as usize / 8)?;
+            let room = words.split_off(..bytes as usize / 8)?;
+            state.stack = room.get(..*words.split_off_first()? as usize / 8)?;
         }
-        Some(frame)
+        Some(state)
     }
 }
 
@@ -201,6 +217,16 @@ pub fn frames(callchain: &[u64]) -> impl Iterator<Item = u64> {
     callchain.iter().copied().filter(|&entry| entry < abi::PERF_CONTEXT_MAX)
 }
 
+/// The kernel's part of a call chain, and then the part in user mode. One without markers is all the latter.
+#[inline]
+pub fn split_callchain(callchain: &[u64]) -> (&[u64], &[u64]) {
+    match callchain.iter().position(|&entry| entry == abi::PERF_CONTEXT_USER) {
+        Some(marker) => (&callchain[..marker], &callchain[marker + 1..]),
+        None if callchain.first() == Some(&abi::PERF_CONTEXT_KERNEL) => (callchain, &[]),
+        None => (&[], callchain),
+    }
+}
+
 impl Layout {
     pub const BASIC: Self = Self(
         abi::PERF_SAMPLE_IDENTIFIER
@@ -214,13 +240,17 @@ impl Layout {
         Self(self.0 | abi::PERF_SAMPLE_CALLCHAIN)
     }
 
-    /// Call chains then leave out the kernel's part.
-    pub fn with_user_frame(self) -> Self {
-        Self(
-            self.0
-                | abi::PERF_SAMPLE_REGS_USER
-                | if cfg!(target_arch = "x86_64") { abi::PERF_SAMPLE_STACK_USER } else { 0 },
-        )
+    pub fn with_registers(self) -> Self {
+        Self(self.0 | abi::PERF_SAMPLE_REGS_USER)
+    }
+
+    /// The attribute's `sample_stack_user` says how much.
+    pub fn with_stack_copy(self) -> Self {
+        Self(self.with_registers().0 | abi::PERF_SAMPLE_STACK_USER)
+    }
+
+    pub fn has_stack_copy(self) -> bool {
+        self.0 & abi::PERF_SAMPLE_STACK_USER != 0
     }
 
     /// For samplers in frequency mode, whose period the kernel keeps changing. With a fixed period, a
@@ -249,9 +279,7 @@ impl Layout {
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_kernel(attr.exclude_kernel());
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
-            attr.set_exclude_callchain_kernel(1);
-            attr.sample_regs_user = UserFrame::REGISTERS;
-            attr.sample_stack_user = 8 * UserFrame::MOST_RETURNS as u32;
+            attr.sample_regs_user = UserState::REGISTERS;
         }
     }
 
@@ -293,7 +321,7 @@ impl Layout {
             sample.callchain = words.split_off(..depth as usize)?;
         }
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
-            sample.user = UserFrame::take(&mut words, self.0 & abi::PERF_SAMPLE_STACK_USER != 0)?;
+            sample.user = UserState::take(&mut words, self.has_stack_copy())?;
         }
         if self.0 & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
             let weights = *words.first()?;
@@ -306,6 +334,21 @@ impl Layout {
         // Words may be left over: on some kernels another sampler inflates the size.
         let (pid, tid) = halves(thread);
         Some((Origin { id, pid, tid, time }, sample))
+    }
+
+    /// Puts in `short` the record of a parsed sample, as if its copy of the stack had been empty.
+    pub fn without_stack_copy(record: Raw<'_>, sample: &SampleRecord<'_>, short: &mut Vec<u64>) {
+        short.clear();
+        let copy = sample.user.stack.as_ptr();
+        if !record.0.as_ptr_range().contains(&copy) {
+            return short.extend_from_slice(record.0);
+        }
+        // The copy's room lies between its size and how much of it is used.
+        let start = (copy.addr() - record.0.as_ptr().addr()) / 8;
+        let room = record.0[start - 1] as usize / 8;
+        short.extend_from_slice(&record.0[..start - 1]);
+        short.push(0);
+        short.extend_from_slice(&record.0[start + room + 1..]);
     }
 }
 

@@ -20,7 +20,7 @@ use crate::sys::{Errno, Fd, SysResult};
 
 /// Space goes back to the kernel after each batch, which costs a cache miss.
 const BATCH_WORDS: usize = 1 << 12;
-/// Our events write no record this large, so with more room than this none was lost.
+/// Without a copy of the stack no record is this large, so with more room than this none was lost.
 const CROWDED_MARGIN: u64 = 1 << 14;
 /// The largest sample that a guard's events write. Only a guard's ring has an observer.
 const LARGEST_SAMPLE: u64 = 1 << 10;
@@ -62,7 +62,9 @@ impl Memory {
     fn word(&self, position: u64) -> &AtomicU64 {
         // SAFETY: the position is wrapped into the mapping.
         unsafe {
-            AtomicU64::from_ptr(self.data.add((position % self.bytes) as usize / 8).cast_mut())
+            AtomicU64::from_ptr(
+                self.data.add((position & (self.bytes - 1)) as usize / 8).cast_mut(),
+            )
         }
     }
 }
@@ -196,6 +198,11 @@ impl OverwriteRing {
 pub struct Ring {
     memory: Memory,
     tail: u64,
+    /// The tail that the kernel sees, which lags by up to `withheld` bytes. It must never go back.
+    published_tail: u64,
+    withheld: u64,
+    /// With less room than this, a record may have been lost.
+    margin: u64,
     /// A record that straddles the end is put together here.
     whole: Vec<u64>,
     was_crowded: bool,
@@ -227,6 +234,9 @@ impl Ring {
         let mut ring = Self {
             memory: Memory::over(mapping),
             tail: 0,
+            published_tail: 0,
+            withheld: 0,
+            margin: CROWDED_MARGIN,
             // Written now, so that it does not fault later.
             whole: vec![u64::MAX; bytes.min(CROWDED_MARGIN as usize) / 8],
             was_crowded: false,
@@ -272,10 +282,56 @@ impl Ring {
     }
 
     fn release(&mut self, tail: u64) {
-        self.memory.tail().store(tail, SeqCst);
+        self.published_tail = self.published_tail.max(tail.saturating_sub(self.withheld));
+        self.memory.tail().store(self.published_tail, SeqCst);
         fence(SeqCst);
-        self.was_crowded |= self.head() - self.tail + CROWDED_MARGIN > self.memory.bytes;
+        self.was_crowded |= self.head() - self.tail + self.margin > self.memory.bytes;
         self.tail = tail;
+    }
+
+    /// Says that its samples have a copy of the stack of this size.
+    pub fn expect_stack_copies(&mut self, bytes: usize) {
+        self.margin = CROWDED_MARGIN + bytes as u64;
+    }
+
+    /// Leaves the kernel only this much room, unless it already has more. Reading gives it none back.
+    pub fn limit_room(&mut self, bytes: u64) {
+        self.withheld = self.memory.bytes.saturating_sub(bytes);
+        self.release(self.tail);
+        self.withheld = self.memory.bytes;
+    }
+
+    /// Room goes back to the kernel as soon as it has been read, as it does at first.
+    pub fn unlimit_room(&mut self) {
+        self.withheld = 0;
+        self.release(self.tail);
+    }
+
+    /// Drops what it holds, unread.
+    pub fn skip(&mut self) {
+        self.release(self.head());
+    }
+
+    /// Shows the records other than samples from `position` on, and leaves them in the ring. Returns the
+    /// position to go on from.
+    pub fn preview(&mut self, position: u64, mut visit: impl FnMut(Raw<'_>)) -> u64 {
+        let head = self.head();
+        let mut position = position.max(self.tail);
+        while position < head {
+            let header = self.memory.word(position).load(Relaxed);
+            let end = position + 8 * record_words(header) as u64;
+            if end == position || end > head {
+                break;
+            }
+            if !Raw(&[header]).is_sample() {
+                self.whole.clear();
+                let words = (position..end).step_by(8).map(|at| self.memory.word(at).load(Relaxed));
+                self.whole.extend(words);
+                visit(Raw(&self.whole));
+            }
+            position = end;
+        }
+        head
     }
 
     /// Hands over the records up to `head`, which came from `head()`, a batch at a time. `visit`

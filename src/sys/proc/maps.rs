@@ -23,6 +23,10 @@ impl MappedRange {
         self.addr..self.addr.saturating_add(self.len)
     }
 
+    pub fn is_executable(&self) -> bool {
+        self.prot & libc::PROT_EXEC as u32 != 0
+    }
+
     /// `addresses` must lie inside it.
     pub fn part(self, addresses: Range<u64>) -> Self {
         let offset = self.offset + (addresses.start - self.addr);

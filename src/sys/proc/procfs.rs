@@ -50,7 +50,7 @@ pub(in crate::sys) fn read_file(path: &Path) -> SysResult<Vec<u8>> {
 }
 
 /// A directory that shows what the threads of a process share. Our own main thread may have exited.
-pub(in crate::sys) fn task_of(pid: i32) -> String {
+pub fn task_of(pid: i32) -> String {
     if pid == std::process::id() as i32 { "thread-self".into() } else { pid.to_string() }
 }
 

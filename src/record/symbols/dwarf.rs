@@ -1,6 +1,6 @@
 //! Functions, inlined calls and source lines from DWARF, also where it is split into `.dwo` or `.dwp` files.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::discarded::{self, KeptLines};
 use super::files::{Elf, Files, path_of};
 use super::qualified::{self, Reader, ScopeFinder, UnitId};
+use super::units;
 
 /// One function of an address. Any part may be missing.
 #[derive(Default)]
@@ -31,6 +32,8 @@ pub struct DebugInfo<'a> {
     scopes: RefCell<ScopeFinder>,
     shadow_ends: RefCell<FxHashMap<UnitId, u64>>,
     kept_lines: RefCell<KeptLines>,
+    /// A lookup failed, or found a function without a name. That may be in a unit that was not read.
+    pub has_missed: Cell<bool>,
 }
 
 fn load<'a>(
@@ -48,14 +51,19 @@ fn load<'a>(
 }
 
 impl<'a> DebugInfo<'a> {
-    /// `elf` is the file at `path` that has the DWARF of the module at `module_path`.
+    /// `elf` is the file at `path` that has the DWARF of the module at `module_path`. With `only`, it
+    /// reads just the units of those addresses, which must be sorted.
     pub fn open(
         files: &'a Files,
         elf: &Elf<'a>,
         path: &Path,
         module_path: &'a Path,
+        only: Option<&[u64]>,
     ) -> Option<Self> {
         let mut dwarf = Dwarf::load(|id| load(files, elf, id, Some(id.name()))).ok()?;
+        if let Some(sorted) = only {
+            let _ = units::hide_unwanted(&mut dwarf, sorted);
+        }
         if let Some(shared) = files.supplementary_file(elf, path) {
             dwarf.load_sup(|id| load(files, &shared, id, Some(id.name()))).ok()?;
         }
@@ -82,6 +90,7 @@ impl<'a> DebugInfo<'a> {
             scopes: RefCell::default(),
             shadow_ends: RefCell::default(),
             kept_lines: RefCell::default(),
+            has_missed: Cell::new(false),
         })
     }
 
@@ -168,13 +177,19 @@ impl<'a> DebugInfo<'a> {
             line: location.and_then(|location| location.line).unwrap_or(0),
         };
         let mut frames = Vec::new();
-        if let Ok(mut found) = self.complete(self.context.find_frames(address)) {
-            while let Ok(Some(frame)) = found.next() {
-                frames.push(DwarfFrame {
-                    function: self.function_name(&frame, address),
-                    ..at(frame.location.as_ref())
-                });
+        let mut add_all = || {
+            let mut found = self.complete(self.context.find_frames(address))?;
+            while let Some(frame) = found.next()? {
+                let function = self.function_name(&frame, address);
+                if function.is_none() && frame.dw_die_offset.is_some() {
+                    self.has_missed.set(true);
+                }
+                frames.push(DwarfFrame { function, ..at(frame.location.as_ref()) });
             }
+            gimli::Result::Ok(())
+        };
+        if add_all().is_err() {
+            self.has_missed.set(true);
         }
         if frames.is_empty() {
             frames.push(at(self.context.find_location(address).ok().flatten().as_ref()));

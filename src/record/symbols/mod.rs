@@ -11,6 +11,7 @@ mod perf_map;
 mod plt;
 mod qualified;
 mod tables;
+mod units;
 
 use std::path::Path;
 use std::sync::Arc;

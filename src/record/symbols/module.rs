@@ -65,10 +65,18 @@ pub fn lines<'a>(
 
     let has_dwarf = elf.section_by_name(".debug_info").is_some();
     let separate = (!has_dwarf).then(|| files.separate_debug_file(elf, path)).flatten();
-    let debug_info = match &separate {
-        Some(debug) => DebugInfo::open(files, &debug.elf, &debug.path, path),
-        None => DebugInfo::open(files, elf, path, path),
+    let (debug_elf, debug_path) =
+        separate.as_ref().map_or((elf, path), |debug| (&debug.elf, &debug.path));
+    let dwarf_frames = |only: Option<&[u64]>| {
+        let info = DebugInfo::open(files, debug_elf, debug_path, path, only)?;
+        let frames: Vec<Vec<DwarfFrame>> =
+            addresses.iter().map(|&address| info.frames(address)).collect();
+        (only.is_none() || !info.has_missed.get()).then_some(frames)
     };
+    // After link-time optimisation, a unit may refer to any other.
+    let mut all_frames =
+        dwarf_frames(Some(&sorted)).or_else(|| dwarf_frames(None)).unwrap_or_default();
+    all_frames.resize_with(addresses.len(), Vec::new);
     let mini = files.mini_debug_info(elf);
     let with_symbols: Vec<&Elf<'a>> =
         [Some(elf), separate.as_ref().map(|debug| &debug.elf), mini.as_ref()]
@@ -78,9 +86,8 @@ pub fn lines<'a>(
     let symbols = tables::symbols(&with_symbols, &sorted);
     let function_starts = Lazy::new(|| tables::function_starts(elf, &sorted));
 
-    let lines_at = |address: u64| {
+    let lines_at = |(address, frames): (u64, Vec<DwarfFrame>)| {
         let place = sorted.partition_point(|&other| other < address);
-        let frames = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
         let unnamed = || match plt::target(elf, address) {
             Some(target) => format!("{}@plt", demangle(&symbol_name(target))),
             None => format!("{name}+{:#x}", function_starts[place].unwrap_or(address)),
@@ -96,5 +103,5 @@ pub fn lines<'a>(
         };
         merge(frames, symbol.map(|symbol| symbol_name(symbol.name))).into_iter().map(line).collect()
     };
-    addresses.into_iter().map(lines_at).collect()
+    addresses.into_iter().zip(all_frames).map(lines_at).collect()
 }

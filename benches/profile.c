@@ -1,4 +1,5 @@
 /* A profile's calls beside a bare session with call chains. Only perf writes such reports: see profile.sh. */
+#include <execinfo.h>
 #include <stdlib.h>
 
 #include "api.h"
@@ -44,7 +45,30 @@ static void our_writes(long events, double *ns) {
   profile_close(profile);
 }
 
+enum { SYMBOLIZER_OPEN, FIRST_CHAIN, NEW_ADDRESS, KNOWN_CHAIN };
+
+static void our_symbolizing(long unused, double *ns) {
+  enum { DEEPEST = 32 };
+  static struct perfcore_frame frames[DEEPEST];
+  void *returns[DEEPEST];
+  uint64_t chain[DEEPEST];
+  size_t length = (size_t)backtrace(returns, DEEPEST);
+  for (size_t index = 0; index < length; index++) chain[index] = (uintptr_t)returns[index];
+  uint64_t in_libc = (uintptr_t)qsort;
+  perfcore_symbolizer *symbolizer;
+  ns[SYMBOLIZER_OPEN] = TIME_OF(1, REQUIRE(perfcore_symbolizer_open(0, &symbolizer) == 0));
+  ns[FIRST_CHAIN] = TIME_OF(1, perfcore_symbolize(symbolizer, chain, length, frames, DEEPEST));
+  ns[NEW_ADDRESS] = TIME_OF(1, perfcore_symbolize(symbolizer, &in_libc, 1, frames, DEEPEST));
+  ns[KNOWN_CHAIN] = TIME_OF(1000, perfcore_symbolize(symbolizer, chain, length, frames, DEEPEST));
+  perfcore_symbolizer_close(symbolizer);
+  (void)unused;
+}
+
 void bench_profile(void) {
+  static const struct step symbolizing[] = {{SYMBOLIZER_OPEN, "symbolizer: open", NULL},
+                                            {FIRST_CHAIN, "symbolize: first chain", NULL},
+                                            {NEW_ADDRESS, "symbolize: a new address in libc", NULL},
+                                            {KNOWN_CHAIN, "symbolize: a known chain", NULL}};
   static const struct step recording[] = {{OPEN, "open", "attach, a thread"}, {STOP, "stop+close", "join, close each"}};
   static const struct step writes[] = {
       {FIRST_WRITE, "first write", NULL}, {TEXT, "write text", NULL},   {HTML, "write HTML", NULL},
@@ -58,4 +82,5 @@ void bench_profile(void) {
   REQUIRE(mkdtemp(directory) && chdir(directory) == 0);
   COMPARE_STEPS(writes, our_writes, NULL, BY_THREADS, 3);
   rmdir(directory);
+  if (!IS_RUST) COMPARE_STEPS(symbolizing, our_symbolizing, NULL, SMALLEST, 3);
 }

@@ -210,3 +210,11 @@ TEST(cpp_profile_demangles) {
   profile.write(scratch_path("cpp.txt"));
   CHECK_CONTAINS(take_file(scratch_path("cpp.txt")), "audio::mixer<char>::render");
 }
+
+TEST(cpp_symbolizer_names_an_address) {
+  perfcore::symbolizer symbolizer;
+  auto frames = symbolizer.symbolize(reinterpret_cast<std::uintptr_t>(&audio::mixer<char>::render));
+  CHECK_EQ(frames.size(), 1);
+  CHECK_CONTAINS(frames[0].function, "audio::mixer<char>::render");
+  CHECK_CONTAINS(frames[0].file, "cpp.cpp");
+}

@@ -187,7 +187,7 @@ static int host_file(void) {
 }
 
 TEST(guest_leaves_alone_descriptors_that_replaced_its_own) {
-  for (int kind = 1; kind < ALL_HANDLES; kind <<= 1) {
+  for (int kind = 1; kind <= PROFILE; kind <<= 1) {
     name_case("handle %d", kind);
     int file = host_file(), count = open_descriptors();
     open_handles(&handles, kind);

@@ -22,6 +22,7 @@ void open_handles(struct handles *handles, int kinds) {
   }
   if (kinds & GUARD) CHECK_EQ(perfcore_guard_open(NULL, &handles->guard), 0);
   if (kinds & PROFILE) CHECK_EQ(perfcore_profile_open(events, &small, &handles->profile), 0);
+  if (kinds & SYMBOLIZER) CHECK_EQ(perfcore_symbolizer_open(0, &handles->symbolizer), 0);
 }
 
 void close_handles(struct handles *handles) {
@@ -32,6 +33,7 @@ void close_handles(struct handles *handles) {
   perfcore_session_close(handles->session);
   perfcore_guard_close(handles->guard);
   perfcore_profile_close(handles->profile);
+  perfcore_symbolizer_close(handles->symbolizer);
   *handles = (struct handles){0};
 }
 

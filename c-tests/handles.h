@@ -11,6 +11,7 @@ struct handles {
   perfcore_session *session;
   perfcore_guard *guard;
   perfcore_profile *profile;
+  perfcore_symbolizer *symbolizer;
 };
 
 enum {
@@ -21,7 +22,8 @@ enum {
   SESSION = 16,
   GUARD = 32,
   PROFILE = 64,
-  ALL_HANDLES = 127
+  SYMBOLIZER = 128,
+  ALL_HANDLES = 255
 };
 
 /* The session is attached and not started. Skips the test where perf events are denied. */

@@ -18,6 +18,7 @@ static const struct perfcore_event_spec spec = {.event = "minor-faults"};
 static struct {
   struct perfcore_value values[1];
   struct perfcore_fault faults[1];
+  struct perfcore_frame frames[1];
   struct perfcore_region_stats region_stats;
   struct perfcore_session_stats session_stats;
   struct perfcore_region_scope scope;
@@ -147,6 +148,9 @@ static void call_each_row(void) {
   ROW(perfcore_profile_open(OPTIONAL("faults"), DEFAULTS(perfcore_profile_opts), OUT(profile)));
   ROW(perfcore_profile_write(HANDLE(profile), NEEDED(path, scratch_path("never.txt"))));
   ROW(perfcore_profile_stop(HANDLE(profile)));
+
+  ROW(perfcore_symbolizer_open(0, OUT(symbolizer)));
+  ROW(perfcore_symbolize(HANDLE(symbolizer), NEEDED(chain, &(uint64_t){1}), 1, OUTPUT(frames), 1));
 }
 
 TEST(misuse_null_in_each_pointer) {
@@ -200,6 +204,7 @@ TEST(misuse_calls_without_a_return_code) {
   QUIET(perfcore_session_close(NULL), errno == 0, EARLIER_ERROR);
   QUIET(perfcore_guard_close(NULL), errno == 0, EARLIER_ERROR);
   QUIET(perfcore_profile_close(NULL), errno == 0, EARLIER_ERROR);
+  QUIET(perfcore_symbolizer_close(NULL), errno == 0, EARLIER_ERROR);
 }
 
 /* Structs that start with their size */

@@ -21,6 +21,7 @@
 typedef struct perfcore_counters perfcore_counters;
 typedef struct perfcore_guard perfcore_guard;
 typedef struct perfcore_profile perfcore_profile;
+typedef struct perfcore_symbolizer perfcore_symbolizer;
 typedef struct perfcore_regions perfcore_regions;
 typedef struct perfcore_series perfcore_series;
 typedef struct perfcore_session perfcore_session;
@@ -240,6 +241,11 @@ struct perfcore_series;
  * A stream of samples from the threads of a process.
  */
 struct perfcore_session;
+
+/**
+ * Names the addresses of one process, as a profile does. Any thread may use it, also in a callback.
+ */
+struct perfcore_symbolizer;
 
 struct perfcore_counters_opts {
   size_t size;
@@ -558,6 +564,36 @@ struct perfcore_profile_opts {
   size_t ring_bytes;
 };
 
+/**
+ * One function of an address. The strings are never NULL, and last until the symbolizer is closed.
+ */
+struct perfcore_frame {
+  /**
+   * For stripped code the module and an offset, and "[unknown]" where there is no code.
+   */
+  const char *function;
+  /**
+   * Empty without debug information.
+   */
+  const char *file;
+  /**
+   * The path of the program or library, or a name such as "[vdso]". Empty for other code.
+   */
+  const char *module;
+  /**
+   * In that file.
+   */
+  uint64_t offset;
+  /**
+   * 0 without debug information.
+   */
+  uint32_t line;
+  /**
+   * The address's place in the chain.
+   */
+  uint32_t index;
+};
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -874,6 +910,28 @@ PERFCORE_API int perfcore_profile_stop(struct perfcore_profile *profile);
 PERFCORE_API int perfcore_profile_write(struct perfcore_profile *profile, const char *path);
 
 PERFCORE_API void perfcore_profile_close(struct perfcore_profile *profile);
+
+/**
+ * A `pid` of 0 is the caller's. It keeps the files that it has seen, so it still works after they are
+ * removed or the process exits.
+ */
+PERFCORE_API
+int perfcore_symbolizer_open(int32_t pid,
+                             struct perfcore_symbolizer **out);
+
+/**
+ * Names one address or a call chain, innermost first. Entries after the first are return addresses, and
+ * get the line of their call. An address has several frames where calls were inlined. Returns how many
+ * frames there are, and writes as many as fit.
+ */
+PERFCORE_API
+int perfcore_symbolize(struct perfcore_symbolizer *symbolizer,
+                       const uint64_t *chain,
+                       size_t length,
+                       struct perfcore_frame *frames,
+                       size_t capacity);
+
+PERFCORE_API void perfcore_symbolizer_close(struct perfcore_symbolizer *symbolizer);
 
 #ifdef __cplusplus
 }  // extern "C"

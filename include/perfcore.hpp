@@ -251,6 +251,23 @@ class profile : public detail::handle<perfcore_profile, perfcore_profile_close> 
   void write(const std::string &path) const { detail::check(perfcore_profile_write(get(), path.c_str())); }
 };
 
+class symbolizer : public detail::handle<perfcore_symbolizer, perfcore_symbolizer_close> {
+ public:
+  explicit symbolizer(std::int32_t pid = 0) : handle(perfcore_symbolizer_open, pid) {}
+
+  /* The frames' strings last as long as this does. */
+  std::vector<perfcore_frame> symbolize(const std::uint64_t *chain, std::size_t length) const {
+    std::vector<perfcore_frame> frames(2 * length);
+    for (std::size_t room = 0; room < frames.size();) {
+      room = frames.size();
+      int count = detail::check(perfcore_symbolize(get(), chain, length, frames.data(), room));
+      frames.resize(static_cast<std::size_t>(count));
+    }
+    return frames;
+  }
+  std::vector<perfcore_frame> symbolize(std::uint64_t address) const { return symbolize(&address, 1); }
+};
+
 struct listener {
   std::function<void(const perfcore_sample &)> on_sample = {};
   std::function<void(const perfcore_mapping &)> on_mmap = {};

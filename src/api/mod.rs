@@ -15,5 +15,6 @@ pub mod profile;
 pub mod regions;
 pub mod series;
 pub mod session;
+pub mod symbolizer;
 
 pub(crate) use crate::faultless::rehearsal::Rehearsal;

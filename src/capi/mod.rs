@@ -15,4 +15,5 @@ mod profile;
 mod regions;
 mod series;
 mod session;
+mod symbolizer;
 mod version;

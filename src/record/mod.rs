@@ -6,6 +6,7 @@ mod address_space;
 pub mod guard;
 mod losses;
 mod mappings;
+pub mod process_symbols;
 pub mod profile;
 mod recorder;
 mod stacks;

@@ -6,7 +6,7 @@ use super::address_space::{AddressSpace, Span};
 use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{
-    self, BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, MORE_MAPPINGS, TOO_MANY, UNKNOWN_MAPPING,
+    self, BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, TOO_MANY, UNKNOWN_MAPPING,
 };
 use crate::sys::perf::record::{ChainGaps, SampleRecord};
 
@@ -48,9 +48,7 @@ impl Stacks {
         let mut locations = Interner::default();
         let mut stacks = Interner::default();
         for special in reserved::LOCATIONS {
-            let offset = u64::MAX - u64::from(special);
-            stacks
-                .number(&[locations.number(&MappedOffset { mapping: MORE_MAPPINGS, offset })][..]);
+            stacks.number(&[locations.number(&reserved::place_of(special))][..]);
         }
         Self {
             locations,

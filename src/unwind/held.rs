@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::sys::os::loader;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::mapped_file::MappedFile;
-use crate::sys::proc::maps::{self, MappedRange};
+use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::task_of;
 
 const MOST_VERSIONS: usize = 4096;
@@ -209,6 +209,12 @@ impl HeldFiles {
         let version = Version { since: wanted.time, stamp, file: file.clone() };
         files.versions.entry(name).or_default().push(version);
         file
+    }
+
+    /// For a mapping that `/proc` shows now.
+    pub fn hold_listed(&self, pid: i32, NamedRange { range, name }: &NamedRange) {
+        let date = SystemTime::now();
+        self.hold(&Wanted { pid, range: *range, name, time: 0, date, is_superseded: false });
     }
 
     /// Every 64-bit process has the same one.

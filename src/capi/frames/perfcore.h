@@ -21,6 +21,7 @@
 typedef struct perfcore_counters perfcore_counters;
 typedef struct perfcore_guard perfcore_guard;
 typedef struct perfcore_profile perfcore_profile;
+typedef struct perfcore_symbolizer perfcore_symbolizer;
 typedef struct perfcore_regions perfcore_regions;
 typedef struct perfcore_series perfcore_series;
 typedef struct perfcore_session perfcore_session;

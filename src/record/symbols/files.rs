@@ -1,14 +1,16 @@
 //! Opens an ELF file and those that hold its debug information, wherever distributions put them.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
+use std::hash::BuildHasher;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use elsa::FrozenMap;
 use lzma_rust2::XzReader;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection};
+use object::{CompressionFormat, LittleEndian, Object, ObjectSection};
+use rustc_hash::FxBuildHasher;
 use typed_arena::Arena;
 
 use crate::sys::os::mapped_file::MappedFile;
@@ -25,7 +27,8 @@ const HIGHEST_COMPRESSION: u64 = 200;
 #[derive(Default)]
 pub struct Files {
     mapped: Arena<MappedFile>,
-    decompressed: Arena<Vec<u8>>,
+    /// By a hash of the compressed bytes.
+    decompressed: FrozenMap<u64, Vec<u8>>,
 }
 
 /// A file that was found by a search.
@@ -66,11 +69,25 @@ impl Files {
         let stored = stored.filter(|stored| {
             stored.uncompressed_size / HIGHEST_COMPRESSION <= stored.data.len() as u64
         });
-        match stored.and_then(|stored| stored.decompress().ok()) {
-            Some(Cow::Borrowed(bytes)) => bytes,
-            Some(Cow::Owned(bytes)) => self.decompressed.alloc(bytes),
+        match stored {
+            Some(stored) if stored.format == CompressionFormat::None => stored.data,
+            Some(stored) => {
+                self.decompress(stored.data, || Some(stored.decompress().ok()?.into_owned()))
+            }
             None => &[],
         }
+    }
+
+    fn decompress(&self, compressed: &[u8], run: impl FnOnce() -> Option<Vec<u8>>) -> &[u8] {
+        let key = FxBuildHasher.hash_one(compressed);
+        self.decompressed
+            .get(&key)
+            .unwrap_or_else(|| self.decompressed.insert(key, run().unwrap_or_default()))
+    }
+
+    /// What has been decompressed stays, for the next time.
+    pub fn unmap(&mut self) {
+        self.mapped = Arena::new();
     }
 
     fn first_that<'a>(
@@ -122,11 +139,11 @@ impl Files {
     pub fn mini_debug_info<'a>(&'a self, elf: &Elf<'a>) -> Option<Elf<'a>> {
         let compressed =
             Some(self.section(elf, ".gnu_debugdata")).filter(|bytes| !bytes.is_empty())?;
-        let mut bytes = Vec::new();
-        XzReader::new(compressed, false)
-            .take(LARGEST_MINI_DEBUG_INFO)
-            .read_to_end(&mut bytes)
-            .ok()?;
-        Elf::parse(&self.decompressed.alloc(bytes)[..]).ok()
+        let inflate = || {
+            let mut bytes = Vec::new();
+            let mut reader = XzReader::new(compressed, false).take(LARGEST_MINI_DEBUG_INFO);
+            reader.read_to_end(&mut bytes).ok().map(|_| bytes)
+        };
+        Elf::parse(self.decompress(compressed, inflate)).ok()
     }
 }

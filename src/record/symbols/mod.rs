@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 use self::files::{Elf, Files, path_of};
 use self::kernel::KernelSymbols;
 use crate::analysis::data::{Line, MappedOffset, MappingKind, ProfileData};
-use crate::analysis::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST, TOO_MANY};
+use crate::analysis::reserved::{self, BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
 use crate::sys::os::process;
 use crate::unwind::HeldFiles;
 
@@ -36,19 +36,28 @@ fn module_name(kind: &MappingKind) -> Option<String> {
 }
 
 /// For a location whose module cannot be read.
-fn unnamed(kind: &MappingKind, location: usize, offset: u64) -> String {
-    match (location as u32, kind, module_name(kind)) {
-        (KERNEL, ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
-        (CUT_OFF, ..) => "[cut off]".into(),
-        (BORROWED, ..) => "[borrowed]".into(),
-        (LOST, ..) => "[lost]".into(),
-        (TOO_MANY, ..) | (_, MappingKind::More, _) => "[too many to list]".into(),
+fn unnamed(kind: &MappingKind, code: MappedOffset) -> String {
+    let offset = code.offset;
+    match (reserved::location_at(code), kind, module_name(kind)) {
+        (Some(KERNEL), ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
+        (Some(CUT_OFF), ..) => "[cut off]".into(),
+        (Some(BORROWED), ..) => "[borrowed]".into(),
+        (Some(LOST), ..) => "[lost]".into(),
+        (_, MappingKind::More, _) => "[too many to list]".into(),
         (.., Some(module)) => format!("{module}+{offset:#x}"),
         (_, MappingKind::Anonymous { start, .. }, _) => {
             format!("[anonymous code at {:#x}]", start + offset)
         }
         _ => "[unknown]".into(),
     }
+}
+
+/// What is to be named. Both lists only grow from one call to the next.
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    pub pid: i32,
+    pub kinds: &'a [MappingKind],
+    pub locations: &'a [MappedOffset],
 }
 
 /// A location in anonymous memory.
@@ -65,28 +74,53 @@ pub struct Symbols {
     build_ids: FxHashMap<u32, String>,
     /// Those without a name so far. A JIT compiler may write its map late.
     generated: Vec<Generated>,
-    files: Arc<HeldFiles>,
+    held: Arc<HeldFiles>,
+    files: Files,
+    /// For many small lookups, which would each decompress the same debug information.
+    pub keeps_sections: bool,
     kernel: KernelSymbols,
 }
 
 impl Symbols {
-    pub fn new(files: Arc<HeldFiles>) -> Self {
+    pub fn new(held: Arc<HeldFiles>) -> Self {
         Self {
             known: Vec::new(),
             build_ids: FxHashMap::default(),
             generated: Vec::new(),
             kernel: KernelSymbols::default(),
-            files,
+            held,
+            files: Files::default(),
+            keeps_sections: false,
         }
     }
 
-    /// No file stays open. This needs a large stack.
+    /// This needs a large stack.
     pub fn name_locations(&mut self, data: &mut ProfileData) {
+        let kinds: Vec<MappingKind> =
+            data.mappings.iter().map(|mapping| mapping.kind.clone()).collect();
+        let locations: Vec<MappedOffset> =
+            data.locations.iter().map(|location| location.code).collect();
+        self.name(Places { pid: data.processes[0].pid, kinds: &kinds, locations: &locations });
+        for (location, lines) in data.locations.iter_mut().zip(&self.known) {
+            location.lines = lines.clone();
+        }
+        for (&mapping, build_id) in &self.build_ids {
+            data.mappings[mapping as usize].build_id = Some(build_id.clone());
+        }
+    }
+
+    /// By location, as far as they have been named.
+    pub fn lines(&self) -> &[Arc<[Line]>] {
+        &self.known
+    }
+
+    /// Names the locations that are new. This needs a large stack.
+    pub fn name(&mut self, places: Places<'_>) {
         let mut new_by_mapping = FxHashMap::<u32, Vec<usize>>::default();
-        for (number, location) in data.locations.iter().enumerate().skip(self.known.len()) {
-            let MappedOffset { mapping, offset } = location.code;
-            let kind = data.mapping_kind(mapping);
-            self.known.push(only_line(unnamed(kind, number, offset)));
+        for (number, &code) in places.locations.iter().enumerate().skip(self.known.len()) {
+            let MappedOffset { mapping, offset } = code;
+            let kind = &places.kinds[mapping as usize];
+            self.known.push(only_line(unnamed(kind, code)));
             match kind {
                 MappingKind::Anonymous { start, .. } => {
                     self.generated.push(Generated { address: start + offset, location: number })
@@ -96,51 +130,52 @@ impl Symbols {
         }
         for (mapping, numbers) in new_by_mapping {
             if mapping == KERNEL_CODE {
-                self.name_in_kernel(data, numbers);
+                self.name_in_kernel(places, numbers);
             } else {
-                self.name_in_module(data, mapping, &numbers);
+                self.name_in_module(places, mapping, &numbers);
+                self.files.unmap();
+            }
+            if !self.keeps_sections {
+                self.files = Files::default();
             }
         }
-        self.name_generated_code(data.processes[0].pid);
-        for (location, lines) in data.locations.iter_mut().zip(&self.known) {
-            location.lines = lines.clone();
-        }
-        for (&mapping, build_id) in &self.build_ids {
-            data.mappings[mapping as usize].build_id = Some(build_id.clone());
-        }
+        self.name_generated_code(places.pid);
     }
 
     fn name_in_module(
         &mut self,
-        data: &ProfileData,
+        places: Places<'_>,
         mapping: u32,
         numbers: &[usize],
     ) -> Option<()> {
-        let kind = data.mapping_kind(mapping);
+        let kind = &places.kinds[mapping as usize];
         let (held, path) = match kind {
             MappingKind::File { path, inode, version } => {
                 let name = path.to_bytes();
                 let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
-                (self.files.get(path, *inode, *version)?, path_of(name))
+                (self.held.get(path, *inode, *version)?, path_of(name))
             }
             MappingKind::Named(name) if **name == *c"[vdso]" => (HeldFiles::vdso()?, Path::new("")),
             _ => return None,
         };
-        let files = Files::default();
         let elf = Elf::parse(held.bytes()?).ok()?;
         let offsets: Vec<u64> =
-            numbers.iter().map(|&number| data.locations[number].code.offset).collect();
-        for (&number, lines) in
-            numbers.iter().zip(module::lines(&files, &elf, path, &module_name(kind)?, &offsets))
-        {
+            numbers.iter().map(|&number| places.locations[number].offset).collect();
+        for (&number, lines) in numbers.iter().zip(module::lines(
+            &self.files,
+            &elf,
+            path,
+            &module_name(kind)?,
+            &offsets,
+        )) {
             self.known[number] = lines.into();
         }
         self.build_ids.extend(files::build_id(&elf).map(|id| (mapping, files::hex(id))));
         Some(())
     }
 
-    fn name_in_kernel(&mut self, data: &ProfileData, mut numbers: Vec<usize>) {
-        let address_of = |&number: &usize| data.locations[number].code.offset;
+    fn name_in_kernel(&mut self, places: Places<'_>, mut numbers: Vec<usize>) {
+        let address_of = |&number: &usize| places.locations[number].offset;
         numbers.sort_unstable_by_key(address_of);
         let addresses: Vec<u64> = numbers.iter().map(address_of).collect();
         for (number, name) in numbers.into_iter().zip(self.kernel.names(&addresses)) {

@@ -142,17 +142,23 @@ FUNCTION void descend(int depth, int every) {
   (void)local[0];
 }
 
+/* Few enough faults for the smallest ring of copies, as the reader may get no CPU. */
 TEST(stacks_deeper_than_a_copy_are_joined_or_marked_as_cut) {
+  enum { DEPTH = 120 };
+  /* This puts the stack in memory. */
+  next_page = fresh_pages(9);
+  descend(DEPTH, 1000);
+
   open_profile("minor-faults", 100, 0);
-  descend(400, 20);
+  descend(DEPTH, 15);
   char *folded = written("f.folded");
   check_whole(folded, ";descend;clear_in_libc;", 9, 10);
   CHECK_RANGE(weight_of(folded, "minor-faults;[borrowed];_start;", ";descend;clear_in_libc;"), 9, 10);
   perfcore_profile_close(profile);
 
-  /* The stack is in memory now, so no fault shows the way down. */
+  /* No fault shows the way down. */
   open_profile("minor-faults", 100, 0);
-  descend(400, 1000);
+  descend(DEPTH, 1000);
   CHECK_EQ(weight_of(written("f.folded"), "minor-faults;[cut off];descend;", ";clear_in_libc;"), 9);
   CHECK_CONTAINS(written("f.txt"), "starts at [cut off]");
 }

@@ -23,9 +23,10 @@ impl MappingKind {
     /// One that the distribution installed, or the vDSO. The program itself is the user's wherever it lies.
     fn is_system_library(&self) -> bool {
         let Self::File { path, .. } = self else { return matches!(self, Self::Named(_)) };
-        let path = path.to_string_lossy();
-        let is_installed = path.starts_with("/usr/lib") || path.starts_with("/lib");
-        self.is_libc() || (is_installed && (path.ends_with(".so") || path.contains(".so.")))
+        let path = path.to_bytes();
+        let is_installed = path.starts_with(b"/usr/lib") || path.starts_with(b"/lib");
+        let is_shared = || path.ends_with(b".so") || path.windows(4).any(|part| part == b".so.");
+        self.is_libc() || (is_installed && is_shared())
     }
 }
 

@@ -37,13 +37,19 @@ impl RingAllowance {
     /// process can match from its own limit, or under a third of what they all share. And it leaves
     /// some for this process's other measurements.
     pub fn default_ring_bytes(self, rings: u64, page: u64) -> u64 {
-        const SPARE_BYTES: u64 = 2 << 20;
-        let total = self.total_bytes();
-        let beside_own_handles = (total - SPARE_BYTES.min(total / 4)) / rings;
         let from_own_limit = self.own_bytes / rings;
         // Each ring also has a header page.
         let from_shared = (self.shared_bytes * 3 / 10 / rings).saturating_sub(page);
-        1 << from_own_limit.max(from_shared).min(beside_own_handles).max(page).ilog2()
+        self.largest_ring_bytes(rings, page)
+            .min(1 << from_own_limit.max(from_shared).max(page).ilog2())
+    }
+
+    /// The most for each ring that leaves some for this process's other measurements. Other processes
+    /// still have their own limits.
+    pub fn largest_ring_bytes(self, rings: u64, page: u64) -> u64 {
+        const SPARE_BYTES: u64 = 2 << 20;
+        let total = self.total_bytes();
+        1 << ((total - SPARE_BYTES.min(total / 4)) / rings).max(page).ilog2()
     }
 }
 

@@ -142,9 +142,16 @@ mod tests {
         estimate.add_to(&mut data);
         assert_eq!(data.totals(), [90 + 99_999, 5 + 7]);
         let is_lost = |stack: u32| data.stacks[stack as usize].last() == Some(&LOST);
-        let rows = data
-            .ranked(|site| is_lost(site.stack).then(|| &data.blame(site.stack).line.function[..]));
-        assert_eq!(rows.iter().map(|row| row.key).collect::<Vec<_>>(), ["mix", "memset", "[lost]"]);
+        let rows = data.ranked(|site| {
+            (site.event == 0 && is_lost(site.stack))
+                .then(|| &data.blame(site.stack).line.function[..])
+        });
+        assert_eq!(rows.iter().map(|row| row.key).collect::<Vec<_>>(), ["mix", "memset"]);
+        let unplaced = data.sites().into_iter().filter(|(site, _)| site.stack == LOST);
+        assert_eq!(
+            unplaced.map(|(site, sums)| (site.event, sums.weight)).collect::<Vec<_>>(),
+            [(1, 7)]
+        );
         assert!((11_000..14_000).contains(&rows[1].total()), "{rows:?}");
     }
 }

@@ -1,11 +1,12 @@
 //! One self-contained page. Names reach it only as JSON, and its script shows them only as text.
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::analysis::data::{MappingKind, ProfileData, SampledEvent};
+use crate::analysis::data::{Location, MappingKind, ProfileData, SampledEvent};
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
-use crate::analysis::rank::{Ranked, TouchingStack};
+use crate::analysis::rank::{Ranked, Site};
 
 const TOP: usize = 50;
 
@@ -44,15 +45,41 @@ fn top_rows(data: &ProfileData, rows: Vec<Ranked<String>>) -> Vec<Value> {
         .collect()
 }
 
+/// A stack as the flame graph shows it, by places in a list of names.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct NamedStack {
+    /// Outermost first.
+    functions: Vec<u32>,
+    touched: Option<u32>,
+}
+
+/// Stacks that differ only in their lines become one.
+fn stack_rows(data: &ProfileData, names: &mut Interner<String>) -> Vec<Value> {
+    let functions_at = |location: &Location| -> Vec<u32> {
+        location.lines.iter().map(|line| names.number(line.function.as_str())).collect()
+    };
+    let functions: Vec<Vec<u32>> = data.locations.iter().map(functions_at).collect();
+    let mut labels = FxHashMap::<u32, u32>::default();
+    for mapping in data.ranked(|site| site.mapping) {
+        labels
+            .insert(mapping.key, names.number(&data.mapping_label(mapping.key, Detail::KindOnly)));
+    }
+    let named = |site: Site| {
+        let locations = data.stacks[site.stack as usize].iter();
+        let functions =
+            locations.flat_map(|&location| &functions[location as usize]).rev().copied();
+        Some(NamedStack {
+            functions: functions.collect(),
+            touched: site.mapping.map(|mapping| labels[&mapping]),
+        })
+    };
+    let to_json = |Ranked { key, weights }: Ranked<NamedStack>| json!({"frames": key.functions, "touched": key.touched, "counts": amounts(data, &weights)});
+    data.ranked(named).into_iter().map(to_json).collect()
+}
+
 pub fn page(data: &ProfileData) -> String {
     let mut names = Interner::<String>::default();
-    let stack_row = |row: Ranked<TouchingStack>| {
-        let functions = data.lines(row.key.stack).rev().map(|line| line.function.as_str());
-        let frames: Vec<u32> = functions.map(|function| names.number(function)).collect();
-        let touched = row.key.touched.map(|label| names.number(label.as_str()));
-        json!({"frames": frames, "touched": touched, "counts": amounts(data, &row.weights)})
-    };
-    let stacks: Vec<Value> = data.ranked_stacks().into_iter().map(stack_row).collect();
+    let stacks = stack_rows(data, &mut names);
     let mappings = data.ranked(|site| site.mapping).into_iter().take(TOP);
     let mappings: Vec<Value> = mappings.map(|row| mapping_row(data, row)).collect();
 
@@ -65,13 +92,12 @@ pub fn page(data: &ProfileData) -> String {
             timeline.cells.iter().map(|&weight| amount(event, weight)).collect::<Vec<Value>>(),
         );
     }
-    let content = json!({
+    let mut content = json!({
         "program": data.processes[0].name,
         "kinds": data.events.iter().map(kind).collect::<Vec<String>>(),
         "totals": amounts(data, &data.totals()),
         "lost": data.conditions.lost,
         "caveats": data.caveats(),
-        "stacks": stacks,
         "names": names.values,
         "timelines": timelines,
         "cellNs": 1u64 << shift,
@@ -79,6 +105,8 @@ pub fn page(data: &ProfileData) -> String {
         "lines": top_rows(data, data.ranked(|site| Some(data.blame(site.stack).label()))),
         "threads": top_rows(data, data.ranked_threads()),
     });
+    // The macro would copy them.
+    content["stacks"] = stacks.into();
     let page = include_str!("page/page.html")
         .replace("/*STYLE*/", include_str!("page/page.css"))
         .replace("/*SCRIPT*/", include_str!("page/page.js"));

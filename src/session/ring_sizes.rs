@@ -14,8 +14,7 @@ use crate::sys::proc::cpus::CpuSet;
 /// That is the whole stack of nearly all samples of a compiler or an interpreter.
 const LARGEST_STACK_COPY: usize = 16 << 10;
 const FEWEST_COPIES_IN_A_RING: usize = 32;
-/// A ring for stack copies gets this much even where it is more than a fair share.
-const LEAST_BYTES_FOR_COPIES: usize = 256 << 10;
+const LEAST_BYTES_FOR_COPIES: usize = 512 << 10;
 const MOST_BYTES_FOR_COPIES: usize = 64 << 20;
 const WAKE_AT_FRACTION_OF_COPIES: usize = 16;
 
@@ -37,20 +36,26 @@ impl RingSizes {
     fn first(config: &Config, plan: &Plan, cpus: usize) -> Self {
         let wanted = wanted_ring_bytes(config);
         let allowance = config.is_ring_size_default.then(RingAllowance::find).flatten();
-        let share = |rings: usize| {
-            let bytes =
-                allowance.map(|all| all.default_ring_bytes(rings as u64, page_size() as u64));
-            bytes.unwrap_or(u64::MAX) as usize
+        let page = page_size() as u64;
+        let share =
+            allowance.map_or(u64::MAX, |all| all.default_ring_bytes(cpus as u64, page)) as usize;
+        // Few copies of the stack fit even in a large ring, so they get more than a fair share.
+        let for_copies = |rings: usize| {
+            let most = allowance.map_or(u64::MAX, |all| all.largest_ring_bytes(rings as u64, page));
+            (4 * wanted).clamp(LEAST_BYTES_FOR_COPIES, MOST_BYTES_FOR_COPIES).min(most as usize)
         };
-        let for_copies = (4 * wanted).clamp(LEAST_BYTES_FOR_COPIES, MOST_BYTES_FOR_COPIES);
         if plan.has_companions() {
-            // The main ring is at most half as large as the other.
-            let share = share((3 * cpus).div_ceil(2)).max(LEAST_BYTES_FOR_COPIES);
-            Self { main: wanted.min(share / 2), copies: for_copies.min(share) }
+            let copies = for_copies((3 * cpus).div_ceil(2));
+            let main = if allowance.is_some() {
+                wanted.min(copies / 2).max(page as usize)
+            } else {
+                wanted
+            };
+            Self { main, copies }
         } else if plan.has_large_samples() && config.is_ring_size_default {
-            Self { main: for_copies.min(share(cpus).max(LEAST_BYTES_FOR_COPIES)), copies: 0 }
+            Self { main: for_copies(cpus), copies: 0 }
         } else {
-            Self { main: wanted.min(share(cpus)), copies: 0 }
+            Self { main: wanted.min(share), copies: 0 }
         }
     }
 

@@ -15,7 +15,7 @@ use crate::sys::os::lock::Mutex;
 use crate::sys::os::{process, stack};
 use crate::sys::perf::record::Origin;
 use crate::sys::proc::maps::{self, NamedRange};
-use crate::unwind::{HeldFiles, Unwinder};
+use crate::unwind::{HeldFiles, SampleOrder, Unwinder};
 
 /// A range that the block in hand has mapped.
 struct BlockMapping {
@@ -136,8 +136,15 @@ impl Collected {
         let listed = self.all_blocks.recorder.mappings.listing().iter();
         let code = listed.filter(|listed| listed.range.is_executable()).cloned();
         self.unwinder.code.add_listed(pid, mapped.chain(code));
-        self.collector
-            .collect_stack_copies(|time, copy| self.unwinder.add_copy(origin(time), copy));
+        let mut samples = SampleOrder::default();
+        for record in records.iter() {
+            if let RecordBody::Fault { fault, .. } = &record.body {
+                samples.push(origin(fault.time));
+            }
+        }
+        self.collector.collect_stack_copies(|time, copy| {
+            self.unwinder.add_copy(origin(time), copy, samples.before_sample_of(time));
+        });
         for record in records {
             if let RecordBody::Fault { fault, callchain, gaps } = &mut record.body {
                 let unwound =

@@ -315,7 +315,7 @@ impl Delivery {
             && let Some(copies) = &mut self.outlet.stack_copies
             && let Some((_, sample)) = planned.layout.parse_sample(raw)
         {
-            copies.unwinder.add_copy(origin, &sample);
+            copies.unwinder.add_copy(origin, &sample, origin.time.saturating_sub(1));
             Layout::without_stack_copy(raw, &sample, &mut self.short_sample);
             kept = Raw(&self.short_sample);
         }

@@ -17,7 +17,7 @@ use crate::sys::os::clock;
 use crate::sys::perf::record::{Body, Layout, Origin, Raw, TaskRecord};
 use crate::sys::perf::stack_copy;
 use crate::sys::proc::maps::NamedRange;
-use crate::unwind::{HeldFiles, NewCode, Unwinder};
+use crate::unwind::{HeldFiles, NewCode, SampleOrder, Unwinder};
 
 /// So many copies may come at any rate. That allowance comes back at the rate below.
 const BURST_COPIES: f64 = 100_000.0;
@@ -34,10 +34,11 @@ enum Change {
     Exited(TaskRecord),
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Progress {
     /// How far the main ring has been searched for changes.
     previewed_to: u64,
+    samples: SampleOrder,
     head_of_copies: u64,
     /// How many copies the pass in hand found.
     copies: u64,
@@ -94,10 +95,11 @@ impl StackCopies {
             - Duration::from_nanos(now.saturating_sub(stamp.wrapping_add(self.time_offset)))
     }
 
-    fn note_change(&mut self, raw: Raw<'_>) {
+    fn preview(&mut self, cpu_index: usize, raw: Raw<'_>) {
         let Some((origin, body)) = Layout::BASIC.parse(raw) else { return };
         let is_followed = self.follows_children || origin.pid == self.pid;
         let change = match body {
+            Body::Sample(_) => return self.progress[cpu_index].samples.push(origin),
             Body::Mmap(range, name) if is_followed && range.is_executable() => {
                 let date = self.date_of(origin.time);
                 Change::Mapped(NewCode {
@@ -183,9 +185,10 @@ impl StackCopies {
                 cpu_ring.copies.as_ref().map_or(0, |copies| copies.ring.head());
         }
         for (index, cpu_ring) in cpu_rings.iter_mut().enumerate() {
+            self.progress[index].samples.forget_old();
             let from = self.progress[index].previewed_to;
             self.progress[index].previewed_to =
-                cpu_ring.main.ring.preview(from, |raw| self.note_change(raw));
+                cpu_ring.main.ring.preview(from, |raw| self.preview(index, raw));
         }
         self.apply_changes();
         for (cpu_ring, progress) in cpu_rings.iter_mut().zip(&mut self.progress) {
@@ -198,7 +201,8 @@ impl StackCopies {
                     if let Some((origin, copy)) = stack_copy::layout().parse_sample(raw)
                         && is_wanted(origin)
                     {
-                        self.unwinder.add_copy(origin, &copy);
+                        let before_sample = progress.samples.before_sample_of(origin.time);
+                        self.unwinder.add_copy(origin, &copy, before_sample);
                     }
                 }
             });

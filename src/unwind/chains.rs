@@ -63,6 +63,8 @@ impl SharedChains {
 #[derive(Clone)]
 struct Walked {
     time: u64,
+    /// Its sample is later than this.
+    before_sample: u64,
     addr: u64,
     sp: u64,
     chain: Chain,
@@ -199,12 +201,21 @@ impl Unwinder {
         self.addresses.clear();
         self.addresses.extend(self.frames.iter().map(|frame| frame.address));
         let chain = Chain { addresses: self.shared.get(&self.addresses), gaps };
-        Walked { time: origin.time, addr: copy.addr, sp: copy.user.sp, chain, own_frames, end }
+        Walked {
+            time: origin.time,
+            before_sample: 0,
+            addr: copy.addr,
+            sp: copy.user.sp,
+            chain,
+            own_frames,
+            end,
+        }
     }
 
-    /// Takes a record with a copy of the stack. It must be stamped no earlier than its sample.
-    pub fn add_copy(&mut self, origin: Origin, copy: &SampleRecord<'_>) {
-        let walked = self.walk(origin, copy);
+    /// Takes a record with a copy of the stack. Its sample is stamped after `before_sample`, and no later
+    /// than the copy is.
+    pub fn add_copy(&mut self, origin: Origin, copy: &SampleRecord<'_>, before_sample: u64) {
+        let walked = Walked { before_sample, ..self.walk(origin, copy) };
         let waiting = &mut self.threads.entry(origin.tid).or_default().waiting;
         if waiting.len() >= MOST_WAITING {
             waiting.pop_front();
@@ -226,7 +237,8 @@ impl Unwinder {
         if look_ahead {
             return waiting.range(first..).take(LOOK_AHEAD).find(is_same_site).cloned();
         }
-        waiting.get(first).filter(is_same_site).filter(|copy| copy.addr == sample.addr)?;
+        let is_own = |copy: &&Walked| copy.addr == sample.addr && copy.before_sample < origin.time;
+        waiting.get(first).filter(is_same_site).filter(is_own)?;
         waiting.remove(first)
     }
 
@@ -289,5 +301,36 @@ impl Unwinder {
         self.addresses.extend_from_slice(kernel);
         self.addresses.extend_from_slice(&chain.addresses);
         SampleRecord { callchain: &self.addresses, gaps: chain.gaps, ..sample }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sys::perf::record::UserState;
+    use crate::unwind::SampleOrder;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn of_samples_that_look_alike_just_those_without_a_copy_borrow(kept in vec(any::<bool>(), 1..80)) {
+            let user = UserState { ip: 0x1000, sp: 0x8000, ..UserState::default() };
+            let sample = SampleRecord { addr: 0x5000, user, ..SampleRecord::default() };
+            let origin = |time| Origin { id: 1, pid: 1, tid: 1, time };
+            let samples = || (10..).step_by(10).zip([true].into_iter().chain(kept.clone()));
+            let mut order = SampleOrder::default();
+            samples().for_each(|(time, _)| order.push(origin(time)));
+            let mut unwinder = Unwinder::new(Arc::default());
+            for (time, _) in samples().filter(|&(_, has_copy)| has_copy) {
+                unwinder.add_copy(origin(time + 1), &sample, order.before_sample_of(time + 1));
+            }
+            for (time, has_copy) in samples() {
+                prop_assert_eq!(unwinder.unwind(origin(time), sample).gaps.is_borrowed, !has_copy);
+            }
+        }
     }
 }

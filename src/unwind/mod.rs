@@ -6,9 +6,11 @@
 mod chains;
 mod code_map;
 mod held;
+mod sample_order;
 mod tables;
 mod walk;
 
 pub use self::chains::Unwinder;
 pub use self::code_map::NewCode;
 pub use self::held::HeldFiles;
+pub use self::sample_order::SampleOrder;

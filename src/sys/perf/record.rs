@@ -236,6 +236,9 @@ impl Layout {
             | abi::PERF_SAMPLE_ADDR,
     );
 
+    /// Those of a sample in that layout, with its header.
+    pub const BASIC_WORDS: usize = 1 + Self::BASIC.0.count_ones() as usize;
+
     pub fn with_callchain(self) -> Self {
         Self(self.0 | abi::PERF_SAMPLE_CALLCHAIN)
     }

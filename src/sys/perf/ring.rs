@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::event::PerfFd;
-use super::record::Raw;
+use super::record::{Layout, Raw};
 use super::ring_mapping::RingMapping;
 use crate::sys::os::mapping::page_size;
 use crate::sys::{Errno, Fd, SysResult};
@@ -312,8 +312,8 @@ impl Ring {
         self.release(self.head());
     }
 
-    /// Shows the records other than samples from `position` on, and leaves them in the ring. Returns the
-    /// position to go on from.
+    /// Shows the records from `position` on, and leaves them in the ring. A sample is cut to the basic layout.
+    /// Returns the position to go on from.
     pub fn preview(&mut self, position: u64, mut visit: impl FnMut(Raw<'_>)) -> u64 {
         let head = self.head();
         let mut position = position.max(self.tail);
@@ -323,12 +323,11 @@ impl Ring {
             if end == position || end > head {
                 break;
             }
-            if !Raw(&[header]).is_sample() {
-                self.whole.clear();
-                let words = (position..end).step_by(8).map(|at| self.memory.word(at).load(Relaxed));
-                self.whole.extend(words);
-                visit(Raw(&self.whole));
-            }
+            let words = (position..end).step_by(8).map(|at| self.memory.word(at).load(Relaxed));
+            let shown = if Raw(&[header]).is_sample() { Layout::BASIC_WORDS } else { usize::MAX };
+            self.whole.clear();
+            self.whole.extend(words.take(shown));
+            visit(Raw(&self.whole));
             position = end;
         }
         head

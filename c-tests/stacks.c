@@ -311,3 +311,21 @@ TEST(stacks_let_a_guard_name_the_line_that_called_malloc) {
     if (strstr(line, ", called from grow_heap (stacks.c:")) named += atol(line);
   CHECK_EQ(named, faults);
 }
+
+TEST(stacks_of_a_guard_include_the_latest_block_after_many_that_nobody_collected) {
+  enum { BLOCKS = 1000 };
+  next_page = fresh_pages(BLOCKS + 2);
+  second_caller();
+  perfcore_guard *guard = open_guard(PERFCORE_GUARD_CALLCHAINS);
+  for (int block = 0; block <= BLOCKS; block++) {
+    perfcore_guard_enter(guard);
+    (block < BLOCKS ? first_caller : second_caller)();
+    CHECK_EQ(perfcore_guard_leave(guard), 1);
+  }
+  struct perfcore_fault fault;
+  uint32_t flags;
+  for (int block = 0; block <= BLOCKS; block++)
+    CHECK_EQ(perfcore_guard_faults_with_chain_flags(guard, &fault, 1, chain, DEEPEST, &flags), 1);
+  CHECK_EQ(flags, 0);
+  CHECK_RANGE(chain[1] - (uintptr_t)second_caller, 1, 40);
+}

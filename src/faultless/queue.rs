@@ -2,14 +2,15 @@
 //!
 //! One thread pushes, and one at a time pops. Two counts only grow: the entries written, and those read.
 //! The entries between them belong to the reader and the rest to the writer, and each side moves its
-//! count only when it has finished with an entry.
+//! count only when it has finished with an entry. The one exception is `push_over_oldest`, which moves the
+//! reader's count. So the reader looks at that count again after it has copied an entry.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bytemuck::Pod;
 
-use super::sync::AtomicU64;
+use super::sync::{AtomicU64, fence};
 use super::wiped::Wiped;
 use crate::sys::SysResult;
 
@@ -68,6 +69,15 @@ impl<T: Pod> Queue<T> {
         written.store(number + 1, Release);
     }
 
+    /// Drops the oldest entry if the queue is full.
+    pub fn push_over_oldest(&self, item: &T, tail: impl Iterator<Item = u64>) {
+        let Counts { written, read } = self.counts();
+        let oldest_to_keep = (written.load(Relaxed) + 1).saturating_sub(self.capacity as u64);
+        read.fetch_max(oldest_to_keep, Acquire);
+        fence(Release);
+        self.push(item, tail);
+    }
+
     /// Takes entries from the front for as long as `accept` returns true.
     pub fn pop_while(&self, mut accept: impl FnMut(&T, &[u64]) -> bool) {
         let counts = self.counts();
@@ -75,11 +85,15 @@ impl<T: Pod> Queue<T> {
         for number in counts.read.load(Relaxed)..counts.written.load(Acquire) {
             words.clear();
             words.extend(self.entry(number).iter().map(|cell| cell.load(Relaxed)));
+            fence(Acquire);
+            if counts.read.load(Relaxed) > number {
+                continue;
+            }
             let (item, tail) = words.split_at(Self::ITEM_WORDS);
             if !accept(&bytemuck::cast_slice(item)[0], tail) {
                 break;
             }
-            counts.read.store(number + 1, Release);
+            counts.read.fetch_max(number + 1, Release);
         }
     }
 

@@ -25,6 +25,8 @@ const LEAST_RING_BYTES: usize = 32 << 10;
 const MOST_RING_BYTES: usize = 8 << 20;
 /// Of the locked memory that rings may take.
 const MOST_SHARE: usize = 8;
+/// The queue of the latest copies is this many times shorter than that of the earliest.
+const LATEST_FRACTION: usize = 4;
 
 /// How many of this process's guards have copies.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
@@ -46,7 +48,9 @@ pub struct StackCopies {
     /// The ring keeps the sampler of minor faults alive.
     _major: OwnedEvent,
     ring: RingObserver,
-    queue: Queue<Header>,
+    earliest: Queue<Header>,
+    /// Those that `earliest` had no room for. A failed assertion reports on the latest block.
+    latest: Queue<Header>,
 }
 
 /// Each doubling of the guards halves the rings of the next, so that many still have room for their faults.
@@ -74,9 +78,11 @@ impl StackCopies {
         ring.expect_stack_copies(copy_bytes);
         attr.config = abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into();
         let major = attach::open("", &attr, target, Link::WritingTo(minor.perf_fd()), None).ok()?;
-        let queue = Queue::new(ring.bytes() / copy_bytes + 1, copy_bytes / 8).ok()?;
+        let capacity = ring.bytes() / copy_bytes + 1;
+        let earliest = Queue::new(capacity, copy_bytes / 8).ok()?;
+        let latest = Queue::new(capacity.div_ceil(LATEST_FRACTION), copy_bytes / 8).ok()?;
         OPEN.fetch_add(1, Relaxed);
-        Some((Self { _major: major, ring: ring.observer(), queue }, ring))
+        Some((Self { _major: major, ring: ring.observer(), earliest, latest }, ring))
     }
 
     /// For the guarded thread. Those from outside a block are dropped.
@@ -89,25 +95,32 @@ impl StackCopies {
             let UserState { ip, sp, fp, extra, stack } = user;
             let header =
                 Header { time: origin.time, addr, ip, sp, fp, extra, words: stack.len() as u64 };
-            self.queue.push(&header, stack.iter().copied());
+            if self.earliest.room() > 0 {
+                self.earliest.push(&header, stack.iter().copied());
+            } else {
+                self.latest.push_over_oldest(&header, stack.iter().copied());
+            }
         });
     }
 
     /// Only before another thread has it.
     pub fn clear(&self) {
-        self.queue.clear();
+        self.earliest.clear();
+        self.latest.clear();
     }
 
     /// Shows each with its time, in order: those that were handed over, and then those in the ring. The
     /// latter may come again.
     pub fn collect(&self, is_in_block: bool, mut visit: impl FnMut(u64, &SampleRecord<'_>)) {
         let in_ring = if is_in_block { self.ring.snapshot().words } else { Vec::new() };
-        self.queue.pop_while(|&Header { time, addr, ip, sp, fp, extra, words }, tail| {
+        let mut show = |&Header { time, addr, ip, sp, fp, extra, words }: &Header, tail: &[u64]| {
             let stack = tail.get(..words as usize).unwrap_or(tail);
             let user = UserState { ip, sp, fp, extra, stack };
             visit(time, &SampleRecord { addr, user, ..SampleRecord::default() });
             true
-        });
+        };
+        self.earliest.pop_while(&mut show);
+        self.latest.pop_while(&mut show);
         Records(&in_ring).filter_map(parse).for_each(|(origin, copy)| visit(origin.time, &copy));
     }
 }

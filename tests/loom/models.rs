@@ -123,6 +123,27 @@ fn the_queue_gives_whole_entries_in_order() {
     });
 }
 
+#[test]
+fn the_queue_gives_no_entry_that_is_being_overwritten() {
+    loom::model(|| {
+        let queue = Arc::new(Queue::<u64>::new(1, 1).unwrap());
+        let shared = queue.clone();
+        let writer = thread::spawn(move || {
+            (1..=2).for_each(|item| shared.push_over_oldest(&item, [10 * item].into_iter()));
+        });
+        let mut popped = Vec::new();
+        let mut keep = |&item: &u64, tail: &[u64]| {
+            assert_eq!(tail, [10 * item]);
+            popped.push(item);
+            true
+        };
+        queue.pop_while(&mut keep);
+        writer.join().unwrap();
+        queue.pop_while(&mut keep);
+        assert!(popped == [1, 2] || popped == [2], "{popped:?}");
+    });
+}
+
 fn both(count: u64) -> Faults {
     Faults { soft: count, hard: count }
 }

@@ -85,9 +85,10 @@ impl Events {
         let remaps = Remaps::watch(tid);
         let bytes = (capacity * RING_BYTES_PER_FAULT).next_power_of_two().max(LEAST_RING_BYTES);
         let ring = Ring::map_at_most(minor.perf_fd(), bytes).ok();
-        let Some(ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
+        let Some(mut ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
             return Ok(None);
         };
+        ring.reserve_for_any_record();
         major.perf_fd().redirect_to(minor.perf_fd()).context("share a ring")?;
         let copies_bytes = ring.bytes() * if callchains { 4 } else { 2 };
         let (stack_copies, copies_ring) =

@@ -118,10 +118,7 @@ pub fn open_cpu_rings(
     let mut rings = rings.into_iter();
     let mut cpu_rings = Vec::new();
     for &cpu in cpus {
-        let Some(mut main) = rings.next() else { break };
-        if plan.has_large_samples() {
-            main.ring.expect_stack_copies(LARGEST_STACK_COPY);
-        }
+        let Some(main) = rings.next() else { break };
         let copies = if sizes.copies > 0 { rings.next() } else { None };
         cpu_rings.push(CpuRing::new(cpu, main, copies, plan));
     }

@@ -20,8 +20,10 @@ use crate::sys::{Errno, Fd, SysResult};
 
 /// Space goes back to the kernel after each batch, which costs a cache miss.
 const BATCH_WORDS: usize = 1 << 12;
-/// Without a copy of the stack no record is this large, so with more room than this none was lost.
-const CROWDED_MARGIN: u64 = 1 << 14;
+/// Without a copy of the stack no record is this large.
+const LARGEST_PLAIN_RECORD: u64 = 1 << 14;
+/// On some kernels, other samplers' copies of the stack can make any sample this large.
+const LARGEST_RECORD: u64 = 1 << 16;
 /// The largest sample that a guard's events write. Only a guard's ring has an observer.
 const LARGEST_SAMPLE: u64 = 1 << 10;
 
@@ -46,6 +48,11 @@ impl Memory {
             bytes: (mapping.len - page_size()) as u64,
             _mapping: Arc::new(mapping),
         }
+    }
+
+    /// With less room than this, a record may have been lost. Our own samples are never so large.
+    fn margin(&self) -> u64 {
+        (self.bytes / 4).clamp(LARGEST_PLAIN_RECORD, LARGEST_RECORD)
     }
 
     #[inline(always)]
@@ -93,7 +100,7 @@ impl RingObserver {
 
     /// Whether the next records will fit.
     pub fn has_room(&self) -> bool {
-        self.head() - self.position() + CROWDED_MARGIN <= self.0.bytes
+        self.head() - self.position() + self.0.margin() <= self.0.bytes
     }
 
     /// Counts the records since an earlier head, while the reader stands still. `None` if some may
@@ -201,8 +208,6 @@ pub struct Ring {
     /// The tail that the kernel sees, which lags by up to `withheld` bytes. It must never go back.
     published_tail: u64,
     withheld: u64,
-    /// With less room than this, a record may have been lost.
-    margin: u64,
     /// A record that straddles the end is put together here.
     whole: Vec<u64>,
     was_crowded: bool,
@@ -230,17 +235,15 @@ impl Ring {
     }
 
     fn over(mapping: RingMapping) -> Self {
-        let bytes = mapping.len - page_size();
         let mut ring = Self {
             memory: Memory::over(mapping),
             tail: 0,
             published_tail: 0,
             withheld: 0,
-            margin: CROWDED_MARGIN,
-            // Written now, so that it does not fault later.
-            whole: vec![u64::MAX; bytes.min(CROWDED_MARGIN as usize) / 8],
+            whole: Vec::new(),
             was_crowded: false,
         };
+        ring.reserve_whole(LARGEST_PLAIN_RECORD);
         // The first write to the header page faults.
         ring.release(0);
         ring
@@ -285,13 +288,18 @@ impl Ring {
         self.published_tail = self.published_tail.max(tail.saturating_sub(self.withheld));
         self.memory.tail().store(self.published_tail, SeqCst);
         fence(SeqCst);
-        self.was_crowded |= self.head() - self.tail + self.margin > self.memory.bytes;
+        self.was_crowded |= self.head() - self.tail + self.memory.margin() > self.memory.bytes;
         self.tail = tail;
     }
 
-    /// Says that its samples have a copy of the stack of this size.
-    pub fn expect_stack_copies(&mut self, bytes: usize) {
-        self.margin = CROWDED_MARGIN + bytes as u64;
+    /// It is written now, so that it does not fault later.
+    fn reserve_whole(&mut self, bytes: u64) {
+        self.whole = vec![u64::MAX; bytes.min(self.memory.bytes) as usize / 8];
+    }
+
+    /// Makes sure that reading never allocates, whatever the size of a record.
+    pub fn reserve_for_any_record(&mut self) {
+        self.reserve_whole(LARGEST_RECORD);
     }
 
     /// Leaves the kernel only this much room, unless it already has more. Reading gives it none back.

@@ -51,9 +51,10 @@ impl Planned {
         self.attr.freq() == 0 && self.attr.sample_period == 1 && is_discrete(&self.attr)
     }
 
-    /// Whether a second sampler would fire just when it does, and needs no hardware.
+    /// Whether a second sampler would fire just after it, and needs no hardware. The scheduler's tracepoints
+    /// run their samplers in the opposite order.
     fn can_have_companion(&self) -> bool {
-        self.samples_every_occurrence() && self.attr.type_ != abi::PERF_TYPE_BREAKPOINT
+        self.samples_every_occurrence() && self.attr.type_ == abi::PERF_TYPE_SOFTWARE
     }
 
     fn companion(&self) -> Self {

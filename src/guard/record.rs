@@ -94,7 +94,7 @@ impl Fault {
 
     pub fn sample<'a>(&'a self, callchain: &'a [u64], gaps: ChainGaps) -> SampleRecord<'a> {
         let Self { ip, sp, fp, extra, .. } = *self;
-        let user = UserState { ip, sp, fp, extra, stack: &[] };
+        let user = UserState { ip, sp, fp, extra, ..UserState::default() };
         SampleRecord {
             addr: self.addr,
             in_kernel: self.in_kernel(),

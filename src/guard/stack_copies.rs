@@ -92,7 +92,7 @@ impl StackCopies {
         }
         ring.drain(|raw| {
             let Some((origin, SampleRecord { addr, user, .. })) = parse(raw) else { return };
-            let UserState { ip, sp, fp, extra, stack } = user;
+            let UserState { ip, sp, fp, extra, stack, .. } = user;
             let header =
                 Header { time: origin.time, addr, ip, sp, fp, extra, words: stack.len() as u64 };
             if self.earliest.room() > 0 {
@@ -115,7 +115,7 @@ impl StackCopies {
         let in_ring = if is_in_block { self.ring.snapshot().words } else { Vec::new() };
         let mut show = |&Header { time, addr, ip, sp, fp, extra, words }: &Header, tail: &[u64]| {
             let stack = tail.get(..words as usize).unwrap_or(tail);
-            let user = UserState { ip, sp, fp, extra, stack };
+            let user = UserState { ip, sp, fp, extra, stack, is_32_bit: false };
             visit(time, &SampleRecord { addr, user, ..SampleRecord::default() });
             true
         };

@@ -82,6 +82,7 @@ pub struct UserState<'a> {
     pub extra: u64,
     /// From `sp` upwards.
     pub stack: &'a [u64],
+    pub is_32_bit: bool,
 }
 
 impl<'a> UserState<'a> {
@@ -92,13 +93,15 @@ impl<'a> UserState<'a> {
     #[inline(always)]
     fn take(words: &mut &'a [u64], has_stack: bool) -> Option<Self> {
         let mut state = Self::default();
-        if *words.split_off_first()? != 0 {
+        let register_abi = *words.split_off_first()?;
+        if register_abi != 0 {
             let (&[first, second, sp, ip], rest) = words.split_first_chunk()?;
             *words = rest;
             state = match cfg!(target_arch = "x86_64") {
-                true => Self { ip, sp, extra: first, fp: second, stack: &[] },
-                false => Self { ip, sp, fp: first, extra: second, stack: &[] },
+                true => Self { ip, sp, extra: first, fp: second, ..state },
+                false => Self { ip, sp, fp: first, extra: second, ..state },
             };
+            state.is_32_bit = register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
         }
         let bytes = if has_stack { *words.split_off_first()? } else { 0 };
         if bytes != 0 {

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -221,6 +222,16 @@ TEST(stacks_add_up_to_the_kernels_count_when_samples_are_lost) {
   CHECK_RANGE(weight_of(folded, "minor-faults;", ""), 4 * ROUNDS, 4 * ROUNDS + 500);
   CHECK_RANGE(weight_of(folded, ";leaf ", ""), 4 * ROUNDS * 9 / 10, 4 * ROUNDS + 500);
   CHECK_EQ(weight_of(folded, "major-faults;", ""), 0);
+}
+
+TEST(stacks_of_a_clock_gain_no_time_from_lost_mappings) {
+  int64_t began = clock_ns(CLOCK_MONOTONIC);
+  open_profile("cpu-clock", 1, 1);
+  for (int turn = 0; turn < 5000; turn++) munmap(fresh_pages(1), page_size);
+  CHECK_EQ(perfcore_profile_stop(profile), 0);
+  /* The reader thread's own samples may be among the lost. */
+  int64_t of_both_threads = 2 * (clock_ns(CLOCK_MONOTONIC) - began);
+  CHECK_RANGE(weight_of(written("i.folded"), "cpu-clock;", ""), 0, of_both_threads);
 }
 
 enum { DEEPEST = 64 };

@@ -79,6 +79,7 @@ impl Recording {
         config.kernel_chains = false;
         config.mappings = true;
         config.execs = true;
+        config.counts_lost_samples = true;
         config.time_ordered = true;
         let cpus = SYS.cpus("present").map_or(1, |cpus| cpus.len());
         config.ring_bytes = config.ring_bytes.max(ALL_RINGS_BYTES / cpus.max(4));

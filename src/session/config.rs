@@ -52,6 +52,8 @@ pub struct Config {
     pub children: bool,
     pub mappings: bool,
     pub execs: bool,
+    /// Lost samples are told from other lost records, though that can take one more event.
+    pub counts_lost_samples: bool,
     pub max_rounds: u32,
     pub budget: BudgetRules,
 }
@@ -73,6 +75,7 @@ impl Config {
             children: false,
             mappings: false,
             execs: false,
+            counts_lost_samples: false,
             max_rounds: 100,
             budget: BudgetRules::default(),
         }

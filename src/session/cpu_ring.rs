@@ -292,7 +292,11 @@ impl CpuRing {
         if !plan.counts_losses
             && let Some(first) = plan.events.iter().position(is_uncounted)
         {
-            self.writers.totals[first].lost_samples += self.losses.reported.saturating_sub(samples);
+            let totals = &mut self.writers.totals[first];
+            let made = plan.events[first].samples_for(totals.reading.count).unwrap_or(u64::MAX);
+            let at_most = made.saturating_sub(totals.samples);
+            let lost = totals.lost_samples + self.losses.reported.saturating_sub(samples);
+            totals.lost_samples = lost.min(at_most).max(totals.lost_samples);
         }
         unreported
     }

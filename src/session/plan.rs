@@ -15,6 +15,7 @@ use crate::sys::perf::stack_copy;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
 
+const NS_PER_SECOND: u64 = 1_000_000_000;
 const DEFAULT_HZ: u32 = 1000;
 /// The kernel's clocks take this period when asked for less.
 const SHORTEST_TIMER_NS: u64 = 10_000;
@@ -44,6 +45,13 @@ impl Planned {
         let shortest = if event::is_clock(&self.attr) { SHORTEST_TIMER_NS } else { 0 };
         self.switch_period
             .or((self.attr.freq() == 0).then_some(self.attr.sample_period.max(shortest)))
+    }
+
+    /// How many samples it makes while it counts that much, if that can be known.
+    pub fn samples_for(&self, count: u64) -> Option<u64> {
+        let period_of_clock =
+            || event::is_clock(&self.attr).then(|| NS_PER_SECOND / self.attr.sample_period.max(1));
+        count.checked_div(self.fixed_period().or_else(period_of_clock)?)
     }
 
     /// Whether its count equals the number of its samples.
@@ -174,11 +182,22 @@ impl Plan {
 
     /// The kernel reports a mapping, a fork or an exit only to the events on the CPU where it
     /// happens. So the CPUs on which a thread has no event get a dummy.
+    ///
+    /// The last event reports those. Its count of lost records then includes them, so a dummy also follows
+    /// a sampler whose own count does not say how many samples it should have made.
     fn track_on_every_cpu(&mut self, config: &Config, cpus: &CpuSet) {
         let mut bare_cpus = BTreeMap::<Option<i32>, CpuSet>::new();
         for planned in &self.events {
             let bare = bare_cpus.entry(planned.thread).or_insert_with(|| cpus.clone());
-            bare.retain(|cpu| planned.cores.as_ref().is_some_and(|cores| !cores.contains(cpu)));
+            let own_cpus = planned.cores.as_ref().unwrap_or(cpus);
+            if config.counts_lost_samples
+                && self.counts_losses
+                && !planned.samples_every_occurrence()
+            {
+                bare.extend(own_cpus.intersection(cpus));
+            } else {
+                bare.retain(|cpu| !own_cpus.contains(cpu));
+            }
         }
         for (thread, bare) in bare_cpus.into_iter().filter(|(_, bare)| !bare.is_empty()) {
             let dummy = Planned {

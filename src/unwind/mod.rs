@@ -14,3 +14,4 @@ pub use self::chains::Unwinder;
 pub use self::code_map::NewCode;
 pub use self::held::HeldFiles;
 pub use self::sample_order::SampleOrder;
+pub use self::tables::PLT_SECTIONS;

@@ -27,6 +27,7 @@ pub const EXTRA: Register = Register(if IS_ARM64 { 30 } else { 3 });
 const ENTRY_BYTES: u64 = 256;
 /// `mov x8, #__NR_rt_sigreturn; svc #0`, for which the kernel gives no table.
 const ARM64_SIGRETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 const MOST_REMEMBERED_RULES: usize = 1 << 15;
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
@@ -61,7 +62,9 @@ pub enum Rule {
     /// The process's entry point, with no table.
     Entry,
     Arm64SignalFrame,
-    /// The file has tables, but none for this code. It is a stub or written in assembly.
+    /// It is in the PLT, for which some linkers make no table.
+    Stub,
+    /// The file has tables, but none for this code.
     Gap,
     NoTable,
 }
@@ -106,6 +109,7 @@ enum Index {
 struct Layout {
     segments: Vec<Part>,
     entry: u64,
+    stubs: Vec<Range<u64>>,
     frames: Option<(Part, Index)>,
 }
 
@@ -162,7 +166,10 @@ impl Layout {
             segments.push(Part::new(offset, bytes, segment.address()));
         }
         let frames = linked_frames(&elf, &segments).or_else(|| indexed_frames(&elf));
-        Some(Self { segments, entry: elf.entry(), frames })
+        let sections = PLT_SECTIONS.iter().filter_map(|name| elf.section_by_name(name));
+        let stubs =
+            sections.map(|plt| plt.address()..plt.address().saturating_add(plt.size())).collect();
+        Some(Self { segments, entry: elf.entry(), stubs, frames })
     }
 
     fn row_at(&self, file: &[u8], address: u64, scratch: &mut Scratch) -> Option<Row> {
@@ -204,6 +211,7 @@ impl Layout {
         match self.row_at(file, address, scratch) {
             Some(Row { return_address: Some(RegisterRule::Undefined), .. }) => Some(Rule::Root),
             Some(row) => Some(Rule::Row(row)),
+            None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Some(Rule::Stub),
             None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => {
                 Some(Rule::Entry)
             }

@@ -16,6 +16,7 @@ use crate::sys::perf::record::UserState;
 pub const DEEPEST: usize = 2048;
 /// From the start of arm64's `rt_sigframe` to x29, which x30, sp and pc follow.
 const ARM64_SAVED_FP: u64 = 128 + 176 + 8 + 29 * 8;
+const LARGEST_FRAME: u64 = 8 << 20;
 const MOST_OPERATIONS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,11 @@ impl Registers {
             EXTRA => self.extra,
             _ => None,
         }
+    }
+
+    /// Whether the frame pointer points into the stack.
+    fn may_have_frame(&self) -> bool {
+        self.fp.and_then(|fp| fp.checked_sub(self.sp)).is_some_and(|bytes| bytes < LARGEST_FRAME)
     }
 
     fn caller(&self, return_address: u64, sp: u64) -> Self {
@@ -163,7 +169,7 @@ impl Walk<'_, '_> {
         Some(Registers { fp: Some(caller_fp), extra: None, is_by_frame_pointer: true, ..caller })
     }
 
-    /// For code that has not touched the stack, such as a PLT stub.
+    /// For code that has not touched the stack.
     fn as_leaf(&mut self, registers: &Registers) -> Option<Registers> {
         let caller = match IS_ARM64 {
             true => registers.caller(registers.extra?, registers.sp),
@@ -183,10 +189,12 @@ impl Walk<'_, '_> {
         match rule {
             Rule::Row(row) => self.by_row(row, registers),
             Rule::Arm64SignalFrame => self.through_arm64_signal_frame(registers),
-            Rule::Gap | Rule::Entry => {
-                self.as_leaf(registers).or_else(|| self.by_frame_pointer(registers))
+            Rule::Stub => self.as_leaf(registers),
+            // A function with a frame may have an old return address where a leaf has its own.
+            Rule::Gap | Rule::Entry if !registers.may_have_frame() => self.as_leaf(registers),
+            Rule::Gap | Rule::Entry | Rule::NoTable | Rule::Root => {
+                self.by_frame_pointer(registers)
             }
-            Rule::NoTable | Rule::Root => self.by_frame_pointer(registers),
         }
     }
 

@@ -6,8 +6,7 @@
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::files::Elf;
-
-const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+use crate::unwind::PLT_SECTIONS;
 
 /// The stubs of one section.
 struct Stubs<'a> {
@@ -56,7 +55,8 @@ pub fn target<'a>(elf: &Elf<'a>, address: u64) -> Option<&'a [u8]> {
     let holds_it = |section: &object::read::elf::ElfSection64<'a, '_, _>| {
         address.wrapping_sub(section.address()) < section.size()
     };
-    let section = SECTIONS.iter().filter_map(|name| elf.section_by_name(name)).find(holds_it)?;
+    let section =
+        PLT_SECTIONS.iter().filter_map(|name| elf.section_by_name(name)).find(holds_it)?;
     let entry_bytes = section.elf_section_header().sh_entsize.get(elf.endian());
     let stubs = Stubs { address: section.address(), code: section.data().ok()?, entry_bytes };
     let offset = (address - stubs.address) as usize;

@@ -6,13 +6,14 @@
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::Metadata;
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::sys::os::loader;
 use crate::sys::os::lock::Mutex;
@@ -23,6 +24,7 @@ use crate::sys::proc::procfs::task_of;
 const MOST_VERSIONS: usize = 4096;
 const LARGEST_COPY: u64 = 4 << 20;
 const MOST_COPIED_BYTES: u64 = 32 << 20;
+const FINGERPRINT_BYTES: usize = 4096;
 /// Before Linux 6.13 a file's times can be this much too early.
 const FILE_TIME_GRAIN: Duration = Duration::from_millis(10);
 
@@ -57,19 +59,26 @@ fn written_at(metadata: &Metadata) -> SystemTime {
 /// Package managers replace such a file, and never write into it.
 pub fn is_packaged(name: &CStr) -> bool {
     let path = path_of(name);
-    let places = ["/usr", "/lib", "/lib64", "/bin", "/sbin"];
-    places.iter().any(|place| path.starts_with(place)) && !path.starts_with("/usr/local")
+    let below = path.strip_prefix("/usr").or_else(|_| path.strip_prefix("/"));
+    let places = ["lib", "lib64", "libexec", "bin", "sbin"];
+    below.is_ok_and(|below| places.iter().any(|place| below.starts_with(place)))
 }
 
 enum Content {
     Vdso(&'static [u8]),
     /// A copy, or a file that nobody writes to.
     Fixed(MappedFile),
-    /// It is usable for as long as nobody writes to it at that path.
+    /// It is usable for as long as nobody writes to it.
     Watched {
         file: MappedFile,
         path: PathBuf,
+        fingerprint: Option<u64>,
     },
+}
+
+/// A hash of the start of a file, where its headers and its build id are. `None` if it has been truncated.
+fn fingerprint_of(file: &MappedFile) -> Option<u64> {
+    file.is_whole().then(|| FxBuildHasher.hash_one(&file[..file.len().min(FINGERPRINT_BYTES)]))
 }
 
 pub struct HeldFile(Content);
@@ -80,10 +89,14 @@ impl HeldFile {
         match &self.0 {
             Content::Vdso(bytes) => Some(bytes),
             Content::Fixed(file) => Some(file),
-            Content::Watched { file, path } => {
+            Content::Watched { file, path, fingerprint } => {
                 let then = Stamp::of(&file.metadata);
-                let now = path.metadata().ok().map(|metadata| Stamp::of(&metadata));
-                now.is_none_or(|now| now == then || now.inode != then.inode).then_some(file)
+                let is_unchanged = match path.metadata().map(|metadata| Stamp::of(&metadata)) {
+                    Ok(now) if now.inode == then.inode => now == then,
+                    // It may have been written to before it was removed, or under another name.
+                    _ => fingerprint_of(file).is_some_and(|now| Some(now) == *fingerprint),
+                };
+                is_unchanged.then_some(file)
             }
         }
     }
@@ -169,7 +182,7 @@ impl Files {
             self.copied_bytes += bytes;
             return Content::Fixed(copy);
         }
-        Content::Watched { file, path }
+        Content::Watched { fingerprint: fingerprint_of(&file), file, path }
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::mapping::Mmap;
-use crate::sys::{Errno, SysResult};
+use crate::sys::{Errno, SysResult, syscall};
 
 /// As for the program's own code, reading it is fatal if someone truncates the file meanwhile.
 pub struct MappedFile {
@@ -41,6 +41,17 @@ impl MappedFile {
         // SAFETY: the range is mapped writable, and nothing else refers to it.
         file.read_exact(unsafe { std::slice::from_raw_parts_mut(mapping.base, mapping.len) })?;
         Ok(Self { mapping, metadata })
+    }
+
+    /// Whether its last page can still be read. Where we would get `SIGBUS`, the kernel gives an error.
+    pub fn is_whole(&self) -> bool {
+        let last_word = self.mapping.base.wrapping_add(self.mapping.len.saturating_sub(1) & !3);
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+        // SAFETY: the kernel only reads the word and the time.
+        let outcome =
+            unsafe { syscall!(SYS_futex, last_word, operation, u32::MAX, &raw const no_wait) };
+        outcome != Err(Errno(libc::EFAULT))
     }
 }
 

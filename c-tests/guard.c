@@ -279,17 +279,17 @@ TEST(guard_shows_the_faults_of_a_block_that_is_still_open) {
 
 TEST(guard_has_its_whole_capacity_after_faults_were_taken_from_an_open_block) {
   need_perf_events();
-  char *memory = fresh_pages(280);
-  open_guard(OPTS(.capacity = 200));
+  char *memory = fresh_pages(300);
+  open_guard(OPTS(.capacity = 250));
   perfcore_guard_enter(guard);
-  memory = write_pages(memory, 180);
+  memory = write_pages(memory, 240);
   /* Taking them faults too, for which the capacity has room. */
-  CHECK(perfcore_guard_faults(guard, faults, 256) >= 180);
+  CHECK(perfcore_guard_faults(guard, faults, 256) >= 240);
   perfcore_guard_leave(guard);
-  guarded_write(memory, 100);
+  guarded_write(memory, 20);
   int count = perfcore_guard_faults(guard, faults, 256);
-  CHECK(count >= 100);
-  CHECK_EQ(faults[count - 100].addr, (uintptr_t)memory);
+  CHECK(count >= 20);
+  CHECK_EQ(faults[count - 20].addr, (uintptr_t)memory);
 }
 
 TEST(guard_and_profile_share_the_same_faults) {

@@ -1,6 +1,8 @@
 /* Whole stacks, from code that has no frame pointers. */
 #include <alloca.h>
+#include <dirent.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,12 +17,30 @@
 static perfcore_profile *profile;
 static char *next_page;
 
+/* The smallest ring holds 31 copies of the stack, and the reader may get no CPU for a while. */
+static void wait_for_reader(void) {
+  for (int awake = 1; awake > 0; sleep_ms(1)) {
+    DIR *threads = opendir("/proc/self/task");
+    awake = -1;
+    for (struct dirent *entry; (entry = readdir(threads));) {
+      char text[300] = "";
+      snprintf(text, sizeof text, "%s/stat", entry->d_name);
+      int fd = entry->d_name[0] == '.' ? -1 : openat(dirfd(threads), text, O_RDONLY);
+      if (fd < 0) continue;
+      awake += read(fd, text, sizeof text - 1) > 0 && !strstr(text, ") S ");
+      close(fd);
+    }
+    closedir(threads);
+  }
+}
+
 static void open_profile(const char *events, size_t pages, size_t ring_bytes) {
   need_perf_events();
   if (IS_SANITIZED) skip("the sanitizer has frames and faults of its own");
   next_page = fresh_pages(pages);
   struct perfcore_profile_opts opts = {.size = sizeof opts, .ring_bytes = ring_bytes};
   CHECK_EQ(perfcore_profile_open(events, &opts, &profile), 0);
+  wait_for_reader();
 }
 
 static char *written(const char *name) {
@@ -71,7 +91,7 @@ FUNCTION void with_aligned_stack(size_t bytes) {
 
 TEST(stacks_pass_through_libc_leaves_callbacks_and_alloca) {
   open_profile("minor-faults", 100, 0);
-  leaf(2), clear_in_libc(5), sort(), with_alloca(300), with_aligned_stack(100);
+  leaf(2), clear_in_libc(5), wait_for_reader(), sort(), wait_for_reader(), with_alloca(300), with_aligned_stack(100);
   char *folded = written("a.folded");
   check_whole(folded, "_and_alloca;leaf ", 2, 2);
   check_whole(folded, "_and_alloca;clear_in_libc;", 5, 6);

@@ -90,6 +90,8 @@ impl Recording {
         recording.session.attach()?;
         recording.recorder.lock().begin();
         recording.session.start()?;
+        // The faults of starting would otherwise take the room that the program's first stacks need.
+        recording.unobserved(|| recording.session.flush())?;
         Ok(recording)
     }
 

@@ -39,6 +39,8 @@ pub struct LossEstimate {
     shape: Table,
     /// By event.
     lost_samples: FxHashMap<u32, u64>,
+    /// The part of those that the library caused.
+    own_samples: FxHashMap<u32, u64>,
 }
 
 impl LossEstimate {
@@ -63,6 +65,18 @@ impl LossEstimate {
         self.lost_samples.insert(event, total);
     }
 
+    pub fn lost_samples(&self) -> FxHashMap<u32, u64> {
+        self.lost_samples.clone()
+    }
+
+    /// Leaves out that share of the samples that were lost since an earlier `lost_samples`.
+    pub fn disown_since(&mut self, before: &FxHashMap<u32, u64>, share: f64) {
+        for (event, total) in &self.lost_samples {
+            let since = total - before.get(event).unwrap_or(&0);
+            *self.own_samples.entry(*event).or_default() += (since as f64 * share).round() as u64;
+        }
+    }
+
     /// Says that the samples up to then have all been added.
     pub fn advance_to(&mut self, elapsed: u64) {
         while let Some(&loss) = self.pending.front().filter(|loss| loss.elapsed <= elapsed) {
@@ -79,7 +93,8 @@ impl LossEstimate {
     /// Adds the weight of the lost samples, under stacks that end in `LOST`.
     pub fn add_to(&self, data: &mut ProfileData) {
         let mut marked_stacks = FxHashMap::<u32, u32>::default();
-        for (&event, &samples) in self.lost_samples.iter().filter(|&(_, &samples)| samples > 0) {
+        for (&event, &all_lost) in &self.lost_samples {
+            let samples = all_lost - self.own_samples.get(&event).unwrap_or(&0);
             let sampled = &data.events[event as usize];
             let mean = sampled.weight().checked_div(sampled.samples).unwrap_or(1);
             let total = samples.saturating_mul(mean);

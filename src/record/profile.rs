@@ -138,6 +138,25 @@ impl Recording {
         Ok(())
     }
 
+    /// Work of the library's can overflow a ring too. What is lost meanwhile is taken to be its own in the same
+    /// proportion as what is not.
+    fn without_own_losses<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let before = self.session.stats()?;
+        let lost_before = self.recorder.lock().losses.lost_samples();
+        let outcome = work();
+        if self.session.is_attached() && self.session.flush().is_ok() {
+            let after = self.session.stats()?;
+            let own = after.own_samples - before.own_samples;
+            let all = own + after.samples - before.samples;
+            self.recorder.lock().disown_losses(
+                &lost_before,
+                after.lost - before.lost,
+                own as f64 / all.max(1) as f64,
+            );
+        }
+        Ok(outcome)
+    }
+
     /// Runs `look` on everything so far, on a large stack. Recording goes on meanwhile, but not of this.
     pub fn examine<T>(&self, look: impl FnOnce(ProfileData) -> Result<T>) -> Result<T> {
         self.unobserved(|| {
@@ -160,7 +179,8 @@ impl Recording {
                 symbols.name_locations(&mut data);
                 look(data)
             };
-            stack::on_large_stack(name_and_look).context("map a stack")?
+            self.without_own_losses(|| stack::on_large_stack(name_and_look))?
+                .context("map a stack")?
         })
     }
 }

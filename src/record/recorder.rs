@@ -143,6 +143,17 @@ impl Recorder {
         self.losses.add_loss(elapsed, records);
     }
 
+    /// Says that this share of the latest lost records was of the library's own work.
+    pub fn disown_losses(
+        &mut self,
+        lost_samples_before: &FxHashMap<u32, u64>,
+        records: u64,
+        share: f64,
+    ) {
+        self.data.conditions.lost -= (records as f64 * share).round() as u64;
+        self.losses.disown_since(lost_samples_before, share);
+    }
+
     pub fn add_mapping(&mut self, time: u64, range: MappedRange, name: &CStr) {
         if !self.has_ended {
             self.mappings.add_reported(time, range, name);

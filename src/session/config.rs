@@ -123,6 +123,8 @@ pub trait Consumer: Send + 'static {
 pub struct SessionStats {
     /// Those that were delivered.
     pub samples: u64,
+    /// Those that the library caused, and that were left out.
+    pub(crate) own_samples: u64,
     /// Records that did not fit in a ring.
     pub lost: u64,
     /// How often the kernel paused an event for sampling too fast.

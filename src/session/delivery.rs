@@ -284,6 +284,7 @@ impl Delivery {
             own_times.iter().filter(|own| own.tid == origin.tid && time <= own.ended);
         let is_host = self.is_wanted(origin.pid, origin.tid, origin.time)
             && own_times.clone().all(|own| time < own.began);
+        self.outlet.stats.own_samples += u64::from(is_sample && !is_host);
         let is_wanted = match body {
             Body::Sample(_) => is_host,
             Body::SwitchOut if is_host => {

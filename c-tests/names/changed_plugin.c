@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 
 void NAME(void) {
-  for (int page = 0; page < 50; page++) *(volatile char *)mmap(0, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 1;
+  for (int page = 0; page < 50; page++)
+    *(volatile char *)mmap(0, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 1;
 }
 #else
 #include <dlfcn.h>

@@ -5,7 +5,7 @@ use super::data::{
     SampledEvent, SingleSample, Thread, Touches,
 };
 use super::histogram::Histogram;
-use super::reserved::{KERNEL, MORE_MAPPINGS, TOO_MANY};
+use super::reserved::{BORROWED, CUT_OFF, KERNEL, LOST, MORE_MAPPINGS, TOO_MANY};
 use super::table::{Cause, Key, Sums, Table};
 
 const PROGRAM: u32 = 4;
@@ -13,9 +13,9 @@ pub const LIBC: u32 = 5;
 pub const BUFFER: u32 = 6;
 pub const SAMPLES_FILE: u32 = 7;
 
-pub const IN_OWN_CODE: u32 = 2;
-pub const IN_LIBC: u32 = 3;
-pub const IN_KERNEL: u32 = 4;
+pub const IN_OWN_CODE: u32 = 5;
+pub const IN_LIBC: u32 = 6;
+pub const IN_KERNEL: u32 = 7;
 
 fn location(mapping: u32, offset: u64, function: &str, file: &str, number: u32) -> Location {
     let line = Line { function: function.into(), file: file.into(), number };
@@ -60,6 +60,9 @@ fn without_samples() -> ProfileData {
         stacks: vec![
             vec![KERNEL],
             vec![TOO_MANY],
+            vec![CUT_OFF],
+            vec![BORROWED],
+            vec![LOST],
             vec![7, 6, 5],
             vec![8, 7, 6, 5],
             vec![KERNEL, 9, 6, 5],

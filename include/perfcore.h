@@ -212,6 +212,12 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_GUARD_NO_SYSCALLS 4
 
 /**
+ * Follow forks and execs, into the same profile. For another process, that includes the descendants
+ * that it has already.
+ */
+#define PERFCORE_PROFILE_CHILDREN 1
+
+/**
  * A set of counters. Any thread may use it, one call at a time.
  */
 struct perfcore_counters;
@@ -550,7 +556,7 @@ struct perfcore_fault {
 struct perfcore_profile_opts {
   size_t size;
   /**
-   * None are defined.
+   * PERFCORE_PROFILE_*
    */
   uint32_t flags;
   /**
@@ -562,6 +568,14 @@ struct perfcore_profile_opts {
    * For each CPU. Default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
    */
   size_t ring_bytes;
+  /**
+   * The process to record. 0 is the caller's.
+   */
+  int32_t pid;
+  /**
+   * Must be 0.
+   */
+  uint32_t reserved;
 };
 
 /**

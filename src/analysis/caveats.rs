@@ -1,10 +1,10 @@
 //! What a reader should know before trusting the rest of a report.
 
-use super::data::{Conditions, ProfileData};
+use super::data::{Conditions, Process, ProfileData};
 use super::labels::Detail;
 use super::reserved::{BORROWED, CUT_OFF};
 
-const MOST_NAMED_MAPPINGS: usize = 5;
+const MOST_NAMED: usize = 5;
 /// Stacks that are marked need no sentence while they are fewer than one in this many.
 const FEW_ENOUGH_TO_IGNORE: u64 = 100;
 
@@ -14,11 +14,23 @@ pub const USER_ONLY: &str = "What the kernel did on the program's behalf, such a
 pub const LOST_DESCRIPTORS: &str =
     "The program closed some of the profile's descriptors, so samples since then are missing.";
 
+/// "a, b, and 3 more."
+fn listed(mut names: Vec<String>) -> Option<String> {
+    if names.len() > MOST_NAMED {
+        let more = names.split_off(MOST_NAMED).len();
+        names.push(format!("and {more} more"));
+    }
+    (!names.is_empty()).then(|| names.join(", ") + ".")
+}
+
 fn about_recording(conditions: Conditions) -> Vec<String> {
     let Conditions { lost, skipped, throttles, .. } = conditions;
     let mut caveats = Vec::new();
     if conditions.is_interim {
         caveats.push("This was written while the program ran, so the end is missing.".into());
+    }
+    if conditions.ends_at_exec {
+        caveats.push("The process became another program, which is not in this profile.".into());
     }
     if lost > 0 {
         caveats
@@ -52,7 +64,9 @@ fn about_recording(conditions: Conditions) -> Vec<String> {
 
 impl ProfileData {
     pub fn caveats(&self) -> Vec<String> {
-        let mut caveats = about_recording(self.conditions);
+        let mut caveats = self.notes.clone();
+        caveats.extend(self.about_processes());
+        caveats.extend(about_recording(self.conditions));
         if self.mappings.iter().any(|mapping| mapping.touches.is_uncertain) {
             caveats.push(
                 "\"Uncertain\" marks memory that the kernel did not report, as after mremap."
@@ -77,6 +91,29 @@ impl ProfileData {
         caveats
     }
 
+    fn about_processes(&self) -> impl Iterator<Item = String> {
+        let list = |is_meant: fn(&&Process) -> bool| {
+            listed(self.processes.iter().filter(is_meant).map(Process::label).collect())
+        };
+        let unseen = list(|process| process.is_unseen).map(|names| {
+            format!(
+                "The kernel hides set-uid and unreadable programs, and other users' processes. These \
+                 are missing, with their children: {names}"
+            )
+        });
+        let first_pid = self.first_process().map(|first| first.pid);
+        let has_ended = !self
+            .processes
+            .iter()
+            .any(|process| process.is_running && Some(process.pid) == first_pid);
+        let running = list(|process| process.is_running).filter(|_| has_ended).map(|names| {
+            format!(
+                "These descendants were still running, so their further work is missing: {names}"
+            )
+        });
+        unseen.into_iter().chain(running)
+    }
+
     fn about_unconfirmed_files(&self) -> Option<String> {
         let mut files: Vec<String> = (0..)
             .zip(&self.mappings)
@@ -84,13 +121,10 @@ impl ProfileData {
             .map(|(number, _)| self.mapping_label(number, Detail::KindOnly))
             .collect();
         files.sort();
-        let ending = if files.len() > MOST_NAMED_MAPPINGS { ", and more." } else { "." };
-        files.truncate(MOST_NAMED_MAPPINGS);
-        (!files.is_empty()).then(|| {
+        listed(files).map(|files| {
             format!(
                 "These were unmapped too soon to be rechecked, so memory that mremap moved to their \
-                 addresses would count as theirs: {}{ending}",
-                files.join(", ")
+                 addresses would count as theirs: {files}"
             )
         })
     }

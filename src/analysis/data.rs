@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::histogram::Histogram;
+use super::reserved::{self, FIRST_PROCESS, MORE_MAPPINGS};
 use super::table::{Key, Sums, Table};
 
 pub const MOST_FIRST_TOUCHES: usize = 1 << 15;
@@ -28,6 +29,8 @@ pub struct ProfileData {
     pub began_ns: u64,
     pub page_bytes: u64,
     pub conditions: Conditions,
+    /// Caveats that do not follow from the rest.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -40,16 +43,27 @@ pub struct SampledEvent {
     pub timeline: Histogram<512>,
 }
 
-#[derive(Clone)]
+/// One program in one process. An `exec` starts another, with the same pid.
+#[derive(Clone, Default)]
 pub struct Process {
+    /// Zero if it stands for several: `MORE_PROCESSES`, and beyond the limit all that have one name.
     pub pid: i32,
     pub name: String,
+    /// Empty if it could not be had.
+    pub command_line: String,
+    /// For each event. This stays exact when the table merges the rows of several processes.
+    pub weights: Vec<u64>,
+    /// The kernel does not let it be measured, as for a set-uid program.
+    pub is_unseen: bool,
+    /// It had not ended when the profile was taken.
+    pub is_running: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Thread {
     /// Zero for `MORE_THREADS`.
     pub tid: i32,
+    pub process: u32,
     pub name: String,
     /// For each event. This stays exact when the table merges the rows of several threads.
     pub weights: Vec<u64>,
@@ -96,10 +110,18 @@ impl MappingKind {
 #[derive(Clone)]
 pub struct Mapping {
     pub kind: MappingKind,
+    /// `None` for what processes share, such as a file.
+    pub process: Option<u32>,
     pub touches: Touches,
     /// For a file with code in the profile, in hexadecimal.
     pub build_id: Option<String>,
     pub code: Option<LoadedCode>,
+}
+
+impl Mapping {
+    pub fn new(kind: MappingKind, process: Option<u32>) -> Self {
+        Self { kind, process, touches: Touches::default(), build_id: None, code: None }
+    }
 }
 
 /// Where the executable part of a file was first loaded.
@@ -128,6 +150,17 @@ pub struct MappedOffset {
     pub offset: u64,
 }
 
+impl MappedOffset {
+    /// A reserved location has a place where no code is.
+    pub fn of_reserved(location: u32) -> Self {
+        Self { mapping: MORE_MAPPINGS, offset: u64::MAX - u64::from(location) }
+    }
+
+    pub fn reserved_location(self) -> Option<u32> {
+        reserved::LOCATIONS.into_iter().find(|&location| Self::of_reserved(location) == self)
+    }
+}
+
 /// One instruction.
 #[derive(Clone)]
 pub struct Location {
@@ -154,6 +187,7 @@ pub struct FilePage {
 pub struct SingleSample {
     /// CLOCK_MONOTONIC.
     pub time_ns: u64,
+    pub process: u32,
     pub tid: i32,
     pub event: u32,
     pub stack: u32,
@@ -177,6 +211,8 @@ pub struct Conditions {
     pub lost_descriptors: bool,
     /// There were too many different stacks.
     pub stacks_were_cut: bool,
+    /// The process became another program, which was not followed.
+    pub ends_at_exec: bool,
     /// A later version is meant to replace it.
     pub is_interim: bool,
 }
@@ -198,6 +234,10 @@ pub struct GuardTotals {
 }
 
 impl SampledEvent {
+    pub fn new(name: String, is_time: bool) -> Self {
+        Self { name, is_time, samples: 0, timeline: Histogram::default() }
+    }
+
     pub fn weight(&self) -> u64 {
         self.timeline.cells.iter().sum()
     }
@@ -209,12 +249,41 @@ impl SampledEvent {
 }
 
 impl ProfileData {
+    /// It has only the reserved process and thread. Its mappings, locations and stacks are yet to be added.
+    pub fn new(events: Vec<SampledEvent>, began_ns: u64, page_bytes: u64) -> Self {
+        let weights = vec![0; events.len()];
+        Self {
+            events,
+            processes: vec![Process { weights: weights.clone(), ..Process::default() }],
+            threads: vec![Thread { weights, ..Thread::default() }],
+            mappings: Vec::new(),
+            locations: Vec::new(),
+            stacks: Vec::new(),
+            table: Table::default(),
+            first_touches: Vec::new(),
+            earliest: Vec::new(),
+            began_ns,
+            page_bytes,
+            conditions: Conditions::default(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn first_process(&self) -> Option<&Process> {
+        self.processes.get(FIRST_PROCESS as usize)
+    }
+
+    pub fn has_several_processes(&self) -> bool {
+        self.processes.len() > FIRST_PROCESS as usize + 1
+    }
+
     /// `elapsed` is in nanoseconds since the start.
     pub fn add(&mut self, key: Key, elapsed: u64, sums: Sums) {
         self.table.add(key, elapsed, sums);
         let event = &mut self.events[key.event as usize];
         event.timeline.add(elapsed, sums.weight);
         event.samples += sums.samples;
+        self.processes[key.process as usize].weights[key.event as usize] += sums.weight;
         self.threads[key.thread as usize].weights[key.event as usize] += sums.weight;
     }
 

@@ -1,6 +1,6 @@
 //! The words for lines, threads and mappings that all reports share.
 
-use super::data::{Line, MappingKind, ProfileData, Thread};
+use super::data::{Line, MappingKind, Process, ProfileData, Thread};
 
 /// In the largest unit of which it has at least ten.
 fn size(bytes: u64) -> String {
@@ -21,6 +21,25 @@ impl Line {
     }
 }
 
+impl Process {
+    /// "cc1plus (1234)"
+    pub fn label(&self) -> String {
+        match (self.pid, self.name.as_str()) {
+            (0, "") => "further processes".into(),
+            (0, name) => format!("further {name} processes"),
+            (pid, name) => format!("{name} ({pid})").trim_start().to_owned(),
+        }
+    }
+
+    /// "cc1plus (1234): cc1plus -quiet a.cpp"
+    pub fn label_with_command(&self) -> String {
+        match self.command_line.as_str() {
+            "" => self.label(),
+            command_line => format!("{}: {command_line}", self.label()),
+        }
+    }
+}
+
 impl Thread {
     pub fn label(&self) -> String {
         match self.tid {
@@ -34,18 +53,31 @@ impl Thread {
 pub enum Detail {
     /// All anonymous memory reads alike, and so do all threads' stacks.
     KindOnly,
-    /// With the size and the address that tell those apart.
+    /// With the size, the address and the process that tell those apart.
     WithRange,
 }
 
 impl ProfileData {
+    /// By process, the frame that its stacks start at, which keeps one program's `main` from another's.
+    /// Empty if there is only one program.
+    pub fn program_frames(&self) -> Vec<&str> {
+        let mut names =
+            self.processes.iter().map(|process| &process.name).filter(|name| !name.is_empty());
+        let first = names.next();
+        if names.all(|name| Some(name) == first) {
+            return Vec::new();
+        }
+        let names = self.processes.iter().map(|process| process.name.as_str());
+        names.map(|name| if name.is_empty() { "[other processes]" } else { name }).collect()
+    }
+
     pub fn mapping_label(&self, mapping: u32, detail: Detail) -> String {
         let mapping = &self.mappings[mapping as usize];
         let range = |start: &u64, len: &u64| match detail {
             Detail::KindOnly => String::new(),
             Detail::WithRange => format!(" ({} at {start:#x})", size(*len)),
         };
-        let label = match &mapping.kind {
+        let mut label = match &mapping.kind {
             MappingKind::File { path, .. } | MappingKind::Named(path) => {
                 path.to_string_lossy().into_owned()
             }
@@ -62,6 +94,12 @@ impl ProfileData {
             MappingKind::Kernel => "the kernel".into(),
             MappingKind::More => "further mappings".into(),
         };
+        if let Some(process) = mapping.process
+            && detail == Detail::WithRange
+            && self.has_several_processes()
+        {
+            label += &format!(", in {}", self.processes[process as usize].label());
+        }
         if mapping.touches.is_uncertain { label + " (uncertain)" } else { label }
     }
 }

@@ -1,12 +1,11 @@
 //! A small profile for the tests of analysis and reports, which need no kernel.
 
 use super::data::{
-    Conditions, FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
-    SampledEvent, SingleSample, Thread, Touches,
+    FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
+    SampledEvent, SingleSample, Thread,
 };
-use super::histogram::Histogram;
-use super::reserved::{BORROWED, CUT_OFF, KERNEL, LOST, MORE_MAPPINGS, TOO_MANY};
-use super::table::{Cause, Key, Sums, Table};
+use super::reserved::{BORROWED, CUT_OFF, FIRST_PROCESS, KERNEL, LOST, MORE_MAPPINGS, TOO_MANY};
+use super::table::{Cause, Key, Sums};
 
 const PROGRAM: u32 = 4;
 pub const LIBC: u32 = 5;
@@ -22,14 +21,27 @@ fn location(mapping: u32, offset: u64, function: &str, file: &str, number: u32) 
     Location { code: MappedOffset { mapping, offset }, lines: [line].into() }
 }
 
+fn process(pid: i32, name: &str, command_line: &str) -> Process {
+    let name = name.into();
+    Process {
+        pid,
+        name,
+        command_line: command_line.into(),
+        weights: vec![0; 2],
+        ..Process::default()
+    }
+}
+
+fn thread(tid: i32, process: u32, name: &str) -> Thread {
+    Thread { tid, process, name: name.into(), weights: vec![0; 2] }
+}
+
 fn without_samples() -> ProfileData {
-    let event = |name: &str| SampledEvent {
-        name: name.into(),
-        is_time: false,
-        samples: 0,
-        timeline: Histogram::default(),
-    };
-    let thread = |tid, name: &str| Thread { tid, name: name.into(), weights: vec![0; 2] };
+    let event = |name: &str| SampledEvent::new(name.into(), false);
+    let mut data =
+        ProfileData::new(vec![event("minor-faults"), event("major-faults")], 5_000_000, 4096);
+    data.processes.push(process(10, "player", "player piano.wav"));
+    data.threads.extend([thread(10, FIRST_PROCESS, "player"), thread(11, FIRST_PROCESS, "audio")]);
     let file =
         |path: &std::ffi::CStr| MappingKind::File { path: path.into(), inode: 1, version: 0 };
     let kinds = MappingKind::FIRST.into_iter().chain([
@@ -39,12 +51,7 @@ fn without_samples() -> ProfileData {
         file(c"/data/piano.wav"),
     ]);
     ProfileData {
-        events: vec![event("minor-faults"), event("major-faults")],
-        processes: vec![Process { pid: 10, name: "player".into() }],
-        threads: vec![thread(0, ""), thread(10, "player"), thread(11, "audio")],
-        mappings: kinds
-            .map(|kind| Mapping { kind, touches: Touches::default(), build_id: None, code: None })
-            .collect(),
+        mappings: kinds.map(|kind| Mapping::new(kind, None)).collect(),
         locations: vec![
             location(MORE_MAPPINGS, 0, "[kernel]", "", 0),
             location(MORE_MAPPINGS, 1, "[too many to list]", "", 0),
@@ -67,18 +74,33 @@ fn without_samples() -> ProfileData {
             vec![8, 7, 6, 5],
             vec![KERNEL, 9, 6, 5],
         ],
-        table: Table::default(),
         first_touches: [0, 1, 2, 8, 4].map(|page| FilePage { mapping: SAMPLES_FILE, page }).into(),
-        earliest: Vec::new(),
-        began_ns: 5_000_000,
-        page_bytes: 4096,
-        conditions: Conditions::default(),
+        ..data
     }
 }
 
 /// 90 minor faults in a buffer, and 5 major ones in a file, on two threads.
 pub fn profile() -> ProfileData {
     with_period(1)
+}
+
+/// The same, and a second later 7 minor faults in the heap of another process.
+pub fn tree() -> ProfileData {
+    let mut data = profile();
+    let number = data.processes.len() as u32;
+    data.processes.push(process(20, "encoder", "encoder --fast"));
+    data.threads.push(thread(20, number, "encoder"));
+    data.mappings.push(Mapping::new(MappingKind::Heap, Some(number)));
+    let key = Key {
+        event: 0,
+        process: number,
+        thread: data.threads.len() as u32 - 1,
+        stack: IN_OWN_CODE,
+        mapping: Some(data.mappings.len() as u32 - 1),
+        cause: Cause::Unknown,
+    };
+    data.add(key, 1_000_000_000, Sums { samples: 7, weight: 7 });
+    data
 }
 
 /// The same samples, each of which stands for that many events.
@@ -95,7 +117,7 @@ pub fn with_period(period: u64) -> ProfileData {
             time += 1000;
             let key = Key {
                 event,
-                process: 0,
+                process: FIRST_PROCESS,
                 thread,
                 stack,
                 mapping: Some(mapping),
@@ -107,6 +129,7 @@ pub fn with_period(period: u64) -> ProfileData {
             let tid = data.threads[thread as usize].tid;
             data.earliest.push(SingleSample {
                 time_ns: data.began_ns + time,
+                process: FIRST_PROCESS,
                 tid,
                 event,
                 stack,

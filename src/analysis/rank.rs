@@ -4,16 +4,18 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::data::{ProfileData, SampledEvent, Thread};
+use super::data::{Process, ProfileData, SampledEvent, Thread};
 use super::labels::Detail;
-use super::table::Sums;
+use super::table::{Cause, Key, Sums};
 
-/// A stack and the mapping that it touched, for one event, over all threads and times.
+/// A row of the table, over all threads and times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Site {
     pub stack: u32,
     pub mapping: Option<u32>,
     pub event: u32,
+    pub process: u32,
+    pub cause: Cause,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -45,8 +47,8 @@ impl ProfileData {
     pub fn sites(&self) -> Vec<(Site, Sums)> {
         let mut sites = FxHashMap::<Site, Sums>::default();
         for (row, &sums) in self.table.rows() {
-            let site =
-                Site { stack: row.key.stack, mapping: row.key.mapping, event: row.key.event };
+            let Key { stack, mapping, event, process, cause, .. } = row.key;
+            let site = Site { stack, mapping, event, process, cause };
             *sites.entry(site).or_default() += sums;
         }
         let mut sites: Vec<(Site, Sums)> = sites.into_iter().collect();
@@ -84,6 +86,14 @@ impl ProfileData {
     /// The weight of each event.
     pub fn totals(&self) -> Vec<u64> {
         self.events.iter().map(SampledEvent::weight).collect()
+    }
+
+    /// The processes that have samples.
+    pub fn ranked_processes(&self) -> Vec<Ranked<&Process>> {
+        let rows = self.processes.iter().map(|key| Ranked { key, weights: key.weights.clone() });
+        let mut rows: Vec<Ranked<&Process>> = rows.filter(|row| row.total() > 0).collect();
+        self.sort_largest_first(&mut rows);
+        rows
     }
 
     /// The threads that have samples, by their labels.

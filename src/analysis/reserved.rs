@@ -1,7 +1,5 @@
 //! The places in a profile's lists that mean the same in every profile.
 
-use super::data::MappedOffset;
-
 // These mappings are in the order of `MappingKind::FIRST`.
 pub const UNKNOWN_MAPPING: u32 = 0;
 pub const MORE_ANONYMOUS_MAPPINGS: u32 = 1;
@@ -21,14 +19,10 @@ pub const LOST: u32 = 4;
 /// In order.
 pub const LOCATIONS: [u32; 5] = [KERNEL, TOO_MANY, CUT_OFF, BORROWED, LOST];
 
-/// A reserved location has a place where no code is.
-pub fn place_of(location: u32) -> MappedOffset {
-    MappedOffset { mapping: MORE_MAPPINGS, offset: u64::MAX - u64::from(location) }
-}
-
-pub fn location_at(place: MappedOffset) -> Option<u32> {
-    LOCATIONS.into_iter().find(|&location| place_of(location) == place)
-}
+/// The process that stands for those beyond the limit, and for samples whose process is not known.
+pub const MORE_PROCESSES: u32 = 0;
+/// The process that the recording began with.
+pub const FIRST_PROCESS: u32 = 1;
 
 /// The thread that stands for those beyond the limit.
 pub const MORE_THREADS: u32 = 0;

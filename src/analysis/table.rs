@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::reserved::{MORE_MAPPINGS, MORE_THREADS, TOO_MANY};
+use super::reserved::{MORE_MAPPINGS, MORE_PROCESSES, MORE_THREADS, TOO_MANY};
 
 /// This many fit in a hash table of 2^18 slots.
 const MOST_ROWS: usize = 200_000;
@@ -68,6 +68,10 @@ fn without_thread(key: Key) -> Key {
     Key { thread: MORE_THREADS, ..key }
 }
 
+fn without_process(key: Key) -> Key {
+    Key { process: MORE_PROCESSES, ..key }
+}
+
 fn without_mapping(key: Key) -> Key {
     Key { mapping: key.mapping.map(|_| MORE_MAPPINGS), ..key }
 }
@@ -77,11 +81,13 @@ fn without_stack(key: Key) -> Key {
 }
 
 /// Which line, and on what, is what a profile is for. So those go last.
-const STEPS: [Step; 6] = [
+const STEPS: [Step; 8] = [
     Step::WidenTo(32),
     Step::MergeRare(without_thread),
     Step::WidenTo(1),
     Step::MergeAll(without_thread),
+    Step::MergeRare(without_process),
+    Step::MergeAll(without_process),
     Step::MergeRare(without_mapping),
     Step::MergeRare(without_stack),
 ];
@@ -200,7 +206,7 @@ mod tests {
         ) {
             let mut table = Table::with_limit(32);
             for &(event, thread, stack, mapping, time, shift, weight) in &samples {
-                let key = Key { event, mapping: Some(mapping), ..key(thread, stack) };
+                let key = Key { event, process: thread / 2, mapping: Some(mapping), ..key(thread, stack) };
                 table.add(key, time >> shift, Sums { samples: 1, weight });
                 prop_assert!(table.rows.len() <= 32);
             }

@@ -5,15 +5,31 @@ use std::path::Path;
 
 use super::limits;
 use crate::analysis::caveats::LOST_DESCRIPTORS;
+use crate::attach::Reach;
 use crate::error::{Error, Result};
 use crate::event;
 use crate::record::profile::Recording;
+use crate::record::recorder::Progress;
 use crate::report::profile::ProfileFormat;
 pub(crate) use crate::report::text::printable;
 use crate::session::Rate;
 pub(crate) use crate::session::share_samplers;
 use crate::sys::os::output::{Destination, Durability};
 use crate::sys::os::process;
+use crate::sys::proc::procfs::PROC;
+
+/// Whose work a profile records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProfileTarget {
+    /// The caller's.
+    ThisProcess,
+    /// The process with this id, which the caller must be allowed to inspect.
+    Process(i32),
+    /// The next command that the calling thread starts, from its first instruction, with all that descends
+    /// from it.
+    NextCommand,
+}
 
 /// For [`Profile::open_with`]. Start from `default()`.
 #[derive(Clone, Debug)]
@@ -25,8 +41,13 @@ pub struct ProfileOptions {
     pub rate: Rate,
     /// For each CPU. By default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
     pub ring_bytes: Option<usize>,
-    /// For the preloaded profiler, whose helper records the program.
-    pub(crate) pid: Option<i32>,
+    /// By default the caller's process.
+    pub target: ProfileTarget,
+    /// Follow forks and execs, into the same profile. For another process, that includes the descendants
+    /// that it has already. Otherwise an `exec` ends the profile.
+    pub children: bool,
+    /// For the preloaded profiler, whose helper may be among those descendants.
+    pub(crate) only_new_children: bool,
 }
 
 impl Default for ProfileOptions {
@@ -35,12 +56,14 @@ impl Default for ProfileOptions {
             events: "minor-faults,major-faults".into(),
             rate: Rate::Default,
             ring_bytes: None,
-            pid: None,
+            target: ProfileTarget::ThisProcess,
+            children: false,
+            only_new_children: false,
         }
     }
 }
 
-/// Records who faults, on what, and when, on every thread of the process.
+/// Records who faults, on what, and when, on every thread of a process or of a tree of them.
 ///
 /// ```no_run
 /// let profile = perfcore::Profile::open()?;
@@ -91,7 +114,17 @@ impl Profile {
         let events = event::parse(&options.events)?;
         let rate = limits::rate(options.rate)?;
         let ring_bytes = limits::ring_bytes(options.ring_bytes)?;
-        Recording::open(options.pid.unwrap_or_else(process::id), events, rate, ring_bytes).map(Self)
+        let pid = match options.target {
+            ProfileTarget::Process(id) => PROC.process_of(limits::task_id(id)?).unwrap_or(id),
+            _ => process::id(),
+        };
+        let reach = match options.target {
+            ProfileTarget::NextCommand => Reach::NextCommand,
+            _ if !options.children => Reach::Process,
+            _ if options.only_new_children || pid == process::id() => Reach::NewChildren,
+            _ => Reach::Tree,
+        };
+        Recording::open(pid, reach, events, rate, ring_bytes).map(Self)
     }
 
     /// Ends the recording and releases its events. It can still be written.
@@ -141,8 +174,13 @@ impl Profile {
         })
     }
 
-    /// Whether the process has become another program.
-    pub(crate) fn has_ended(&self) -> bool {
-        self.0.has_ended()
+    /// How much it has recorded, up to a tenth of a second ago. This is cheap.
+    pub fn progress(&self) -> Result<Progress> {
+        self.0.progress()
+    }
+
+    /// Whether any of the processes that it follows has yet to end.
+    pub fn is_running(&self) -> Result<bool> {
+        self.0.is_running()
     }
 }

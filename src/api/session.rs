@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::limits;
 use super::listener::{Adapter, Listener};
-use crate::attach::{self, BudgetRules};
+use crate::attach::{self, BudgetRules, Reach};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event;
@@ -151,7 +151,7 @@ fn config(specs: &[EventSpec], options: &SessionOptions) -> Result<Config> {
     }
     config.mappings = options.mappings;
     config.time_ordered = options.time_ordered;
-    config.children = options.children;
+    config.reach = if options.children { Reach::NewChildren } else { Reach::Process };
     config.ask_for_ring_bytes(limits::ring_bytes(options.ring_bytes)?);
     config.latency = options.latency;
     config.max_rounds = options.max_attach_iterations;

@@ -1,13 +1,15 @@
 //! Which threads and CPUs to open events on, and the descriptors that takes.
 
 mod budget;
+mod reach;
 mod threads;
 
 pub use self::budget::{Budget, BudgetRules};
+pub use self::reach::Reach;
 pub use self::threads::{Birth, Opener, follow_threads, no_such_thread};
 use crate::error::{Context, Error, Result};
 use crate::sys::Errno;
-use crate::sys::perf::event::{self, Attr, Feature, Link, Target};
+use crate::sys::perf::event::{self, Attr, Link, Target};
 use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::cpus::{self, CpuSet};
 use crate::sys::proc::procfs::PROC;
@@ -24,19 +26,6 @@ pub fn choose_cpus(list: Option<&str>, state: &str) -> Result<CpuSet> {
         Some(cpu) => Err(Error::new(libc::ENODEV, format!("CPU {cpu} is not {state}"))),
         None => Ok(chosen),
     }
-}
-
-/// Makes an event follow the threads that its thread starts, and forked processes if `children`.
-/// Returns whether it follows those anyway, as it does before Linux 5.13.
-pub fn inherit(attr: &mut Attr, children: bool) -> bool {
-    static THREADS_ONLY: Feature = Feature::new(|attr| {
-        attr.set_inherit(1);
-        attr.set_inherit_thread(1);
-    });
-    attr.set_inherit(1);
-    let is_exact = children || THREADS_ONLY.is_supported();
-    attr.set_inherit_thread((is_exact && !children).into());
-    !is_exact
 }
 
 /// Opens an event that `event::permit` has accepted. Fails with ESRCH if its thread has exited.

@@ -6,7 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::Budget;
+use super::budget::Budget;
+use super::reach::Reach;
 use crate::error::{Error, Result};
 use crate::sys::Errno;
 use crate::sys::os::thread;
@@ -81,14 +82,14 @@ impl Lineage {
     }
 
     /// Waits out every `clone` that began too early to inherit, so that the next scan shows its child.
-    fn settle(&mut self, pid: i32, opener: &mut impl Opener) {
+    fn settle(&mut self, opener: &mut impl Opener) {
         let began = Instant::now();
         let caller = thread::id();
         let mut first_cpu_times = HashMap::new();
         let mut has_moved_on = |tid: i32| {
             tid == caller
-                || !PROC.is_busy(pid, tid)
-                || PROC.cpu_time_ns(pid, tid).is_some_and(|now| {
+                || !PROC.is_busy(tid)
+                || PROC.cpu_time_ns(tid).is_some_and(|now| {
                     now >= *first_cpu_times.entry(tid).or_insert(now) + LONGEST_CLONE_NS
                 })
         };
@@ -114,6 +115,7 @@ impl Lineage {
 /// Returns false if threads of unknown descent still appeared after `max_rounds` of opening.
 pub fn follow_threads(
     pid: i32,
+    reach: Reach,
     max_rounds: u32,
     budget: &mut Budget,
     opener: &mut impl Opener,
@@ -122,11 +124,12 @@ pub fn follow_threads(
         let message = "cannot list the threads: /proc is missing, or is that of another PID namespace. Mount its own";
         return Err(Error::new(libc::ESRCH, message));
     }
-    // The caller is the only thread, so no other can start meanwhile.
-    if pid == thread::id() && max_rounds > 0 && PROC.thread_count(pid) == 1 {
+    // If the caller is the only thread to open, no other can start meanwhile.
+    let is_alone = || pid == thread::id() && reach != Reach::Tree && PROC.thread_count(pid) == 1;
+    if reach == Reach::NextCommand || (max_rounds > 0 && is_alone()) {
         budget.refund();
         budget.reserve(opener.descriptors_per_thread())?;
-        return opener.open_thread(pid, false, budget);
+        return opener.open_thread(thread::id(), false, budget);
     }
     let mut lineage = Lineage::default();
     let mut rounds = 0;
@@ -134,7 +137,7 @@ pub fn follow_threads(
     let mut any_opened = false;
     while incomplete_scans < MOST_INCOMPLETE_SCANS {
         let ThreadList { mut threads, is_complete } =
-            PROC.threads(pid).map_err(|errno| match errno {
+            reach.threads(pid).map_err(|errno| match errno {
                 Errno(libc::ENOENT) => no_such_thread(pid, pid),
                 _ => Error::system("list the threads in /proc", errno),
             })?;
@@ -159,7 +162,7 @@ pub fn follow_threads(
                 any_opened = any_opened || !opened.is_empty();
                 lineage.learn(opener.births());
                 lineage.unsettled = opened;
-                lineage.settle(pid, opener);
+                lineage.settle(opener);
             }
         }
     }

@@ -4,10 +4,14 @@ use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
 use super::arguments::{
-    self, close_box, known_flags, nonzero, optional_text, output, rate, reference,
+    self, close_box, known_flags, nonzero, optional_text, output, rate, reference, task_id,
 };
 use super::error::{silence_panics, status};
-use crate::{Profile, ProfileOptions};
+use crate::{Profile, ProfileOptions, ProfileTarget};
+
+/// Follow forks and execs, into the same profile. For another process, that includes the descendants
+/// that it has already.
+pub const PERFCORE_PROFILE_CHILDREN: u32 = 1;
 
 /// Who faults, on what, and when. Any thread may use it.
 pub struct perfcore_profile(Profile);
@@ -15,13 +19,17 @@ pub struct perfcore_profile(Profile);
 #[repr(C)]
 pub struct perfcore_profile_opts {
     pub size: usize,
-    /// None are defined.
+    /// PERFCORE_PROFILE_*
     pub flags: u32,
     /// As in perfcore_event_spec, for every event.
     pub frequency: u32,
     pub period: u64,
     /// For each CPU. Default 1 or 2 MiB. Copies of the stack get a second ring, four times as large.
     pub ring_bytes: usize,
+    /// The process to record. 0 is the caller's.
+    pub pid: i32,
+    /// Must be 0.
+    pub reserved: u32,
 }
 
 /// Opens recording every thread, with a reader thread of its own. NULL `events` is minor and major
@@ -42,10 +50,14 @@ pub unsafe extern "C" fn perfcore_profile_open(
     status(|| unsafe {
         let write = output(out, "out")?;
         let opts = arguments::options(opts, "opts")?;
-        known_flags(opts.flags, 0, "opts->flags")?;
+        known_flags(opts.flags, PERFCORE_PROFILE_CHILDREN, "opts->flags")?;
+        known_flags(opts.reserved, 0, "opts->reserved")?;
+        let pid = task_id(opts.pid, "opts->pid")?;
         let mut options = ProfileOptions {
             rate: rate(opts.frequency, opts.period)?,
             ring_bytes: nonzero(opts.ring_bytes),
+            target: pid.map_or(ProfileTarget::ThisProcess, ProfileTarget::Process),
+            children: opts.flags & PERFCORE_PROFILE_CHILDREN != 0,
             ..ProfileOptions::default()
         };
         if let Some(events) = optional_text(events, "events")? {

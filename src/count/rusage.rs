@@ -94,7 +94,7 @@ impl Who {
         let id = self.id();
         let from_clock = clock::cpu_time_ns(id, self.is_thread()).ok();
         // A thread of another process has no clock that we may read.
-        from_clock.or_else(|| PROC.cpu_time_ns(id, id).filter(|_| self.is_thread()))
+        from_clock.or_else(|| PROC.cpu_time_ns(id).filter(|_| self.is_thread()))
     }
 
     pub fn mode_times(self) -> Option<ModeTimes> {

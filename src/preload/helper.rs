@@ -14,7 +14,7 @@ use crate::sys::os::mailbox::Mailbox;
 use crate::sys::os::output::{self, Destination, Durability};
 use crate::sys::os::{loader, process, spawn};
 use crate::sys::proc::procfs::PROC;
-use crate::{Profile, ProfileFormat, ProfileOptions};
+use crate::{Profile, ProfileFormat, ProfileOptions, ProfileTarget};
 
 /// The wait between two writes doubles from this to the longest.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
@@ -63,7 +63,8 @@ impl ProfileWriter {
         let output = Output::open(&path).map_err(|error| write_failed(&path, error))?;
         let format = format_for(&path, matches!(output, Output::Stream(_)))?;
         let events = std::env::var(EVENTS).ok().filter(|events| !events.trim().is_empty());
-        let mut options = ProfileOptions { pid: Some(pid), ..ProfileOptions::default() };
+        let mut options =
+            ProfileOptions { target: ProfileTarget::Process(pid), ..ProfileOptions::default() };
         if let Some(events) = events {
             options.events = events;
         }
@@ -72,7 +73,7 @@ impl ProfileWriter {
     }
 
     fn program_has_ended(&self) -> bool {
-        self.profile.has_ended() || !PROC.is_running(self.pid)
+        !self.profile.is_running().unwrap_or(false) || !PROC.is_running(self.pid)
     }
 
     fn write(&mut self, is_interim: bool) -> Result<()> {

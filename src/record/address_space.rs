@@ -6,18 +6,19 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::mapping_list::MappingList;
 use crate::analysis::data::{LoadedCode, MappedOffset, MappingKind};
-use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{MORE_ANONYMOUS_MAPPINGS, MORE_MAPPINGS};
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
-use crate::unwind::HeldFiles;
 
+/// In one process.
 const MOST_ANONYMOUS_MAPPINGS: usize = 2048;
-const MOST_MAPPINGS: usize = 16_384;
+/// In all of them. Anonymous ones get only the first quarter of the list.
+const MOST_MAPPINGS: usize = 1 << 16;
 
 /// How a span became known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +51,45 @@ impl Span {
     pub fn is_executable(&self) -> bool {
         self.prot & libc::PROT_EXEC as u32 != 0
     }
+
+    pub fn offset_of(self, list: &MappingList, address: u64) -> MappedOffset {
+        let offset = match list.kind(self.mapping) {
+            // It grows down, so only its top stays put.
+            MappingKind::MainStack => self.end - 1 - address,
+            _ => address.wrapping_sub(self.origin),
+        };
+        MappedOffset { mapping: self.mapping, offset }
+    }
+
+    /// Whether it could be what `/proc` lists at its addresses.
+    pub fn may_be(self, list: &MappingList, listed: &NamedRange) -> bool {
+        let is_file = maps::is_file(&listed.name);
+        match list.kind(self.mapping) {
+            MappingKind::File { .. } => {
+                is_file && listed.range.addr.wrapping_sub(listed.range.offset) == self.origin
+            }
+            MappingKind::More => true,
+            _ => !is_file,
+        }
+    }
+
+    /// Whether it is just what `/proc` lists.
+    pub fn is_exactly(self, list: &MappingList, listed: &NamedRange) -> bool {
+        let name = listed.name.as_c_str();
+        let is_same_kind = match list.kind(self.mapping) {
+            MappingKind::File { path, inode, .. } => {
+                **path == *name && *inode == listed.range.inode
+            }
+            MappingKind::Named(own) => **own == *name,
+            MappingKind::Heap => name == c"[heap]",
+            MappingKind::MainStack => name == c"[stack]",
+            _ => name.is_empty(),
+        };
+        (self.start..self.end) == listed.range.addresses()
+            && self.prot == listed.range.prot
+            && is_same_kind
+            && self.may_be(list, listed)
+    }
 }
 
 /// What `reconcile` put in the place of what.
@@ -59,37 +99,57 @@ pub struct Replacement {
     pub new: u32,
 }
 
+/// Its spans refer to the list that each call is given.
 #[derive(Clone)]
 pub struct AddressSpace {
-    pub kinds: Interner<MappingKind>,
+    /// Its place in the profile.
+    process: u32,
     /// By their starts.
     spans: BTreeMap<u64, Span>,
-    /// By mapping. It stays after an unload.
-    pub loaded_code: FxHashMap<u32, LoadedCode>,
-    heap_start: u64,
-    pub files: Arc<HeldFiles>,
-    /// Goes up whenever the meaning of a code address may have changed.
+    heap_start: Option<u64>,
+    /// How many it has added to the list.
+    anonymous_mappings: usize,
+    /// Spaces that have the same one have the same code.
     pub code_version: u64,
 }
 
+impl MappingKind {
+    fn is_anonymous(&self) -> bool {
+        use MappingKind::{Anonymous, Heap, MainStack, MoreAnonymous, ThreadStack};
+        matches!(self, Anonymous { .. } | ThreadStack { .. } | MoreAnonymous | Heap | MainStack)
+    }
+}
+
 impl AddressSpace {
-    pub fn new(heap_start: u64, files: Arc<HeldFiles>) -> Self {
-        let mut kinds = Interner::default();
-        for kind in MappingKind::FIRST {
-            kinds.number(&kind);
-        }
-        Self {
-            kinds,
-            spans: BTreeMap::new(),
-            loaded_code: FxHashMap::default(),
-            heap_start,
-            files,
-            code_version: 0,
-        }
+    pub fn new(process: u32, heap_start: Option<u64>) -> Self {
+        Self { process, spans: BTreeMap::new(), heap_start, anonymous_mappings: 0, code_version: 0 }
     }
 
-    pub fn kind(&self, mapping: u32) -> &MappingKind {
-        &self.kinds.values[mapping as usize]
+    /// A child's copy. Its memory counts as the parent's until `claim`, as most of it is never touched.
+    pub fn forked(&self, process: u32) -> Self {
+        Self { process, anonymous_mappings: 0, ..self.clone() }
+    }
+
+    /// Gives a span that came from the parent a mapping of this process's own.
+    pub fn claim(&mut self, list: &mut MappingList, span: Span) -> Span {
+        let owner = list.mappings[span.mapping as usize].process;
+        if owner.is_none_or(|owner| owner == self.process) {
+            return span;
+        }
+        let mapping = self.number(list, list.kind(span.mapping).clone());
+        self.spans.insert(span.start, Span { mapping, ..span });
+        Span { mapping, ..span }
+    }
+
+    fn number(&mut self, list: &mut MappingList, kind: MappingKind) -> u32 {
+        let MappingKind::Anonymous { .. } = kind else {
+            return list.within(MOST_MAPPINGS, kind, self.process).unwrap_or(MORE_MAPPINGS);
+        };
+        let listed = list.mappings.len();
+        let has_room = self.anonymous_mappings < MOST_ANONYMOUS_MAPPINGS;
+        let number = list.within(if has_room { MOST_MAPPINGS / 4 } else { 0 }, kind, self.process);
+        self.anonymous_mappings += list.mappings.len() - listed;
+        number.unwrap_or(MORE_ANONYMOUS_MAPPINGS)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -111,19 +171,10 @@ impl AddressSpace {
         below_end.take_while(move |span| span.end > range.start)
     }
 
-    pub fn offset_in(&self, span: Span, address: u64) -> MappedOffset {
-        let offset = match self.kind(span.mapping) {
-            // It grows down, so only its top stays put.
-            MappingKind::MainStack => span.end - 1 - address,
-            _ => address.wrapping_sub(span.origin),
-        };
-        MappedOffset { mapping: span.mapping, offset }
-    }
-
     /// Notes that a thread runs on the memory at `address`.
-    pub fn mark_stack(&mut self, address: u64) {
+    pub fn mark_stack(&mut self, list: &mut MappingList, address: u64) {
         let Some(span) = self.find(address) else { return };
-        let stack = match *self.kind(span.mapping) {
+        let stack = match *list.kind(span.mapping) {
             MappingKind::Anonymous { start, len } => MappingKind::ThreadStack { start, len },
             MappingKind::MoreAnonymous => {
                 MappingKind::ThreadStack { start: span.origin, len: span.end - span.origin }
@@ -131,28 +182,27 @@ impl AddressSpace {
             _ => return,
         };
         // Beyond the limit, "further mappings" at least does not pass it off as other memory.
-        let mapping = self.kinds.within(MOST_MAPPINGS, &stack).unwrap_or(MORE_MAPPINGS);
+        let mapping = self.number(list, stack);
         self.spans.insert(span.start, Span { mapping, ..span });
     }
 
-    fn is_anonymous(&self, mapping: u32) -> bool {
-        use MappingKind::{Anonymous, Heap, MainStack, MoreAnonymous, ThreadStack};
-        matches!(
-            self.kind(mapping),
-            Anonymous { .. } | ThreadStack { .. } | MoreAnonymous | Heap | MainStack
-        )
-    }
-
-    fn classify(&self, time: u64, range: MappedRange, name: &CStr) -> MappingKind {
+    fn classify(
+        &self,
+        list: &MappingList,
+        time: u64,
+        range: MappedRange,
+        name: &CStr,
+    ) -> MappingKind {
         let below = self.find(range.addr.wrapping_sub(1));
         let extends_heap =
-            below.is_some_and(|below| *self.kind(below.mapping) == MappingKind::Heap);
-        let holds_heap = extends_heap || range.addresses().contains(&self.heap_start);
+            below.is_some_and(|below| *list.kind(below.mapping) == MappingKind::Heap);
+        let holds_heap =
+            extends_heap || self.heap_start.is_some_and(|start| range.addresses().contains(&start));
         match name.to_bytes() {
             _ if maps::is_file(name) => {
                 let inode = range.inode;
                 let version = if range.is_executable() {
-                    self.files.version_at(name, inode, time)
+                    list.files.version_at(name, inode, time)
                 } else {
                     0
                 };
@@ -166,10 +216,17 @@ impl AddressSpace {
         }
     }
 
+    fn note_change(&mut self, span: Span) {
+        static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
+        if span.is_executable() {
+            self.code_version = LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1;
+        }
+    }
+
     pub fn remove(&mut self, range: Range<u64>) {
         loop {
             let Some(span) = self.overlapping(range.clone()).next() else { return };
-            self.code_version += u64::from(span.is_executable());
+            self.note_change(span);
             self.spans.remove(&span.start);
             if span.end > range.end {
                 self.spans.insert(range.end, Span { start: range.end, ..span });
@@ -182,10 +239,15 @@ impl AddressSpace {
 
     /// A thread's stack is reserved and then made writable, whereupon the kernel may merge it with the
     /// memory above and report the two as one. This gives the stack alone.
-    fn without_merged_neighbour(&self, range: MappedRange, name: &CStr) -> MappedRange {
+    fn without_merged_neighbour(
+        &self,
+        list: &MappingList,
+        range: MappedRange,
+        name: &CStr,
+    ) -> MappedRange {
         if let Some(reserved) = self.find(range.addr)
             && !reserved.is_accessible()
-            && self.is_anonymous(reserved.mapping)
+            && list.kind(reserved.mapping).is_anonymous()
             && let Some(above) = self.find(reserved.end)
             && above.prot == range.prot
             && above.end == range.addresses().end
@@ -199,83 +261,50 @@ impl AddressSpace {
     /// Returns its mapping.
     pub fn insert(
         &mut self,
+        list: &mut MappingList,
         time: u64,
         range: MappedRange,
         name: &CStr,
         evidence: Evidence,
     ) -> u32 {
-        let range = self.without_merged_neighbour(range, name);
-        let kind = self.classify(time, range, name);
+        let range = self.without_merged_neighbour(list, range, name);
+        let kind = self.classify(list, time, range, name);
         let origin = match kind {
             MappingKind::File { .. } => range.addr.wrapping_sub(range.offset),
-            MappingKind::Heap => self.heap_start.min(range.addr),
+            MappingKind::Heap => range.addr.min(*self.heap_start.get_or_insert(range.addr)),
             _ => range.addr,
         };
-        let mapping = match kind {
-            MappingKind::Anonymous { .. } => {
-                self.kinds.within(MOST_ANONYMOUS_MAPPINGS, &kind).unwrap_or(MORE_ANONYMOUS_MAPPINGS)
-            }
-            _ => self.kinds.within(MOST_MAPPINGS, &kind).unwrap_or(MORE_MAPPINGS),
-        };
+        let mapping = self.number(list, kind);
         let Range { start, end } = range.addresses();
         let span = Span { start, end, mapping, origin, prot: range.prot, since: time, evidence };
         self.remove(start..end);
-        self.code_version += u64::from(span.is_executable());
+        self.note_change(span);
         self.spans.insert(start, span);
-        if span.is_executable() && self.kind(mapping).is_file() {
+        if span.is_executable() && list.kind(mapping).is_file() {
             let offsets = range.offset..range.offset.saturating_add(range.len);
-            let code = self
-                .loaded_code
-                .entry(mapping)
-                .or_insert(LoadedCode { origin, offsets: offsets.clone() });
+            let code = list
+                .get_mut(mapping)
+                .code
+                .get_or_insert(LoadedCode { origin, offsets: offsets.clone() });
             code.offsets = code.offsets.start.min(offsets.start)..code.offsets.end.max(offsets.end);
         }
         mapping
     }
 
-    /// Whether a span could be what `/proc` lists at its addresses.
-    pub fn may_be(&self, span: Span, listed: &NamedRange) -> bool {
-        let is_file = maps::is_file(&listed.name);
-        match self.kind(span.mapping) {
-            MappingKind::File { .. } => {
-                is_file && listed.range.addr.wrapping_sub(listed.range.offset) == span.origin
-            }
-            MappingKind::More => true,
-            _ => !is_file,
-        }
-    }
-
-    /// Whether a span is just what `/proc` lists.
-    pub fn is_exactly(&self, span: Span, listed: &NamedRange) -> bool {
-        let name = listed.name.as_c_str();
-        let is_same_kind = match self.kind(span.mapping) {
-            MappingKind::File { path, inode, .. } => {
-                **path == *name && *inode == listed.range.inode
-            }
-            MappingKind::Named(own) => **own == *name,
-            MappingKind::Heap => name == c"[heap]",
-            MappingKind::MainStack => name == c"[stack]",
-            _ => name.is_empty(),
-        };
-        (span.start..span.end) == listed.range.addresses()
-            && span.prot == listed.range.prot
-            && is_same_kind
-            && self.may_be(span, listed)
-    }
-
     /// Gives the addresses of `listed` to what `/proc` says, except those of the spans that `stands`.
     pub fn reconcile(
         &mut self,
+        list: &mut MappingList,
         time: u64,
         listed: &NamedRange,
-        stands: impl Fn(&Self, Span) -> bool,
+        stands: impl Fn(&MappingList, Span) -> bool,
     ) -> Vec<Replacement> {
         let Range { start, mut end } = listed.range.addresses();
-        if self.find(start).is_some_and(|span| span.end >= end && stands(self, span)) {
+        if self.find(start).is_some_and(|span| span.end >= end && stands(list, span)) {
             return Vec::new();
         }
         let mut pieces = Vec::new();
-        for span in self.overlapping(start..end).filter(|&span| stands(self, span)) {
+        for span in self.overlapping(start..end).filter(|&span| stands(list, span)) {
             pieces.push(span.end..end);
             end = span.start;
         }
@@ -287,7 +316,8 @@ impl AddressSpace {
             if self.find(piece.start).is_none() {
                 olds.push(None);
             }
-            let new = self.insert(time, listed.range.part(piece), &listed.name, Evidence::Proc);
+            let new =
+                self.insert(list, time, listed.range.part(piece), &listed.name, Evidence::Proc);
             replacements.extend(olds.into_iter().map(|old| Replacement { old, new }));
         }
         replacements
@@ -318,18 +348,22 @@ mod tests {
 
     use super::*;
 
-    fn file_at(space: &AddressSpace, address: u64) -> Option<(u64, u64)> {
-        let MappedOffset { mapping, offset } = space.offset_in(space.find(address)?, address);
-        let MappingKind::File { inode, .. } = space.kind(mapping) else { panic!() };
+    fn file_at(space: &AddressSpace, list: &MappingList, address: u64) -> Option<(u64, u64)> {
+        let MappedOffset { mapping, offset } = space.find(address)?.offset_of(list, address);
+        let MappingKind::File { inode, .. } = list.kind(mapping) else { panic!() };
         Some((*inode, offset))
     }
 
     /// Maps each as a file of its own, at the time of its index. Returns the file and offset of each address.
-    fn map_all(space: &mut AddressSpace, mappings: &[(u64, u64, u64)]) -> [Option<(u64, u64)>; 60] {
+    fn map_all(
+        space: &mut AddressSpace,
+        list: &mut MappingList,
+        mappings: &[(u64, u64, u64)],
+    ) -> [Option<(u64, u64)>; 60] {
         let mut model = [None; 60];
         for (inode, &(addr, len, offset)) in (0..).zip(mappings) {
             let range = MappedRange { addr, len, offset, inode, prot: 1, is_locked: false };
-            space.insert(inode, range, c"/file", Evidence::Record);
+            space.insert(list, inode, range, c"/file", Evidence::Record);
             (0..len).for_each(|step| model[(addr + step) as usize] = Some((inode, offset + step)));
         }
         model
@@ -340,9 +374,10 @@ mod tests {
 
         #[test]
         fn each_address_belongs_to_the_last_mapping_over_it(mappings in vec((0..40u64, 1..20u64, 0..9u64), 0..12)) {
-            let mut space = AddressSpace::new(u64::MAX, Arc::default());
-            for (address, expected) in (0..).zip(map_all(&mut space, &mappings)) {
-                prop_assert_eq!(file_at(&space, address), expected);
+            let mut space = AddressSpace::new(1, None);
+            let mut list = MappingList::new(Default::default());
+            for (address, expected) in (0..).zip(map_all(&mut space, &mut list, &mappings)) {
+                prop_assert_eq!(file_at(&space, &list, address), expected);
             }
         }
 
@@ -352,8 +387,9 @@ mod tests {
             listed in vec((0..5u64, 1..10u64), 0..5),
             time in 0..12u64,
         ) {
-            let mut space = AddressSpace::new(u64::MAX, Arc::default());
-            let mut model = map_all(&mut space, &mappings).map(|known| known.filter(|&(inode, _)| inode >= time));
+            let mut space = AddressSpace::new(1, None);
+            let mut list = MappingList::new(Default::default());
+            let mut model = map_all(&mut space, &mut list, &mappings).map(|known| known.filter(|&(inode, _)| inode >= time));
             let mut listing = Vec::new();
             let mut addr = 0;
             for (inode, (gap, len)) in (100..).zip(listed) {
@@ -364,45 +400,49 @@ mod tests {
                 addr += len;
             }
             for listed in &listing {
-                space.reconcile(time, listed, |_, span| span.since >= time);
+                space.reconcile(&mut list, time, listed, |_, span| span.since >= time);
             }
             space.remove_unlisted(time, &listing);
             for (address, expected) in (0..).zip(model) {
-                prop_assert_eq!(file_at(&space, address), expected);
+                prop_assert_eq!(file_at(&space, &list, address), expected);
             }
         }
     }
 
     #[test]
     fn a_stack_keeps_its_label_after_any_number_of_anonymous_mappings() {
-        let mut space = AddressSpace::new(0, Arc::default());
+        let mut space = AddressSpace::new(1, None);
+        let mut list = MappingList::new(Default::default());
         for len in 1..=5000 {
             space.insert(
+                &mut list,
                 0,
                 MappedRange { addr: 100, len, prot: 3, ..MappedRange::default() },
                 c"//anon",
                 Evidence::Record,
             );
         }
-        space.mark_stack(200);
+        space.mark_stack(&mut list, 200);
         assert_eq!(
-            *space.kind(space.find(200).unwrap().mapping),
+            *list.kind(space.find(200).unwrap().mapping),
             MappingKind::ThreadStack { start: 100, len: 5000 }
         );
     }
 
     #[test]
     fn a_stack_is_not_merged_with_the_memory_above_it() {
-        let mut space = AddressSpace::new(0, Arc::default());
+        let mut space = AddressSpace::new(1, None);
+        let mut list = MappingList::new(Default::default());
         for (addr, len, prot) in [(200, 50, 3), (100, 100, 0), (110, 140, 3)] {
             space.insert(
+                &mut list,
                 0,
                 MappedRange { addr, len, prot, ..MappedRange::default() },
                 c"//anon",
                 Evidence::Record,
             );
         }
-        let kind_at = |address| space.kind(space.find(address).unwrap().mapping);
+        let kind_at = |address| list.kind(space.find(address).unwrap().mapping);
         assert_eq!(*kind_at(150), MappingKind::Anonymous { start: 110, len: 90 });
         assert_eq!(*kind_at(220), MappingKind::Anonymous { start: 200, len: 50 });
     }

@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::address_space::AddressSpace;
+use super::mapping_list::MappingList;
 use super::mappings::{MappingTracker, Reported};
 use super::recorder::{RecordedEvent, Recorder, SampleKind};
 use super::symbols::Symbols;
-use crate::analysis::data::{GuardTotals, Process, ProfileData};
+use crate::analysis::data::{GuardTotals, ProfileData};
+use crate::analysis::reserved::FIRST_PROCESS;
 use crate::error::{Context, Error, Result};
 use crate::guard::{Capabilities, Collector, Record, RecordBody};
 use crate::sys::os::epoch::Epoch;
@@ -15,6 +18,7 @@ use crate::sys::os::lock::Mutex;
 use crate::sys::os::{process, stack};
 use crate::sys::perf::record::Origin;
 use crate::sys::proc::maps::{self, NamedRange};
+use crate::sys::proc::procfs::PROC;
 use crate::unwind::{HeldFiles, SampleOrder, Unwinder};
 
 /// A range that the block in hand has mapped.
@@ -25,6 +29,7 @@ struct BlockMapping {
 
 /// The faults of some blocks, as a profile.
 struct BlockProfile {
+    pid: i32,
     tid: i32,
     recorder: Recorder,
     totals: GuardTotals,
@@ -33,41 +38,56 @@ struct BlockProfile {
     named: Option<ProfileData>,
 }
 
+fn empty_space() -> AddressSpace {
+    AddressSpace::new(FIRST_PROCESS, PROC.heap_start(process::id()))
+}
+
 impl BlockProfile {
-    fn new(tid: i32, mappings: MappingTracker) -> Self {
+    fn new(tid: i32, mappings: MappingTracker, files: Arc<HeldFiles>) -> Self {
         let events = [
             RecordedEvent { name: "minor".into(), kind: SampleKind::Fault },
             RecordedEvent { name: "major".into(), kind: SampleKind::MajorFault },
         ];
-        let process = Process { pid: process::id(), name: String::new() };
-        let symbols = Symbols::new(mappings.space.files.clone());
-        let recorder = Recorder::new(process, &events, mappings);
-        Self { tid, recorder, totals: GuardTotals::default(), symbols, named: None }
+        let pid = process::id();
+        let symbols = Symbols::new(files.clone());
+        let mut recorder = Recorder::new(&events, files);
+        recorder.add_process(pid, mappings);
+        Self { pid, tid, recorder, totals: GuardTotals::default(), symbols, named: None }
+    }
+
+    fn mappings(&self) -> &MappingTracker {
+        &self.recorder.processes.live[&self.pid].mappings
+    }
+
+    fn change_mappings(&mut self, change: impl FnOnce(&mut MappingTracker, &mut MappingList)) {
+        if let Some(process) = self.recorder.processes.live.get_mut(&self.pid) {
+            change(&mut process.mappings, &mut self.recorder.list);
+        }
     }
 
     /// Keeps a mapping from being blamed for whatever took its place after its block. Anonymous memory
     /// is mostly followed by more of it, and may stay.
     fn forget(&mut self, mapped: &mut Vec<BlockMapping>, anonymous_too: bool) {
         for mapping in mapped.drain(..).filter(|mapping| mapping.is_file || anonymous_too) {
-            self.recorder.mappings.space.remove(mapping.addresses);
+            self.change_mappings(|mappings, _| mappings.space.remove(mapping.addresses));
         }
     }
 
     /// What a block mapped itself holds for that block. For the rest there is only the last look at `/proc`.
     fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) {
         self.named = None;
-        self.recorder.mappings.reconcile();
+        self.change_mappings(MappingTracker::reconcile);
         let mut mapped = Vec::new();
         let mut mapped_in = 0;
         for Record { label, body } in records {
             let is_gap = matches!(body, RecordBody::MappingsMissed);
             if !mapped.is_empty() && (is_gap || mapped_in != label.block) {
                 self.forget(&mut mapped, is_gap);
-                self.recorder.mappings.reconcile();
+                self.change_mappings(MappingTracker::reconcile);
             }
             match body {
                 RecordBody::Fault { fault, callchain, gaps } => {
-                    let origin = Origin { tid: self.tid, time: fault.time, ..Origin::default() };
+                    let origin = Origin { id: 0, pid: self.pid, tid: self.tid, time: fault.time };
                     self.recorder.add_sample(
                         fault.is_major().into(),
                         origin,
@@ -75,7 +95,9 @@ impl BlockProfile {
                     );
                 }
                 RecordBody::Mapping { range, name } => {
-                    self.recorder.add_mapping(0, *range, name);
+                    self.change_mappings(|mappings, list| {
+                        mappings.add_reported(list, 0, *range, name)
+                    });
                     mapped.push(BlockMapping {
                         addresses: range.addresses(),
                         is_file: maps::is_file(name),
@@ -83,8 +105,7 @@ impl BlockProfile {
                     mapped_in = label.block;
                 }
                 RecordBody::Fill(fill) => {
-                    let span =
-                        fill.address.and_then(|address| self.recorder.mappings.space.find(address));
+                    let span = fill.address.and_then(|address| self.mappings().space.find(address));
                     *self.totals.filled.entry(span.map(|span| span.mapping)).or_default() +=
                         fill.faults;
                 }
@@ -124,7 +145,7 @@ struct Collected {
 impl Collected {
     /// Gives each fault its whole call chain.
     fn unwind(&mut self, records: &mut [Record]) {
-        let pid = self.all_blocks.recorder.pid();
+        let pid = self.all_blocks.pid;
         let origin = |time: u64| Origin { id: 0, pid, tid: self.all_blocks.tid, time };
         // A block may have run code that is gone by now.
         let mapped = records.iter().filter_map(|record| match &record.body {
@@ -133,7 +154,7 @@ impl Collected {
             }
             _ => None,
         });
-        let listed = self.all_blocks.recorder.mappings.listing().iter();
+        let listed = self.all_blocks.mappings().listing().iter();
         let code = listed.filter(|listed| listed.range.is_executable()).cloned();
         self.unwinder.code.add_listed(pid, mapped.chain(code));
         let mut samples = SampleOrder::default();
@@ -164,7 +185,7 @@ impl Collected {
         let Some(last_block) = batch.records.last().map(|record| record.label.block) else {
             return;
         };
-        self.all_blocks.recorder.look_at_proc();
+        self.all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
         self.unwind(&mut batch.records);
         self.all_blocks.add(&batch.records);
 
@@ -194,12 +215,12 @@ impl GuardLog {
         let tid = collector.options.tid;
         let capabilities = collector.capabilities();
         let files = Arc::<HeldFiles>::default();
-        let mut mappings = MappingTracker::new(process::id(), Reported::Partly, files.clone());
+        let mappings = MappingTracker::new(process::id(), Reported::Partly, empty_space(), 0);
+        let mut all_blocks = BlockProfile::new(tid, mappings, files.clone());
         if capabilities.has_locations {
-            mappings.look_at_proc();
-            mappings.reconcile();
+            all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
+            all_blocks.change_mappings(MappingTracker::reconcile);
         }
-        let mut all_blocks = BlockProfile::new(tid, mappings);
         all_blocks.totals.has_locations = capabilities.has_locations;
         let has_callchains = collector.options.callchains;
         all_blocks.totals.has_callchains = has_callchains;
@@ -242,8 +263,9 @@ impl GuardLog {
         look: impl FnOnce(&ProfileData, &GuardTotals) -> T,
     ) -> Result<T> {
         let mut profile = self.with_all_collected(|collected| {
-            let mappings = collected.all_blocks.recorder.mappings.with_same_listing();
-            let mut profile = Box::new(BlockProfile::new(self.tid, mappings));
+            let mappings = collected.all_blocks.mappings().with_same_listing(empty_space());
+            let files = collected.all_blocks.recorder.list.files.clone();
+            let mut profile = Box::new(BlockProfile::new(self.tid, mappings, files));
             let records =
                 collected.latest_block.iter().filter(|record| record.label.block == block);
             let mut later: u64 = records.clone().map(Record::faults).sum();

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::data::ProfileData;
-use crate::analysis::reserved::{LOST, MORE_THREADS};
+use crate::analysis::reserved::{LOST, MORE_PROCESSES, MORE_THREADS};
 use crate::analysis::table::{Cause, Key, RowKey, Sums, Table};
 
 /// On average one sample in this many is remembered.
@@ -122,7 +122,7 @@ impl LossEstimate {
             if given < total {
                 let key = Key {
                     event,
-                    process: 0,
+                    process: MORE_PROCESSES,
                     thread: MORE_THREADS,
                     stack: LOST,
                     mapping: None,

@@ -6,17 +6,15 @@
 //! to the wrong mapping, which is then marked as uncertain.
 
 use std::ffi::CStr;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Evidence, Replacement, Span};
-use crate::analysis::data::{MappedOffset, Mapping, Touches};
+use super::mapping_list::MappingList;
+use crate::analysis::data::MappedOffset;
 use crate::analysis::reserved::UNKNOWN_MAPPING;
 use crate::sys::os::clock;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
-use crate::sys::proc::procfs::PROC;
-use crate::unwind::HeldFiles;
 
 const RECHECK_NS: u64 = 200_000_000;
 /// Reading `/proc` may take one part in this many of the time.
@@ -42,41 +40,34 @@ struct Listing {
     is_pending: bool,
 }
 
-#[derive(Clone, Default)]
-struct Touched {
-    touches: Touches,
-    /// The time of its last fault, or zero.
-    latest: u64,
-}
-
+/// For one process.
 pub struct MappingTracker {
     pid: i32,
     reported: Reported,
     pub space: AddressSpace,
-    touched: FxHashMap<u32, Touched>,
+    /// The time of the last fault in each mapping.
+    latest_faults: FxHashMap<u32, u64>,
     listing: Listing,
     /// The time of the last listing that the space was brought in line with.
     reconciled_at: u64,
 }
 
 impl MappingTracker {
-    pub fn new(pid: i32, reported: Reported, files: Arc<HeldFiles>) -> Self {
+    /// The space must be as it was at `time`.
+    pub fn new(pid: i32, reported: Reported, space: AddressSpace, time: u64) -> Self {
         Self {
             pid,
             reported,
-            space: AddressSpace::new(PROC.heap_start(pid).unwrap_or(0), files),
-            touched: FxHashMap::default(),
-            listing: Listing::default(),
+            space,
+            latest_faults: FxHashMap::default(),
+            listing: Listing { began: time, ended: time, ..Listing::default() },
             reconciled_at: 0,
         }
     }
 
-    /// An empty one, which need not look at `/proc` again.
-    pub fn with_same_listing(&self) -> Self {
-        Self {
-            listing: self.listing.clone(),
-            ..Self::new(self.pid, self.reported, self.space.files.clone())
-        }
+    /// One for another space of the same process, which need not look at `/proc` again.
+    pub fn with_same_listing(&self, space: AddressSpace) -> Self {
+        Self { listing: self.listing.clone(), ..Self::new(self.pid, self.reported, space, 0) }
     }
 
     /// What the last look at `/proc` showed.
@@ -84,14 +75,19 @@ impl MappingTracker {
         &self.listing.ranges
     }
 
-    pub fn add_reported(&mut self, time: u64, range: MappedRange, name: &CStr) {
-        self.advance_to(time);
-        let mapping = self.space.insert(time, range, name, Evidence::Record);
+    pub fn add_reported(
+        &mut self,
+        list: &mut MappingList,
+        time: u64,
+        range: MappedRange,
+        name: &CStr,
+    ) {
+        self.advance_to(list, time);
+        let mapping = self.space.insert(list, time, range, name, Evidence::Record);
         // A look at `/proc` may have marked it uncertain before its record came. With no fault so far, none
         // can have been charged to it wrongly.
-        if self.touched.get(&mapping).is_some_and(|touched| touched.latest == 0) {
-            self.touched.remove(&mapping);
-        }
+        let touches = &mut list.get_mut(mapping).touches;
+        touches.is_uncertain &= !touches.pages.cells.is_empty();
     }
 
     pub fn look_at_proc(&mut self) {
@@ -116,91 +112,88 @@ impl MappingTracker {
     }
 
     /// Says that all records up to `time` have been added.
-    pub fn advance_to(&mut self, time: u64) {
+    pub fn advance_to(&mut self, list: &mut MappingList, time: u64) {
         if self.listing.is_pending && time > self.listing.ended {
-            self.reconcile();
+            self.reconcile(list);
         }
     }
 
     /// The same, and looks at `/proc` if that is due.
-    pub fn recheck_if_due(&mut self, time: u64) {
-        self.recheck_if_older_than(RECHECK_NS, time);
+    pub fn recheck_if_due(&mut self, list: &mut MappingList, time: u64) {
+        self.recheck_if_older_than(list, RECHECK_NS, time);
     }
 
-    fn recheck_if_older_than(&mut self, age: u64, time: u64) {
+    fn recheck_if_older_than(&mut self, list: &mut MappingList, age: u64, time: u64) {
         let Listing { began, ended, .. } = self.listing;
-        self.advance_to(time);
+        self.advance_to(list, time);
         if time > ended + age.max((ended - began) * RECHECK_SHARE) {
             self.look_at_proc();
         }
     }
 
     /// Brings the address space in line with the last listing.
-    pub fn reconcile(&mut self) {
+    pub fn reconcile(&mut self, list: &mut MappingList) {
         let began = self.listing.began;
         if self.space.is_empty() && self.reported == Reported::Partly {
             for NamedRange { range, name } in &self.listing.ranges {
-                self.space.insert(began, *range, name, Evidence::Proc);
+                self.space.insert(list, began, *range, name, Evidence::Proc);
             }
         }
         let mut replacements = Vec::new();
         for listed in &self.listing.ranges {
-            let stands = |space: &AddressSpace, span: Span| match self.reported {
-                Reported::All => span.since >= began || space.may_be(span, listed),
-                Reported::Partly => space.is_exactly(span, listed),
+            let stands = |list: &MappingList, span: Span| match self.reported {
+                Reported::All => span.since >= began || span.may_be(list, listed),
+                Reported::Partly => span.is_exactly(list, listed),
             };
-            replacements.extend(self.space.reconcile(began, listed, stands));
+            replacements.extend(self.space.reconcile(list, began, listed, stands));
         }
-        replacements.into_iter().for_each(|replacement| self.note_doubt(replacement));
+        replacements.into_iter().for_each(|replacement| self.note_doubt(list, replacement));
         // A guard keeps what `/proc` no longer lists: its faults may be from before the `munmap`.
         if self.reported == Reported::All {
             self.space.remove_unlisted(began, &self.listing.ranges);
-            self.note_unconfirmed_files();
+            self.note_unconfirmed_files(list);
         }
         self.listing.is_pending = false;
         self.reconciled_at = began;
     }
 
-    fn note_doubt(&mut self, Replacement { old, new }: Replacement) {
+    fn note_doubt(&self, list: &mut MappingList, Replacement { old, new }: Replacement) {
         let if_file =
-            |mapping: Option<u32>| mapping.filter(|&mapping| self.space.kind(mapping).is_file());
-        match self.reported {
-            Reported::All => {
-                if let Some(touched) = old.and_then(|old| self.touched.get_mut(&old)) {
-                    touched.touches.is_uncertain |= touched.latest >= self.reconciled_at;
-                }
-            }
-            Reported::Partly if if_file(old) != if_file(Some(new)) => self.mark_uncertain(new),
-            Reported::Partly => {}
+            |mapping: Option<u32>| mapping.filter(|&mapping| list.kind(mapping).is_file());
+        let has_new_faults = |mapping: &u32| {
+            self.latest_faults.get(mapping).is_some_and(|&latest| latest >= self.reconciled_at)
+        };
+        let doubted = match self.reported {
+            Reported::All => old.filter(has_new_faults),
+            Reported::Partly => (if_file(old) != if_file(Some(new))).then_some(new),
+        };
+        if let Some(doubted) = doubted {
+            list.get_mut(doubted).touches.is_uncertain = true;
         }
     }
 
-    fn note_unconfirmed_files(&mut self) {
+    fn note_unconfirmed_files(&self, list: &mut MappingList) {
         let present = self.space.present_mappings();
-        for (mapping, touched) in &mut self.touched {
-            touched.touches.is_unconfirmed |= touched.latest >= self.reconciled_at.max(1)
-                && self.space.kind(*mapping).is_file()
-                && !present.contains(mapping);
+        for (number, &latest) in &self.latest_faults {
+            let mapping = list.get_mut(*number);
+            mapping.touches.is_unconfirmed |=
+                latest >= self.reconciled_at && mapping.kind.is_file() && !present.contains(number);
         }
-    }
-
-    fn mark_uncertain(&mut self, mapping: u32) {
-        self.touched.entry(mapping).or_default().touches.is_uncertain = true;
     }
 
     /// For a fault where nothing accessible is known: takes from `/proc` what is missing around it.
     #[cold]
-    fn find_in_proc(&mut self, address: u64, time: u64) -> Option<Span> {
+    fn find_in_proc(&mut self, list: &mut MappingList, address: u64, time: u64) -> Option<Span> {
         // The fault succeeded, so a reservation there is gone.
         if let Some(reserved) = self.space.find(address) {
             self.space.remove(reserved.start..reserved.end);
         }
-        self.recheck_if_older_than(0, time);
+        self.recheck_if_older_than(list, 0, time);
         let ranges = &self.listing.ranges;
         let listed =
             ranges.get(ranges.partition_point(|listed| listed.range.addresses().end <= address));
         if let Some(listed) = listed.filter(|listed| listed.range.addr <= address) {
-            self.space.reconcile(time, listed, |_, _| true);
+            self.space.reconcile(list, time, listed, |_, _| true);
         }
         self.space.find(address)
     }
@@ -208,6 +201,7 @@ impl MappingTracker {
     /// Counts a fault, and returns what it touched.
     pub fn add_fault(
         &mut self,
+        list: &mut MappingList,
         address: u64,
         time: u64,
         weight: u64,
@@ -217,28 +211,14 @@ impl MappingTracker {
         let is_certain = known.is_some_and(|span| {
             span.evidence == Evidence::Record || self.reported == Reported::Partly
         });
-        let place = match known.or_else(|| self.find_in_proc(address, time)) {
-            Some(span) => self.space.offset_in(span, address),
+        let place = match known.or_else(|| self.find_in_proc(list, address, time)) {
+            Some(span) => self.space.claim(list, span).offset_of(list, address),
             None => MappedOffset { mapping: UNKNOWN_MAPPING, offset: 0 },
         };
-        let touched = self.touched.entry(place.mapping).or_default();
-        touched.touches.is_uncertain |= !is_certain;
-        touched.touches.pages.add(place.offset >> page_bytes.ilog2(), weight);
-        touched.latest = time;
+        let touches = &mut list.get_mut(place.mapping).touches;
+        touches.is_uncertain |= !is_certain;
+        touches.pages.add(place.offset >> page_bytes.ilog2(), weight);
+        self.latest_faults.insert(place.mapping, time);
         place
-    }
-
-    pub fn snapshot(&self) -> Vec<Mapping> {
-        let touches =
-            |number: u32| self.touched.get(&number).map(|touched| touched.touches.clone());
-        (0..)
-            .zip(&self.space.kinds.values)
-            .map(|(number, kind)| Mapping {
-                kind: kind.clone(),
-                touches: touches(number).unwrap_or_default(),
-                build_id: None,
-                code: self.space.loaded_code.get(&number).cloned(),
-            })
-            .collect()
     }
 }

@@ -1,13 +1,16 @@
-//! Turns the records of a live process into the plain data of `analysis`.
+//! Turns the records of live processes into the plain data of `analysis`.
 //!
 //! This is the only place where a profile reads `/proc` or the program's files.
 
 mod address_space;
 pub mod guard;
 mod losses;
+mod mapping_list;
 mod mappings;
 pub mod process_symbols;
+mod processes;
 pub mod profile;
-mod recorder;
+pub mod recorder;
 mod stacks;
 mod symbols;
+mod threads;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::address_space::{AddressSpace, Evidence};
+use super::mapping_list::MappingList;
 use super::symbols::{Places, Symbols};
 use crate::analysis::data::{Line, MappedOffset, MappingKind};
 use crate::analysis::interner::Interner;
@@ -31,6 +32,7 @@ pub struct ProcessSymbols {
     pid: i32,
     /// Only code. What has been unmapped stays until other code takes its place.
     space: AddressSpace,
+    list: MappingList,
     looked_at: Instant,
     locations: Interner<MappedOffset>,
     symbols: Symbols,
@@ -41,9 +43,10 @@ impl ProcessSymbols {
         let files = Arc::<HeldFiles>::default();
         let mut symbols = Symbols::new(files.clone());
         symbols.keeps_sections = true;
-        let space = AddressSpace::new(0, files);
+        let space = AddressSpace::new(0, None);
+        let list = MappingList::new(files);
         let locations = Interner::default();
-        let mut process = Self { pid, space, looked_at: Instant::now(), locations, symbols };
+        let mut process = Self { pid, space, list, looked_at: Instant::now(), locations, symbols };
         process.look_at_proc()?;
         Ok(process)
     }
@@ -51,8 +54,8 @@ impl ProcessSymbols {
     fn look_at_proc(&mut self) -> Result<()> {
         let listing = maps::of_process(self.pid);
         for listed in listing.iter().flatten().filter(|listed| listed.range.is_executable()) {
-            self.space.files.hold_listed(self.pid, listed);
-            self.space.insert(0, listed.range, &listed.name, Evidence::Proc);
+            self.list.files.hold_listed(self.pid, listed);
+            self.space.insert(&mut self.list, 0, listed.range, &listed.name, Evidence::Proc);
         }
         self.looked_at = Instant::now();
         listing.map(drop).context("read the mappings in /proc")
@@ -61,7 +64,7 @@ impl ProcessSymbols {
     fn place_of(&self, address: u64) -> MappedOffset {
         match self.space.find(address) {
             _ if is_in_kernel(address) => MappedOffset { mapping: KERNEL_CODE, offset: address },
-            Some(span) => self.space.offset_in(span, address),
+            Some(span) => span.offset_of(&self.list, address),
             None => MappedOffset { mapping: UNKNOWN_MAPPING, offset: 0 },
         }
     }
@@ -77,8 +80,8 @@ impl ProcessSymbols {
             numbers.push(self.locations.number(&self.place_of(address)) as usize);
         }
         let places = Places {
-            pid: self.pid,
-            kinds: &self.space.kinds.values,
+            pids: std::slice::from_ref(&self.pid),
+            mappings: &self.list.mappings,
             locations: &self.locations.values,
         };
         if self.symbols.lines().len() < places.locations.len() {
@@ -87,7 +90,7 @@ impl ProcessSymbols {
         let lines = self.symbols.lines();
         Ok(numbers.into_iter().map(move |number| {
             let MappedOffset { mapping, offset } = places.locations[number];
-            Named { kind: &places.kinds[mapping as usize], offset, lines: &lines[number] }
+            Named { kind: &places.mappings[mapping as usize].kind, offset, lines: &lines[number] }
         }))
     }
 }

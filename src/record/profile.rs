@@ -1,18 +1,18 @@
-//! Records a profile: a session on every thread of a process, whose reader thread feeds a recorder.
+//! Records a profile: a session on every thread within its reach, whose reader thread feeds a recorder.
 
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use super::mappings::{MappingTracker, Reported};
-use super::recorder::{RecordedEvent, Recorder};
+use super::recorder::{Progress, RecordedEvent, Recorder};
 use super::symbols::Symbols;
-use crate::analysis::data::{Conditions, Process, ProfileData};
+use crate::analysis::data::{Conditions, ProfileData};
+use crate::attach::Reach;
 use crate::error::{Context, Result};
 use crate::event::Event;
-use crate::session::{Config, Consumer, Rate, SampleStream, SessionStats, Spec};
+use crate::session::{Config, Consumer, Program, Rate, SampleStream, SessionStats, Spec};
 use crate::sys::os::lock::Mutex;
-use crate::sys::os::{clock, stack};
-use crate::sys::perf::record::{Origin, SampleRecord};
+use crate::sys::os::stack;
+use crate::sys::perf::record::{Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
 use crate::sys::proc::sysfs::SYS;
@@ -29,11 +29,23 @@ impl Consumer for SharedRecorder {
     }
 
     fn mapping(&mut self, origin: Origin, range: MappedRange, name: &CStr) {
-        self.0.lock().add_mapping(origin.time, range, name);
+        self.0.lock().add_mapping(origin, range, name);
     }
 
-    fn exec(&mut self) {
-        self.0.lock().end();
+    fn fork(&mut self, time: u64, task: TaskRecord) {
+        self.0.lock().add_fork(time, task);
+    }
+
+    fn exit(&mut self, time: u64, task: TaskRecord) {
+        self.0.lock().add_exit(time, task);
+    }
+
+    fn exec(&mut self, origin: Origin, name: &CStr, program: Program) {
+        self.0.lock().add_exec(origin, name, program);
+    }
+
+    fn rename(&mut self, tid: i32, name: &CStr) {
+        self.0.lock().rename_thread(tid, name);
     }
 
     fn lost(&mut self, records: u64) {
@@ -47,7 +59,7 @@ impl Consumer for SharedRecorder {
     fn stop(&mut self) {
         let mut recorder = self.0.lock();
         recorder.look_at_proc();
-        recorder.mappings.advance_to(u64::MAX);
+        recorder.settle_mappings();
     }
 }
 
@@ -61,21 +73,22 @@ pub struct Recording {
 impl Recording {
     pub fn open(
         pid: i32,
+        reach: Reach,
         events: Vec<Event>,
         rate: Rate,
         ring_bytes: Option<usize>,
     ) -> Result<Self> {
-        let process = Process { pid, name: PROC.thread_name(pid, pid).unwrap_or_default() };
         let recorded: Vec<RecordedEvent> = events.iter().map(RecordedEvent::of).collect();
         let files = Arc::<HeldFiles>::default();
-        let mappings = MappingTracker::new(pid, Reported::All, files.clone());
-        let recorder = Recorder::new(process, &recorded, mappings);
+        let mut recorder = Recorder::new(&recorded, files.clone());
+        recorder.follows_execs = reach.has_children();
         let recorder = Arc::new(Mutex::new(recorder));
 
         let specs =
             events.into_iter().map(|event| Spec { events: vec![event], thread: None, rate });
         let mut config = Config::new(specs.collect(), pid);
         config.unwind(files.clone());
+        config.reach = reach;
         config.kernel_chains = false;
         config.mappings = true;
         config.execs = true;
@@ -92,29 +105,42 @@ impl Recording {
         recording.session.start()?;
         // The faults of starting would otherwise take the room that the program's first stacks need.
         recording.unobserved(|| recording.session.flush())?;
+        if reach == Reach::Tree {
+            let is_hidden = |&other: &i32| !PROC.may_inspect(other) && PROC.is_running(other);
+            for hidden in PROC.descendants(pid).into_iter().filter(is_hidden) {
+                recording.recorder.lock().add_unseen(hidden);
+            }
+        }
         Ok(recording)
     }
 
     pub fn stop(&self) -> Result<()> {
         self.session.unobserved(|| {
             let _no_flush = self.symbols.lock();
-            let began = clock::now_ns(libc::CLOCK_MONOTONIC);
-            self.session.detach().inspect(|()| self.rename_threads_named_before(began))
+            self.session.detach()
         })
     }
 
-    /// Whether the process has become another program.
-    pub fn has_ended(&self) -> bool {
-        self.recorder.lock().has_ended()
+    pub fn progress(&self) -> Result<Progress> {
+        // This refuses a handle from before a fork, whose lock may be taken for good.
+        self.session.stats()?;
+        Ok(self.recorder.lock().progress())
     }
 
-    /// A thread is often named after its first fault.
-    fn rename_threads_named_before(&self, time: u64) {
-        let pid = self.recorder.lock().pid();
-        let tids = self.recorder.lock().threads_named_before(time);
-        for tid in tids {
-            if let Some(name) = PROC.thread_name(pid, tid) {
-                self.recorder.lock().rename_thread(tid, name);
+    /// Whether any process that it records can make further records.
+    pub fn is_running(&self) -> Result<bool> {
+        loop {
+            let known = self.progress()?.processes;
+            if self.recorder.lock().is_running() {
+                return Ok(true);
+            }
+            // Those that are gone may have left children, whose records are still on their way.
+            let _no_stop = self.symbols.lock();
+            if self.session.is_attached() {
+                self.catch_up()?;
+            }
+            if self.progress()?.processes == known {
+                return Ok(false);
             }
         }
     }
@@ -126,15 +152,13 @@ impl Recording {
 
     /// Has the recorder take in all that has happened so far.
     fn catch_up(&self) -> Result<()> {
-        let began = clock::now_ns(libc::CLOCK_MONOTONIC);
         self.recorder.lock().look_at_proc();
         match self.session.flush() {
             // What was recorded until then is worth having.
             Err(error) if error.errno.0 == libc::EBADF => _ = self.session.detach(),
             outcome => outcome?,
         }
-        self.recorder.lock().mappings.advance_to(u64::MAX);
-        self.rename_threads_named_before(began);
+        self.recorder.lock().settle_mappings();
         Ok(())
     }
 

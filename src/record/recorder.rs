@@ -1,28 +1,32 @@
-//! Adds the samples of one process to a profile. Each list has a limit, so memory does not grow with time.
+//! Adds records to a profile. Each list has a limit, so memory does not grow with time.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS_MAJ;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::losses::LossEstimate;
+use super::mapping_list::MappingList;
 use super::mappings::MappingTracker;
+use super::processes::{Processes, Stage};
 use super::stacks::Stacks;
+use super::threads::Threads;
 use crate::analysis::data::{
-    Conditions, FilePage, Location, MOST_FIRST_TOUCHES, MappedOffset, MappingKind, Process,
-    ProfileData, SampledEvent, SingleSample, Thread,
+    FilePage, Location, MOST_FIRST_TOUCHES, MappedOffset, MappingKind, Process, ProfileData,
+    SampledEvent, SingleSample,
 };
-use crate::analysis::histogram::Histogram;
-use crate::analysis::reserved::MORE_THREADS;
-use crate::analysis::table::{Cause, Key, Sums, Table};
+use crate::analysis::reserved::KERNEL;
+use crate::analysis::table::{Cause, Key, Sums};
 use crate::event::{self, Event};
+use crate::session::Program;
 use crate::sys::os::clock;
 use crate::sys::os::mapping::page_size;
-use crate::sys::perf::record::{Origin, SampleRecord};
+use crate::sys::perf::record::{Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
+use crate::unwind::HeldFiles;
 
-const MOST_THREADS: usize = 4096;
 const MOST_SINGLE_SAMPLES: usize = 10_000;
 
 /// What an event's samples are.
@@ -56,63 +60,75 @@ impl RecordedEvent {
     }
 }
 
-struct SeenThread {
-    /// Its place in the profile.
-    number: u32,
-    named_at: u64,
-    /// The page of its stack that it was last seen on.
-    stack_page: u64,
+/// How far a recording has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Of all events.
+    pub samples: u64,
+    /// Records that did not fit in a ring.
+    pub lost: u64,
+    /// Each fork and each `exec` adds one.
+    pub processes: usize,
 }
 
+fn cause_of_major_fault(kind: &MappingKind) -> Cause {
+    match kind {
+        MappingKind::File { .. } => Cause::Disk,
+        MappingKind::Unknown | MappingKind::More | MappingKind::Named(_) => Cause::Unknown,
+        _ => Cause::Swap,
+    }
+}
+
+/// Records must come in time order.
 pub struct Recorder {
     /// Without its mappings, locations and stacks, which `snapshot` adds.
     data: ProfileData,
     sample_kinds: Vec<SampleKind>,
-    pub mappings: MappingTracker,
+    pub list: MappingList,
+    pub processes: Processes,
+    threads: Threads,
     stacks: Stacks,
     pub losses: LossEstimate,
-    threads: FxHashMap<i32, SeenThread>,
     touched_pages: FxHashSet<FilePage>,
-    /// The process has become another program, whose records are left out.
-    has_ended: bool,
+    /// Otherwise an `exec` ends the profile.
+    pub follows_execs: bool,
 }
 
 impl Recorder {
-    pub fn new(process: Process, events: &[RecordedEvent], mappings: MappingTracker) -> Self {
-        let sampled = |event: &RecordedEvent| SampledEvent {
-            name: event.name.clone(),
-            is_time: event.kind == SampleKind::Clock,
-            samples: 0,
-            timeline: Histogram::default(),
+    pub fn new(events: &[RecordedEvent], files: Arc<HeldFiles>) -> Self {
+        let sampled = |event: &RecordedEvent| {
+            SampledEvent::new(event.name.clone(), event.kind == SampleKind::Clock)
         };
-        let data = ProfileData {
-            events: events.iter().map(sampled).collect(),
-            processes: vec![process],
-            threads: vec![Thread { tid: 0, name: String::new(), weights: vec![0; events.len()] }],
-            mappings: Vec::new(),
-            locations: Vec::new(),
-            stacks: Vec::new(),
-            table: Table::default(),
-            first_touches: Vec::new(),
-            earliest: Vec::new(),
-            began_ns: clock::now_ns(libc::CLOCK_MONOTONIC),
-            page_bytes: page_size() as u64,
-            conditions: Conditions::default(),
-        };
+        let began_ns = clock::now_ns(libc::CLOCK_MONOTONIC);
         Self {
-            data,
+            data: ProfileData::new(
+                events.iter().map(sampled).collect(),
+                began_ns,
+                page_size() as u64,
+            ),
             sample_kinds: events.iter().map(|event| event.kind).collect(),
-            mappings,
+            list: MappingList::new(files),
+            processes: Processes::default(),
+            threads: Threads::default(),
             stacks: Stacks::new(),
             losses: LossEstimate::default(),
-            threads: FxHashMap::default(),
             touched_pages: FxHashSet::default(),
-            has_ended: false,
+            follows_execs: false,
         }
     }
 
-    pub fn pid(&self) -> i32 {
-        self.data.processes[0].pid
+    /// For a process whose mappings are not all reported. It must be the first.
+    pub fn add_process(&mut self, pid: i32, mappings: MappingTracker) {
+        let number = self.processes.number(&mut self.data, Process { pid, ..Process::default() });
+        self.processes.insert(pid, number, mappings, Stage::Running);
+    }
+
+    /// For a process on which no event may be opened.
+    pub fn add_unseen(&mut self, pid: i32) {
+        let name = PROC.thread_name(pid, pid).unwrap_or_default();
+        let process = Process { pid, name, is_unseen: true, ..Process::default() };
+        self.processes.number(&mut self.data, process);
     }
 
     /// Makes the time axis start now.
@@ -120,20 +136,34 @@ impl Recorder {
         self.data.began_ns = clock::now_ns(libc::CLOCK_MONOTONIC);
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
+    /// Whether the process has become another program, whose records are left out.
+    fn has_ended(&self) -> bool {
+        self.data.conditions.ends_at_exec
     }
 
-    /// For an `exec`. What was last read from `/proc` may already be of the next program.
-    pub fn end(&mut self) {
-        self.has_ended = true;
-        self.mappings.discard_listing();
-        self.rename_thread(self.pid(), self.data.processes[0].name.clone());
+    /// Whether any process that it knows of can make further records.
+    pub fn is_running(&mut self) -> bool {
+        !self.has_ended() && self.processes.running().next().is_some()
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress {
+            samples: self.data.events.iter().map(|event| event.samples).sum(),
+            lost: self.data.conditions.lost,
+            processes: self.data.processes.len() - 1,
+        }
     }
 
     pub fn look_at_proc(&mut self) {
-        if !self.has_ended {
-            self.mappings.look_at_proc();
+        if !self.has_ended() {
+            self.processes.running().for_each(|process| process.mappings.look_at_proc());
+        }
+    }
+
+    /// Says that all records up to the last look at `/proc` have been added.
+    pub fn settle_mappings(&mut self) {
+        for process in self.processes.live.values_mut() {
+            process.mappings.advance_to(&mut self.list, u64::MAX);
         }
     }
 
@@ -154,96 +184,111 @@ impl Recorder {
         self.losses.disown_since(lost_samples_before, share);
     }
 
-    pub fn add_mapping(&mut self, time: u64, range: MappedRange, name: &CStr) {
-        if !self.has_ended {
-            self.mappings.add_reported(time, range, name);
-        }
-    }
-
-    pub fn threads_named_before(&self, time: u64) -> Vec<i32> {
-        let stale = self.threads.iter().filter(|(_, seen)| !self.has_ended && seen.named_at < time);
-        stale.map(|(&tid, _)| tid).collect()
-    }
-
-    pub fn rename_thread(&mut self, tid: i32, name: String) {
-        if let Some(seen) = self.threads.get(&tid) {
-            self.data.threads[seen.number as usize].name = name;
-        }
-    }
-
-    /// Returns its place in the profile.
-    fn see_thread(&mut self, tid: i32, stack_pointer: u64) -> u32 {
-        if !self.threads.contains_key(&tid) && self.threads.len() < MOST_THREADS {
-            let number = self.data.threads.len() as u32;
-            let name = PROC.thread_name(self.pid(), tid).unwrap_or_default();
-            self.data.threads.push(Thread { tid, name, weights: vec![0; self.data.events.len()] });
-            let named_at = clock::now_ns(libc::CLOCK_MONOTONIC);
-            self.threads.insert(tid, SeenThread { number, named_at, stack_page: 0 });
-        }
-        let stack_page = stack_pointer >> self.data.page_bytes.ilog2();
-        let mut seen = self.threads.get_mut(&tid);
-        if seen
-            .as_mut()
-            .is_none_or(|seen| std::mem::replace(&mut seen.stack_page, stack_page) != stack_page)
+    pub fn add_mapping(
+        &mut self,
+        Origin { pid, time, .. }: Origin,
+        range: MappedRange,
+        name: &CStr,
+    ) {
+        if !self.has_ended()
+            && let Some(process) = self.processes.find(&mut self.data, &mut self.list, pid, time)
         {
-            self.mappings.space.mark_stack(stack_pointer);
+            process.mappings.add_reported(&mut self.list, time, range, name);
+            if process.stage == Stage::Begun {
+                process.stage = Stage::Loading;
+            }
         }
-        seen.map_or(MORE_THREADS, |seen| seen.number)
     }
 
-    fn add_fault(&mut self, address: u64, time: u64, weight: u64) -> MappedOffset {
-        let touched = self.mappings.add_fault(address, time, weight, self.data.page_bytes);
+    pub fn add_fork(&mut self, time: u64, task: TaskRecord) {
+        self.threads.fork(task);
+        if task.pid != task.parent_pid {
+            self.processes.fork(&mut self.data, task, time);
+        }
+    }
+
+    pub fn add_exit(&mut self, time: u64, task: TaskRecord) {
+        self.threads.exit(task.tid);
+        self.processes.exit(&mut self.data, task, time);
+    }
+
+    pub fn add_exec(&mut self, Origin { pid, time, .. }: Origin, name: &CStr, program: Program) {
+        let name = name.to_string_lossy().into_owned();
+        self.threads.start(pid, Some(name.clone()));
+        if self.follows_execs {
+            self.processes.exec(&mut self.data, pid, name, program, time);
+        } else if let Some(process) = self.processes.live.get_mut(&pid) {
+            self.data.conditions.ends_at_exec = true;
+            process.mappings.discard_listing();
+        }
+    }
+
+    pub fn rename_thread(&mut self, tid: i32, name: &CStr) {
+        self.threads.rename(&mut self.data, tid, name.to_string_lossy().into_owned());
+    }
+
+    fn note_first_touch(&mut self, touched: MappedOffset) {
         let page = FilePage {
             mapping: touched.mapping,
             page: touched.offset >> self.data.page_bytes.ilog2(),
         };
         if self.data.first_touches.len() < MOST_FIRST_TOUCHES
-            && self.mappings.space.kind(touched.mapping).is_file()
+            && self.list.kind(touched.mapping).is_file()
             && self.touched_pages.insert(page)
         {
             self.data.first_touches.push(page);
         }
-        touched
     }
 
-    fn cause_of_major_fault(&self, mapping: u32) -> Cause {
-        match self.mappings.space.kind(mapping) {
-            MappingKind::File { .. } => Cause::Disk,
-            MappingKind::Unknown | MappingKind::More | MappingKind::Named(_) => Cause::Unknown,
-            _ => Cause::Swap,
-        }
-    }
-
-    /// Samples must come in time order.
-    pub fn add_sample(
-        &mut self,
-        event: u32,
-        Origin { tid, time, .. }: Origin,
-        sample: &SampleRecord<'_>,
-    ) {
-        if self.has_ended {
+    pub fn add_sample(&mut self, event: u32, origin: Origin, sample: &SampleRecord<'_>) {
+        if self.has_ended() {
             return;
         }
-        self.mappings.recheck_if_due(time);
-        let thread = self.see_thread(tid, sample.user.sp);
+        let Origin { pid, tid, time, .. } = origin;
+        let Self { data, list, .. } = self;
+        let Some(process) = self.processes.find(data, list, pid, time) else { return };
+        let mappings = &mut process.mappings;
+        mappings.recheck_if_due(list, time);
+        if !sample.in_kernel {
+            process.stage = Stage::Running;
+        }
+        let is_in_exec =
+            process.stage != Stage::Running && mappings.space.find(sample.user.ip).is_none();
+
+        let thread = self.threads.find(tid);
+        let stack_page = sample.user.sp >> data.page_bytes.ilog2();
+        if !is_in_exec && std::mem::replace(&mut thread.stack_page, stack_page) != stack_page {
+            mappings.space.mark_stack(list, sample.user.sp);
+        }
+        let thread = thread.number(data, origin, process.number);
+
         let kind = self.sample_kinds[event as usize];
         let weight = sample.period.max(1);
         let is_fault = matches!(kind, SampleKind::Fault | SampleKind::MajorFault);
-        let touched = is_fault.then(|| self.add_fault(sample.addr, time, weight));
+        let touched =
+            is_fault.then(|| mappings.add_fault(list, sample.addr, time, weight, data.page_bytes));
         let mapping = touched.map(|touched| touched.mapping);
         let cause = match mapping {
-            Some(mapping) if kind == SampleKind::MajorFault => self.cause_of_major_fault(mapping),
+            Some(mapping) if kind == SampleKind::MajorFault => {
+                cause_of_major_fault(list.kind(mapping))
+            }
             _ => Cause::Unknown,
         };
-        let stack = self.stacks.number(&self.mappings.space, sample, is_fault);
+        let stack = match is_in_exec {
+            true => KERNEL,
+            false => self.stacks.number(&mappings.space, list, sample, is_fault),
+        };
 
-        let data = &mut self.data;
+        let process = process.number;
         let elapsed = time.saturating_sub(data.began_ns);
-        let key = Key { event, process: 0, thread, stack, mapping, cause };
+        let key = Key { event, process, thread, stack, mapping, cause };
         data.add(key, elapsed, Sums { samples: 1, weight });
         self.losses.add_sample(key, elapsed);
         if data.earliest.len() < MOST_SINGLE_SAMPLES {
-            data.earliest.push(SingleSample { time_ns: time, tid, event, stack, touched });
+            data.earliest.push(SingleSample { time_ns: time, process, tid, event, stack, touched });
+        }
+        if let Some(touched) = touched {
+            self.note_first_touch(touched);
         }
     }
 
@@ -252,15 +297,17 @@ impl Recorder {
         self.losses.advance_to(u64::MAX);
         let unnamed = |&code: &MappedOffset| Location { code, lines: Default::default() };
         let mut data = ProfileData {
-            mappings: self.mappings.snapshot(),
+            mappings: self.list.mappings.clone(),
             locations: self.stacks.locations.values.iter().map(unnamed).collect(),
             stacks: self.stacks.stacks.values.clone(),
-            conditions: Conditions {
-                stacks_were_cut: self.stacks.were_cut,
-                ..self.data.conditions
-            },
             ..self.data.clone()
         };
+        data.conditions.stacks_were_cut = self.stacks.were_cut;
+        if self.follows_execs {
+            for process in self.processes.running() {
+                data.processes[process.number as usize].is_running = true;
+            }
+        }
         self.losses.add_to(&mut data);
         data
     }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::address_space::{AddressSpace, Span};
+use super::mapping_list::MappingList;
 use crate::analysis::data::MappedOffset;
 use crate::analysis::interner::Interner;
 use crate::analysis::reserved::{
@@ -21,6 +22,8 @@ const MOST_REMEMBERED_FRAMES: usize = 1 << 17;
 /// A call chain as the process saw it.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Chain {
+    /// That of the address space, which says what the addresses mean.
+    code_version: u64,
     in_kernel: bool,
     /// Where in the kernel, if that is of interest.
     kernel_ip: Option<u64>,
@@ -35,10 +38,8 @@ pub struct Stacks {
     pub stacks: Interner<Vec<u32>>,
     frames: usize,
     pub were_cut: bool,
-    /// Valid while the address space has this `code_version`.
     by_chain: FxHashMap<Chain, u32>,
     remembered_frames: usize,
-    code_version: u64,
     /// The one in hand, kept to save an allocation.
     chain: Chain,
 }
@@ -48,14 +49,13 @@ impl Stacks {
         let mut locations = Interner::default();
         let mut stacks = Interner::default();
         for special in reserved::LOCATIONS {
-            stacks.number(&[locations.number(&reserved::place_of(special))][..]);
+            stacks.number(&[locations.number(&MappedOffset::of_reserved(special))][..]);
         }
         Self {
             locations,
             stacks,
             were_cut: false,
             by_chain: FxHashMap::default(),
-            code_version: 0,
             chain: Chain::default(),
             frames: 0,
             remembered_frames: 0,
@@ -66,16 +66,15 @@ impl Stacks {
     pub fn number(
         &mut self,
         space: &AddressSpace,
+        list: &MappingList,
         sample: &SampleRecord<'_>,
         is_fault: bool,
     ) -> u32 {
-        if self.code_version != space.code_version
-            || self.remembered_frames >= MOST_REMEMBERED_FRAMES
-        {
+        if self.remembered_frames >= MOST_REMEMBERED_FRAMES {
             self.by_chain.clear();
             self.remembered_frames = 0;
-            self.code_version = space.code_version;
         }
+        self.chain.code_version = space.code_version;
         self.chain.in_kernel = sample.in_kernel;
         self.chain.kernel_ip = (sample.in_kernel && !is_fault).then_some(sample.ip);
         self.chain.ip = sample.user.ip;
@@ -85,20 +84,20 @@ impl Stacks {
             .return_addresses
             .extend_from_slice(sample.callchain.get(1..).unwrap_or_default());
         self.by_chain.get(&self.chain).copied().unwrap_or_else(|| {
-            let number = self.add_chain(space);
+            let number = self.add_chain(space, list);
             self.remembered_frames += 8 + self.chain.return_addresses.len();
             self.by_chain.insert(self.chain.clone(), number);
             number
         })
     }
 
-    fn add_chain(&mut self, space: &AddressSpace) -> u32 {
-        let Chain { in_kernel, kernel_ip, ip, ref return_addresses, gaps } = self.chain;
+    fn add_chain(&mut self, space: &AddressSpace, list: &MappingList) -> u32 {
+        let Chain { in_kernel, kernel_ip, ip, ref return_addresses, gaps, .. } = self.chain;
         let code_at = |address: u64| {
             space
                 .find(address)
                 .filter(Span::is_executable)
-                .map(|span| space.offset_in(span, address))
+                .map(|span| span.offset_of(list, address))
         };
         let innermost =
             code_at(ip).unwrap_or(MappedOffset { mapping: UNKNOWN_MAPPING, offset: ip });

@@ -5,10 +5,15 @@ use crate::analysis::data::ProfileData;
 use crate::analysis::rank::{Ranked, Site};
 
 pub fn text(data: &ProfileData) -> String {
+    let programs = data.program_frames();
     let frames = |site: Site| {
         let event = data.events[site.event as usize].name.as_str();
+        let program = programs.get(site.process as usize).copied();
         let functions = data.lines(site.stack).rev().map(|line| line.function.as_str());
-        Some((site.event, [event].into_iter().chain(functions).collect::<Vec<&str>>()))
+        Some((
+            site.event,
+            [event].into_iter().chain(program).chain(functions).collect::<Vec<&str>>(),
+        ))
     };
     let line = |row: Ranked<(u32, Vec<&str>)>| {
         let (_event, names) = &row.key;

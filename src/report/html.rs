@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::analysis::data::{Location, MappingKind, ProfileData, SampledEvent};
+use crate::analysis::data::{Location, MappingKind, Process, ProfileData, SampledEvent};
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, Site};
@@ -64,12 +64,19 @@ fn stack_rows(data: &ProfileData, names: &mut Interner<String>) -> Vec<Value> {
         labels
             .insert(mapping.key, names.number(&data.mapping_label(mapping.key, Detail::KindOnly)));
     }
+    let programs: Vec<u32> =
+        data.program_frames().into_iter().map(|name| names.number(name)).collect();
     let named = |site: Site| {
         let locations = data.stacks[site.stack as usize].iter();
         let functions =
             locations.flat_map(|&location| &functions[location as usize]).rev().copied();
         Some(NamedStack {
-            functions: functions.collect(),
+            functions: programs
+                .get(site.process as usize)
+                .copied()
+                .into_iter()
+                .chain(functions)
+                .collect(),
             touched: site.mapping.map(|mapping| labels[&mapping]),
         })
     };
@@ -92,8 +99,10 @@ pub fn page(data: &ProfileData) -> String {
             timeline.cells.iter().map(|&weight| amount(event, weight)).collect::<Vec<Value>>(),
         );
     }
+    let processes =
+        data.ranked_processes().into_iter().map(|row| row.map(Process::label_with_command));
     let mut content = json!({
-        "program": data.processes[0].name,
+        "program": data.first_process().map(|first| &first.name),
         "kinds": data.events.iter().map(kind).collect::<Vec<String>>(),
         "totals": amounts(data, &data.totals()),
         "lost": data.conditions.lost,
@@ -103,6 +112,7 @@ pub fn page(data: &ProfileData) -> String {
         "cellNs": 1u64 << shift,
         "mappings": mappings,
         "lines": top_rows(data, data.ranked(|site| Some(data.blame(site.stack).label()))),
+        "processes": top_rows(data, processes.collect()),
         "threads": top_rows(data, data.ranked_threads()),
     });
     // The macro would copy them.

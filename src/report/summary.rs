@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::text::{self, printable};
-use crate::analysis::data::{MOST_FIRST_TOUCHES, ProfileData, SampledEvent};
+use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent};
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, Site};
 
@@ -103,6 +103,12 @@ pub fn text(data: &ProfileData) -> String {
     let totals: Vec<String> = data.events.iter().map(total).collect();
     let mut text = format!("Samples: {}; {} lost\n", totals.join(", "), data.conditions.lost);
     text.extend(data.caveats().into_iter().map(|caveat| caveat + "\n"));
+    let processes =
+        data.ranked_processes().into_iter().map(|row| row.map(Process::label_with_command));
+    let processes = ranking(data, "process", processes.collect());
+    if data.has_several_processes() {
+        text += &processes;
+    }
     let functions = data.ranked(|site| Some(function(data, site)));
     text += &ranking(data, "function", functions);
     let lines = data.ranked(|site| Some(data.blame(site.stack).label()));
@@ -111,6 +117,9 @@ pub fn text(data: &ProfileData) -> String {
         |row: Ranked<u32>| row.map(|mapping| data.mapping_label(mapping, Detail::WithRange));
     let mappings = data.ranked(|site| site.mapping).into_iter().map(labelled).collect();
     text += &ranking(data, "mapping", mappings);
+    if !data.has_several_processes() {
+        text += &processes;
+    }
     text += &ranking(data, "thread", data.ranked_threads());
     text + &first_touches(data)
 }

@@ -55,6 +55,9 @@ minor-faults  major-faults  mapping
           90             0  anonymous memory (16 MiB at 0x7000)
            0             5  /data/piano.wav
 
+minor-faults  major-faults  process
+          90             5  player (10): player piano.wav
+
 minor-faults  major-faults  thread
           70             0  audio (11)
           20             5  player (10)
@@ -74,6 +77,17 @@ minor-faults;main;play;mix 30
 major-faults;main;play;load;[kernel] 5
 ";
     assert_eq!(text_of(ProfileFormat::Folded, &made_up::profile()), expected);
+}
+
+#[test]
+fn several_programs_stay_apart() {
+    let data = made_up::tree();
+    let folded = text_of(ProfileFormat::Folded, &data);
+    assert!(folded.contains("minor-faults;player;main;play;mix 30\n"), "{folded}");
+    assert!(folded.contains("minor-faults;encoder;main;play;mix 7\n"), "{folded}");
+    let text = text_of(ProfileFormat::Text, &data);
+    assert!(text.contains(" 7             0  encoder (20): encoder --fast\n"), "{text}");
+    assert!(text.contains(" 7             0  the heap, in encoder (20)\n"), "{text}");
 }
 
 #[test]

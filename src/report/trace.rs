@@ -36,17 +36,22 @@ fn caption<'a>(data: &'a ProfileData, stack: u32, long_names: &mut LongNames<'a>
 }
 
 pub fn json(data: &ProfileData) -> String {
-    let process = &data.processes[0];
-    let pid = process.pid;
-    let mut events = vec![
-        json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": process.name}}),
-    ];
+    let pid_of = |process: u32| data.processes[process as usize].pid;
+    let mut events = Vec::new();
+    // A viewer knows a process by its pid, so it shows the last program that ran there.
+    for process in data.processes.iter().filter(|process| process.pid != 0) {
+        events.push(json!({
+            "ph": "M", "name": "process_name", "pid": process.pid,
+            "args": {"name": process.name, "command line": process.command_line},
+        }));
+    }
     for thread in data.threads.iter().filter(|thread| thread.tid != 0) {
         events.push(json!({
-            "ph": "M", "name": "thread_name", "pid": pid, "tid": thread.tid,
+            "ph": "M", "name": "thread_name", "pid": pid_of(thread.process), "tid": thread.tid,
             "args": {"name": thread.name},
         }));
     }
+    let pid = data.first_process().map_or(0, |first| first.pid);
     // Every sample is in a counter, whose value is the weight in the interval that starts there.
     for event in &data.events {
         let unit = match event.is_time {
@@ -77,7 +82,7 @@ pub fn json(data: &ProfileData) -> String {
         }
         events.push(json!({
             "ph": "i", "s": "t", "name": caption.name, "cat": data.events[sample.event as usize].name,
-            "pid": pid, "tid": sample.tid, "ts": microseconds(sample.time_ns), "args": details,
+            "pid": pid_of(sample.process), "tid": sample.tid, "ts": microseconds(sample.time_ns), "args": details,
         }));
     }
     let long_names: BTreeMap<String, &str> =

@@ -7,8 +7,9 @@ use super::cpu_ring::{CpuRing, OwnedRing, Writer};
 use super::plan::{self, Plan, Planned};
 use super::ring_sizes::{self, RingSizes};
 use super::sampler_ids;
-use crate::attach::{self, Birth, Budget, Opener};
+use crate::attach::{self, Birth, Budget, Opener, Reach};
 use crate::error::{Context, Error, Result};
+use crate::sys::SysResult;
 use crate::sys::perf::event::{Link, Target, report_mappings};
 use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
@@ -19,6 +20,12 @@ pub struct KnownMapping {
     pub origin: Origin,
     pub range: MappedRange,
     pub name: CString,
+}
+
+fn known_mappings(pid: i32) -> SysResult<Vec<KnownMapping>> {
+    let origin = Origin { pid, tid: pid, ..Origin::default() };
+    let known = |NamedRange { range, name }| KnownMapping { origin, range, name };
+    Ok(maps::of_process(pid)?.into_iter().map(known).collect())
 }
 
 pub struct Attachment {
@@ -66,7 +73,13 @@ impl Attachment {
             }
         }
         if attachment.follows_all_threads()
-            && !attach::follow_threads(config.pid, config.max_rounds, &mut budget, &mut attachment)?
+            && !attach::follow_threads(
+                config.pid,
+                config.reach,
+                config.max_rounds,
+                &mut budget,
+                &mut attachment,
+            )?
         {
             let message = format!(
                 "new threads kept starting others faster than they could be attached, for {} \
@@ -143,21 +156,21 @@ impl Attachment {
     }
 
     /// Starts the record proper: forgets samples and losses so far, and returns the mappings.
-    pub fn begin(&mut self, pid: i32) -> Result<Vec<KnownMapping>> {
+    pub fn begin(&mut self, pid: i32, reach: Reach) -> Result<Vec<KnownMapping>> {
         self.discard(|_, _, _| ());
-        let existing =
-            (self.wants_mappings || self.wants_code).then(|| maps::of_process(pid)).transpose();
-        let origin = Origin { pid, tid: pid, ..Origin::default() };
-        let existing = existing.context("read the mappings in /proc")?.into_iter().flatten();
-        let mut mappings: Vec<_> = existing
-            .map(|NamedRange { range, name }| KnownMapping { origin, range, name })
-            .collect();
+        let wants_any = (self.wants_mappings || self.wants_code) && reach != Reach::NextCommand;
+        let mut mappings = Vec::new();
+        let others = reach.other_processes(pid);
+        if wants_any {
+            mappings = known_mappings(pid).context("read the mappings in /proc")?;
+            mappings.extend(others.iter().flat_map(|&other| known_mappings(other)).flatten());
+        }
         for cpu_ring in &mut self.cpu_rings {
             cpu_ring.read_totals(&self.plan)?;
         }
         self.discard(|_, origin, body| {
             if let Body::Mmap(range, name) = body
-                && origin.pid == pid
+                && (origin.pid == pid || others.contains(&origin.pid))
             {
                 let origin = Origin { time: 0, ..origin };
                 mappings.push(KnownMapping { origin, range, name: name.into() });

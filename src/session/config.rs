@@ -4,7 +4,8 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::attach::BudgetRules;
+use super::programs::Program;
+use crate::attach::{BudgetRules, Reach};
 use crate::event::Event;
 use crate::sys::perf::record::{Layout, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::cpus::CpuSet;
@@ -49,8 +50,9 @@ pub struct Config {
     pub is_ring_size_default: bool,
     pub latency: Duration,
     pub time_ordered: bool,
-    pub children: bool,
+    pub reach: Reach,
     pub mappings: bool,
+    /// Each `exec` is delivered, and each new name of a thread. This needs unwinding.
     pub execs: bool,
     /// Lost samples are told from other lost records, though that can take one more event.
     pub counts_lost_samples: bool,
@@ -72,7 +74,7 @@ impl Config {
             is_ring_size_default: true,
             latency: Duration::from_millis(100),
             time_ordered: false,
-            children: false,
+            reach: Reach::Process,
             mappings: false,
             execs: false,
             counts_lost_samples: false,
@@ -105,7 +107,8 @@ pub trait Consumer: Send + 'static {
     fn mapping(&mut self, _origin: Origin, _region: MappedRange, _name: &CStr) {}
     fn fork(&mut self, _time: u64, _task: TaskRecord) {}
     fn exit(&mut self, _time: u64, _task: TaskRecord) {}
-    fn exec(&mut self) {}
+    fn exec(&mut self, _origin: Origin, _name: &CStr, _program: Program) {}
+    fn rename(&mut self, _tid: i32, _name: &CStr) {}
     fn lost(&mut self, records: u64);
     /// After the last pass of a run or a flush: how many of a spec's samples were among all the lost records.
     fn lost_samples(&mut self, _spec: u32, _total: u64) {}

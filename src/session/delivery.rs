@@ -1,5 +1,7 @@
 //! Decides which records reach the listener, and hands them over.
 
+use std::ffi::CStr;
+
 use super::config::{Config, Consumer, SessionStats};
 use super::cpu_ring::{CpuRing, Losses, Writers};
 use super::dedup::Occurrence;
@@ -47,12 +49,20 @@ impl Outlet {
             Body::Mmap(region, name) => return consumer.mapping(origin, region, name),
             Body::Fork(task) => return consumer.fork(origin.time, task),
             Body::Exit(task) => return consumer.exit(origin.time, task),
-            Body::Exec => return consumer.exec(),
+            Body::Exec(name) => return self.send_exec(consumer, stamped, name),
+            Body::Rename(tid, name) => return consumer.rename(tid, name),
             Body::Lost(_) | Body::Throttle | Body::Other => return,
         };
         self.stats.samples += 1;
         sample.period = fixed_period.unwrap_or(sample.period);
         consumer.sample(spec, tag.cpu, origin, &sample);
+    }
+
+    #[cold]
+    fn send_exec(&mut self, consumer: &mut impl Consumer, stamped: Origin, name: &CStr) {
+        let program = self.stack_copies.as_mut().map(|copies| copies.programs.take(stamped));
+        let origin = Origin { time: stamped.time.wrapping_add(self.time_offset), ..stamped };
+        consumer.exec(origin, name, program.unwrap_or_default());
     }
 
     /// Sends the samples at the front of `batch` that come from `checked_source`. This is the hot loop.
@@ -177,7 +187,7 @@ impl Delivery {
             delivers_mappings: config.mappings,
             short_sample: Vec::new(),
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
-            only_pid: (!config.children).then_some(config.pid),
+            only_pid: (!config.reach.has_children()).then_some(config.pid),
             saw_child: false,
             readers: Default::default(),
         }
@@ -301,7 +311,7 @@ impl Delivery {
             }
             // Even the reader thread's mappings explain other threads' samples.
             Body::Mmap(..) => self.is_wanted_process(origin.pid) && self.delivers_mappings,
-            Body::Exec => self.is_wanted_process(origin.pid),
+            Body::Exec(_) | Body::Rename(..) => self.is_wanted_process(origin.pid),
             _ => false,
         };
         if body == Body::Throttle {

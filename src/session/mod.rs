@@ -13,6 +13,7 @@ mod foreign;
 mod order;
 mod own_time;
 mod plan;
+mod programs;
 mod reader;
 mod ring_sizes;
 mod sampler_ids;
@@ -25,6 +26,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use self::config::{Config, Consumer, Rate, SessionStats, Spec};
 use self::own_time::OwnCall;
+pub use self::programs::Program;
 use self::reader::{Reader, SharedState};
 pub use self::sampler_ids::{config_of, remember, share_samplers};
 use crate::error::{Context, Error, Remedy, Result};

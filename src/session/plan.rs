@@ -6,7 +6,6 @@ use perf_event_open_sys::bindings as abi;
 
 use super::config::{Config, Rate};
 use super::sampler_ids::can_share;
-use crate::attach;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
 use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
@@ -220,10 +219,9 @@ impl Plan {
         let attr = &mut planned.attr;
         sys_event::set_clock(attr, config.clock);
         attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
-        // Enabling later can miss a thread that is being born to an inheriting thread.
         attr.set_disabled(0);
         if planned.thread.is_none() {
-            self.records_children |= attach::inherit(attr, config.children);
+            self.records_children |= config.reach.inherit(attr);
         }
         self.events.push(planned);
     }

@@ -111,7 +111,7 @@ impl Reader {
         let delivery = Delivery::new(config, &attachment.plan, stats);
         let mut reader = Box::new(Self { shared, attachment, delivery, mappings: Vec::new() });
         let _own = config.clock.map(|clock| OwnCall::begin(reader.shared.own_times.clone(), clock));
-        reader.mappings = reader.attachment.begin(config.pid)?;
+        reader.mappings = reader.attachment.begin(config.pid, config.reach)?;
         if let Some(copies) = &mut reader.delivery.outlet.stack_copies {
             copies.add_existing(&reader.mappings);
         }

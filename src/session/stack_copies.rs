@@ -10,9 +10,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use rustc_hash::FxHashSet;
+
 use super::attachment::KnownMapping;
 use super::config::Config;
 use super::cpu_ring::CpuRing;
+use super::programs::Programs;
 use crate::sys::os::clock;
 use crate::sys::perf::record::{Body, Layout, Origin, Raw, TaskRecord};
 use crate::sys::perf::stack_copy;
@@ -32,6 +35,8 @@ enum Change {
     Mapped(NewCode),
     Forked(TaskRecord),
     Exited(TaskRecord),
+    /// With the pid.
+    Executed(i32),
 }
 
 #[derive(Clone, Default)]
@@ -46,6 +51,7 @@ struct Progress {
 
 pub struct StackCopies {
     pub unwinder: Unwinder,
+    pub programs: Programs,
     pid: i32,
     clock: Option<i32>,
     /// What to add to a stamp, for the time by that clock.
@@ -55,6 +61,8 @@ pub struct StackCopies {
     progress: Vec<Progress>,
     /// With their times, in order.
     changes: Vec<(u64, Change)>,
+    /// The processes that have samples in the pass in hand.
+    sampled: FxHashSet<i32>,
     /// How many more copies may be made at once.
     allowance: f64,
     copy_bytes: u64,
@@ -68,12 +76,14 @@ impl StackCopies {
     pub fn new(config: &Config, files: Arc<HeldFiles>, time_offset: u64) -> Self {
         Self {
             unwinder: Unwinder::new(files),
+            programs: Programs::default(),
             pid: config.pid,
             clock: config.clock,
             time_offset,
-            follows_children: config.children,
+            follows_children: config.reach.has_children(),
             progress: Vec::new(),
             changes: Vec::new(),
+            sampled: FxHashSet::default(),
             allowance: BURST_COPIES,
             copy_bytes: 0,
             last_pass: Instant::now(),
@@ -83,9 +93,10 @@ impl StackCopies {
     }
 
     pub fn add_existing(&mut self, mappings: &[KnownMapping]) {
-        let code = mappings.iter().filter(|known| known.range.is_executable());
-        let listing = code.map(|known| NamedRange { range: known.range, name: known.name.clone() });
-        self.unwinder.code.add_listed(self.pid, listing);
+        for known in mappings.iter().filter(|known| known.range.is_executable()) {
+            let listed = NamedRange { range: known.range, name: known.name.clone() };
+            self.unwinder.code.add_listed(known.origin.pid, [listed]);
+        }
     }
 
     /// The kernel's own clock cannot be read, so its stamps pass for now.
@@ -99,7 +110,11 @@ impl StackCopies {
         let Some((origin, body)) = Layout::BASIC.parse(raw) else { return };
         let is_followed = self.follows_children || origin.pid == self.pid;
         let change = match body {
-            Body::Sample(_) => return self.progress[cpu_index].samples.push(origin),
+            Body::Sample(_) => {
+                self.sampled.extend(is_followed.then_some(origin.pid));
+                return self.progress[cpu_index].samples.push(origin);
+            }
+            Body::Exec(_) if is_followed => Change::Executed(origin.pid),
             Body::Mmap(range, name) if is_followed && range.is_executable() => {
                 let date = self.date_of(origin.time);
                 Change::Mapped(NewCode {
@@ -124,7 +139,7 @@ impl StackCopies {
 
     fn apply_changes(&mut self) {
         let code = &mut self.unwinder.code;
-        for (index, (_, change)) in self.changes.iter().enumerate() {
+        for (index, (time, change)) in self.changes.iter().enumerate() {
             match change {
                 Change::Mapped(new) => {
                     let is_same_file = |(_, later): &(u64, Change)| {
@@ -139,13 +154,23 @@ impl StackCopies {
                 }
                 Change::Forked(task) => code.fork(task.parent_pid, task.pid),
                 Change::Exited(task) => code.exit(task.pid),
+                Change::Executed(pid) => self.programs.add_exec(*pid, *time),
             }
         }
         self.changes.clear();
+        let now = || self.clock.map_or(0, clock::now_ns).wrapping_sub(self.time_offset);
+        self.programs.look_at_proc(now);
         let began = Instant::now();
-        if self.may_lack_code && began >= self.recheck_after {
+        let is_recheck =
+            self.may_lack_code && !self.sampled.is_empty() && began >= self.recheck_after;
+        for pid in self.sampled.drain() {
+            // A process that was born during the attach has no record of that.
+            if is_recheck || !code.knows(pid) {
+                code.look_at_proc(pid);
+            }
+        }
+        if is_recheck {
             self.may_lack_code = false;
-            code.look_at_proc(self.pid);
             self.recheck_after = Instant::now() + began.elapsed() * RECHECK_SHARE;
         }
     }
@@ -203,6 +228,7 @@ impl StackCopies {
                     {
                         let before_sample = progress.samples.before_sample_of(origin.time);
                         self.unwinder.add_copy(origin, &copy, before_sample);
+                        self.programs.add_copy(origin, &copy);
                     }
                 }
             });

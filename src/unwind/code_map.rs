@@ -17,7 +17,7 @@ use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 
 const MOST_REPLACED: usize = 256;
 /// A process's last samples are delivered long before this many more have exited.
-const MOST_EXITED: usize = 256;
+const MOST_EXITED: usize = 4096;
 
 /// An executable mapping that has become known.
 pub struct NewCode {
@@ -117,6 +117,7 @@ impl CodeMap {
 
     /// Takes from `/proc` the code that is not known, or may have changed.
     pub fn look_at_proc(&mut self, pid: i32) {
+        self.processes.entry(pid).or_default();
         self.add_listed(pid, maps::of_process(pid).unwrap_or_default());
     }
 
@@ -135,12 +136,17 @@ impl CodeMap {
         }
     }
 
+    pub fn knows(&self, pid: i32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
     pub fn fork(&mut self, parent: i32, child: i32) {
         self.exited.retain(|&pid| pid != child);
         let inherited = self.processes.get(&parent).cloned().unwrap_or_default();
         self.processes.insert(child, inherited);
     }
 
+    /// For its main thread. If others live on, it is found in `/proc` again.
     pub fn exit(&mut self, pid: i32) {
         self.exited.push_front(pid);
         for long_gone in self.exited.drain(MOST_EXITED.min(self.exited.len())..) {

@@ -6,6 +6,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_HARDWARE;
 
 use super::plan::Subject;
 use super::value::{Column, Value};
+use crate::attach::Reach;
 use crate::count::flags::ValueFlags;
 use crate::error::{Error, Result};
 use crate::event::{Event, Pmu};
@@ -205,7 +206,7 @@ impl Latency {
         let mut config = Config::new(vec![Spec { events: vec![event], thread, rate }], pid);
         if let Subject::Cpus(cpus) = subject {
             config.cpus = Some(cpus.clone());
-            config.children = true;
+            config.reach = Reach::NewChildren;
         }
         config.layout = config.layout.with_weights();
         config.ring_bytes = RING_BYTES;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::group::{self, Group};
 use super::plan::GroupPlan;
-use crate::attach::{self, Birth, Budget, BudgetRules, Opener};
+use crate::attach::{self, Birth, Budget, BudgetRules, Opener, Reach};
 use crate::error::{Error, Result};
 use crate::sys::perf::event::Target;
 
@@ -87,7 +87,7 @@ pub fn open(plans: &[GroupPlan], pid: i32) -> Result<Vec<Group>> {
     loop {
         let mut opening = Opening { plans, threads: Vec::new(), deadline };
         let mut budget = Budget::new(BudgetRules::default())?;
-        match attach::follow_threads(pid, u32::MAX, &mut budget, &mut opening) {
+        match attach::follow_threads(pid, Reach::Process, u32::MAX, &mut budget, &mut opening) {
             Ok(true) if opening.threads.is_empty() => return Err(attach::no_such_thread(pid, pid)),
             Ok(true) => {
                 return Ok(opening.threads.into_iter().flat_map(|thread| thread.groups).collect());

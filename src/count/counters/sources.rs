@@ -7,7 +7,7 @@ use super::group::Group;
 use super::groups::Groups;
 use super::plan::{self, GroupKey, GroupPlan, Located, Member, Subject};
 use super::value::Column;
-use crate::attach::{self, Budget};
+use crate::attach::{self, Budget, Reach};
 use crate::count::faults::QuietEvent;
 use crate::count::flags::ValueFlags;
 use crate::diagnose;
@@ -143,9 +143,8 @@ impl Sources {
                     registers.push(index);
                 }
                 if let Subject::Process(_) = subject {
-                    part.attr.set_disabled(0);
                     column.flags |=
-                        ValueFlags::WITH_CHILDREN.only_if(attach::inherit(&mut part.attr, false));
+                        ValueFlags::WITH_CHILDREN.only_if(Reach::Process.inherit(&mut part.attr));
                 }
                 let apart = plan::separation(event, index, &part, subject);
                 let member = Member::new(index, &event.name, &part);

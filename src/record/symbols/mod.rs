@@ -20,8 +20,8 @@ use rustc_hash::FxHashMap;
 
 use self::files::{Elf, Files, path_of};
 use self::kernel::KernelSymbols;
-use crate::analysis::data::{Line, MappedOffset, MappingKind, ProfileData};
-use crate::analysis::reserved::{self, BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
+use crate::analysis::data::{Line, MappedOffset, Mapping, MappingKind, ProfileData};
+use crate::analysis::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
 use crate::sys::os::process;
 use crate::unwind::HeldFiles;
 
@@ -38,7 +38,7 @@ fn module_name(kind: &MappingKind) -> Option<String> {
 /// For a location whose module cannot be read.
 fn unnamed(kind: &MappingKind, code: MappedOffset) -> String {
     let offset = code.offset;
-    match (reserved::location_at(code), kind, module_name(kind)) {
+    match (code.reserved_location(), kind, module_name(kind)) {
         (Some(KERNEL), ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
         (Some(CUT_OFF), ..) => "[cut off]".into(),
         (Some(BORROWED), ..) => "[borrowed]".into(),
@@ -52,17 +52,19 @@ fn unnamed(kind: &MappingKind, code: MappedOffset) -> String {
     }
 }
 
-/// What is to be named. Both lists only grow from one call to the next.
+/// What is to be named. The lists only grow from one call to the next.
 #[derive(Clone, Copy)]
 pub struct Places<'a> {
-    pub pid: i32,
-    pub kinds: &'a [MappingKind],
+    /// By process.
+    pub pids: &'a [i32],
+    pub mappings: &'a [Mapping],
     pub locations: &'a [MappedOffset],
 }
 
 /// A location in anonymous memory.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Generated {
+    pid: i32,
     address: u64,
     location: usize,
 }
@@ -96,11 +98,10 @@ impl Symbols {
 
     /// This needs a large stack.
     pub fn name_locations(&mut self, data: &mut ProfileData) {
-        let kinds: Vec<MappingKind> =
-            data.mappings.iter().map(|mapping| mapping.kind.clone()).collect();
+        let pids: Vec<i32> = data.processes.iter().map(|process| process.pid).collect();
         let locations: Vec<MappedOffset> =
             data.locations.iter().map(|location| location.code).collect();
-        self.name(Places { pid: data.processes[0].pid, kinds: &kinds, locations: &locations });
+        self.name(Places { pids: &pids, mappings: &data.mappings, locations: &locations });
         for (location, lines) in data.locations.iter_mut().zip(&self.known) {
             location.lines = lines.clone();
         }
@@ -119,11 +120,16 @@ impl Symbols {
         let mut new_by_mapping = FxHashMap::<u32, Vec<usize>>::default();
         for (number, &code) in places.locations.iter().enumerate().skip(self.known.len()) {
             let MappedOffset { mapping, offset } = code;
-            let kind = &places.kinds[mapping as usize];
+            let Mapping { kind, process, .. } = &places.mappings[mapping as usize];
             self.known.push(only_line(unnamed(kind, code)));
-            match kind {
-                MappingKind::Anonymous { start, .. } => {
-                    self.generated.push(Generated { address: start + offset, location: number })
+            match (kind, process) {
+                (MappingKind::Anonymous { start, .. }, &Some(process)) => {
+                    let pid = places.pids[process as usize];
+                    self.generated.push(Generated {
+                        pid,
+                        address: start + offset,
+                        location: number,
+                    })
                 }
                 _ => new_by_mapping.entry(mapping).or_default().push(number),
             }
@@ -139,7 +145,12 @@ impl Symbols {
                 self.files = Files::default();
             }
         }
-        self.name_generated_code(places.pid);
+        self.generated.sort_unstable();
+        for of_process in
+            std::mem::take(&mut self.generated).chunk_by(|one, next| one.pid == next.pid)
+        {
+            self.name_generated_code(of_process);
+        }
     }
 
     fn name_in_module(
@@ -148,7 +159,7 @@ impl Symbols {
         mapping: u32,
         numbers: &[usize],
     ) -> Option<()> {
-        let kind = &places.kinds[mapping as usize];
+        let kind = &places.mappings[mapping as usize].kind;
         let (held, path) = match kind {
             MappingKind::File { path, inode, version } => {
                 let name = path.to_bytes();
@@ -185,15 +196,13 @@ impl Symbols {
         }
     }
 
-    fn name_generated_code(&mut self, pid: i32) {
-        if self.generated.is_empty() {
-            return;
-        }
-        self.generated.sort_unstable();
-        let addresses: Vec<u64> =
-            self.generated.iter().map(|generated| generated.address).collect();
-        let Some(names) = perf_map::names(pid, process::user(), &addresses) else { return };
-        for (generated, name) in std::mem::take(&mut self.generated).into_iter().zip(names) {
+    /// They are of one process, and in order.
+    fn name_generated_code(&mut self, locations: &[Generated]) {
+        let addresses: Vec<u64> = locations.iter().map(|generated| generated.address).collect();
+        let Some(names) = perf_map::names(locations[0].pid, process::user(), &addresses) else {
+            return self.generated.extend(locations);
+        };
+        for (&generated, name) in locations.iter().zip(names) {
             match name {
                 Some(name) => self.known[generated.location] = only_line(demangle::demangle(&name)),
                 None => self.generated.push(generated),

@@ -131,6 +131,7 @@ function drawAll() {
   drawFlame();
   drawTimeline();
   drawTable("mappings", drawPages);
+  drawTable("processes");
   drawTable("lines");
   drawTable("threads");
 }

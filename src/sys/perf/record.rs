@@ -164,7 +164,10 @@ pub enum Body<'a> {
     Mmap(MappedRange, &'a CStr),
     Fork(TaskRecord),
     Exit(TaskRecord),
-    Exec,
+    /// With the name that the process has from now on.
+    Exec(&'a CStr),
+    /// A thread's id, and its new name.
+    Rename(i32, &'a CStr),
     Lost(u64),
     Throttle,
     SwitchOut,
@@ -380,10 +383,13 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
         (abi::PERF_RECORD_SWITCH, []) if misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
             Body::SwitchOut
         }
-        (abi::PERF_RECORD_COMM, _) if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Body::Exec,
-        (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_UNTHROTTLE | abi::PERF_RECORD_COMM, _) => {
-            Body::Other
+        (abi::PERF_RECORD_COMM, &[renamed, ref name @ ..]) => {
+            let (_, tid) = halves(renamed);
+            let name = CStr::from_bytes_until_nul(as_bytes(name)).ok()?;
+            let is_exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
+            if is_exec { Body::Exec(name) } else { Body::Rename(tid, name) }
         }
+        (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_UNTHROTTLE, _) => Body::Other,
         _ => return None,
     };
     let (pid, tid) = halves(thread);

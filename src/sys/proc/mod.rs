@@ -3,5 +3,6 @@
 pub mod cpus;
 pub mod directory;
 pub mod maps;
+pub mod processes;
 pub mod procfs;
 pub mod sysfs;

@@ -96,7 +96,7 @@ impl ProcFs<'_> {
 
     /// The entries of a directory that are numbers, in the batches that the kernel made them in, each
     /// with the position that the kernel had reached.
-    fn numbered_entries(
+    pub(super) fn numbered_entries(
         self,
         directory: &str,
         mut visit: impl FnMut(&[i32], u64),
@@ -147,7 +147,7 @@ impl ProcFs<'_> {
     }
 
     /// A field of a task's `stat`, numbered as in proc(5).
-    fn stat_field(self, task: &str, number: usize) -> Option<String> {
+    pub(super) fn stat_field(self, task: &str, number: usize) -> Option<String> {
         Some(
             self.read(format!("{task}/stat"))
                 .ok()?
@@ -227,13 +227,13 @@ impl ProcFs<'_> {
     }
 
     /// Whether a thread is running, waiting for a CPU, or blocked uninterruptibly.
-    pub fn is_busy(self, pid: i32, tid: i32) -> bool {
-        self.stat_field(&format!("{pid}/task/{tid}"), 3)
+    pub fn is_busy(self, tid: i32) -> bool {
+        self.stat_field(&format!("{tid}/task/{tid}"), 3)
             .is_some_and(|state| state == "R" || state == "D")
     }
 
-    pub fn cpu_time_ns(self, pid: i32, tid: i32) -> Option<u64> {
-        self.read(format!("{pid}/task/{tid}/schedstat")).ok()?.split(' ').next()?.parse().ok()
+    pub fn cpu_time_ns(self, tid: i32) -> Option<u64> {
+        self.read(format!("{tid}/task/{tid}/schedstat")).ok()?.split(' ').next()?.parse().ok()
     }
 
     /// How many threads of the whole system are running or waiting for a CPU.

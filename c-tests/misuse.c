@@ -267,9 +267,10 @@ static const struct field guard_fields[] = {FIELD(tid, "opts->tid"), FIELD(flags
                                             FIELD(capacity, "opts->capacity")};
 #undef TYPE
 #define TYPE struct perfcore_profile_opts
-static const struct field profile_fields[] = {FIELD(flags, "opts->flags"),
-                                              FIELD(frequency, "perf_event_max_sample_rate"), FIELD(period, "period"),
-                                              FIELD(ring_bytes, "opts->ring_bytes")};
+static const struct field profile_fields[] = {
+    FIELD(flags, "opts->flags"), FIELD(frequency, "perf_event_max_sample_rate"),
+    FIELD(period, "period"),     FIELD(ring_bytes, "opts->ring_bytes"),
+    FIELD(pid, "opts->pid"),     FIELD(reserved, "opts->reserved")};
 
 #define OPTIONS(call, argument, type, fields) \
   { #call, call, argument "->size", sizeof(struct type), fields, fields + COUNT(fields) }

@@ -33,7 +33,7 @@ FAULTING(fault_in_child)
 FAULTING(fault_in_grandchild)
 
 /* A forked child has yet to map the code, which may be one more fault of the function's. */
-#define CHECK_FAULTS(folded, function, faults) CHECK_RANGE(weight_of(folded, ";" function " ", ""), faults, faults + 1)
+#define CHECK_WEIGHT(folded, function, faults) CHECK_RANGE(weight_of(folded, ";" function " ", ""), faults, faults + 1)
 
 /* Returns 0 in a child that has waited for SIGCONT, and its pid once it has stopped. */
 static pid_t stopped_child(void) {
@@ -64,11 +64,11 @@ TEST(profile_follows_its_own_children_only_on_request) {
     check_child(child);
     fault_in_parent(fresh_pages(10), 10, page_size);
     char *folded = written("tree.folded");
-    CHECK_FAULTS(folded, "fault_in_parent", 10);
+    CHECK_WEIGHT(folded, "fault_in_parent", 10);
     CHECK_EQ(strstr(folded, "fault_in_child") != NULL, flags);
     if (flags) {
-      CHECK_FAULTS(folded, "fault_in_child", 20);
-      CHECK_FAULTS(folded, "fault_in_grandchild", 30);
+      CHECK_WEIGHT(folded, "fault_in_child", 20);
+      CHECK_WEIGHT(folded, "fault_in_grandchild", 30);
       CHECK_CONTAINS(written("tree.txt"), "grandchild (");
     }
     perfcore_profile_close(profile);
@@ -84,7 +84,7 @@ TEST(profile_of_another_process_leaves_out_the_caller) {
   check_child(child);
   fault_in_parent(fresh_pages(10), 10, page_size);
   char *folded = written("other.folded");
-  CHECK_FAULTS(folded, "fault_in_child", 20);
+  CHECK_WEIGHT(folded, "fault_in_child", 20);
   CHECK(!strstr(folded, "fault_in_parent"));
   CHECK(!strstr(folded, "fault_in_grandchild"));
 }
@@ -104,7 +104,7 @@ TEST(profile_of_another_process_has_the_children_that_it_had_already) {
   open_profile(child, PERFCORE_PROFILE_CHILDREN);
   kill(grandchild, SIGCONT);
   check_child(child);
-  CHECK_FAULTS(written("existing.folded"), "fault_in_grandchild", 30);
+  CHECK_WEIGHT(written("existing.folded"), "fault_in_grandchild", 30);
 }
 
 static void become_another_program(void) {

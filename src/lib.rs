@@ -69,6 +69,7 @@ pub use self::api::profile::{Profile, ProfileOptions, ProfileTarget};
 pub use self::api::regions::{Region, RegionFormat, RegionStats, Regions};
 pub use self::api::series::{Series, Tick};
 pub use self::api::session::{EventSpec, Session, SessionOptions, Threads};
+pub use self::api::snapshot::Snapshot;
 pub use self::api::symbolizer::{Frame, Symbolizer};
 pub use self::clock::{Clock, ClockOffset, clock_offset};
 pub use self::count::counters::LatencyMode;

@@ -68,10 +68,35 @@ impl ProfileData {
     }
 }
 
-impl Blame<'_> {
+/// Just what the label of a blame shows, so that equal labels can be added up before they are written.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SourceLine<'a> {
+    in_kernel: bool,
+    /// The function of the system's that it called.
+    callee: Option<&'a str>,
+    line: &'a Line,
+}
+
+impl<'a> Blame<'a> {
+    /// The program's own, if it has one.
+    pub fn own_line(&self) -> &'a Line {
+        self.caller.unwrap_or(self.line)
+    }
+
+    pub fn source_line(&self) -> SourceLine<'a> {
+        let callee = self.caller.map(|_| &*self.line.function);
+        SourceLine { in_kernel: self.in_kernel, callee, line: self.own_line() }
+    }
+
     pub fn label(&self) -> String {
-        let place = match self.caller {
-            Some(caller) => format!("{}, called from {}", self.line.function, caller.label()),
+        self.source_line().label()
+    }
+}
+
+impl SourceLine<'_> {
+    pub fn label(self) -> String {
+        let place = match self.callee {
+            Some(callee) => format!("{callee}, called from {}", self.line.label()),
             None => self.line.label(),
         };
         if self.in_kernel { format!("the kernel, for {place}") } else { place }

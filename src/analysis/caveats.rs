@@ -66,7 +66,10 @@ impl ProfileData {
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = self.notes.clone();
         caveats.extend(self.about_processes());
-        caveats.extend(about_recording(self.conditions));
+        // A profile without processes is from version 1, and has its own words for these among its notes.
+        if self.first_process().is_some() {
+            caveats.extend(about_recording(self.conditions));
+        }
         if self.mappings.iter().any(|mapping| mapping.touches.is_uncertain) {
             caveats.push(
                 "\"Uncertain\" marks memory that the kernel did not report, as after mremap."

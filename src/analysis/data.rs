@@ -27,6 +27,7 @@ pub struct ProfileData {
     pub earliest: Vec<SingleSample>,
     /// CLOCK_MONOTONIC.
     pub began_ns: u64,
+    pub duration_ns: u64,
     pub page_bytes: u64,
     pub conditions: Conditions,
     /// Caveats that do not follow from the rest.
@@ -171,10 +172,18 @@ pub struct Location {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Line {
-    pub function: String,
+    /// Many lines share it, and in C++ it can have thousands of letters.
+    pub function: Arc<str>,
     /// Empty and 0 without debug information.
-    pub file: String,
+    pub file: Arc<str>,
     pub number: u32,
+}
+
+impl Line {
+    /// The lines of a location of which only this is known.
+    pub fn only(function: &str) -> Arc<[Self]> {
+        [Self { function: function.into(), file: Arc::default(), number: 0 }].into()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -263,6 +272,7 @@ impl ProfileData {
             first_touches: Vec::new(),
             earliest: Vec::new(),
             began_ns,
+            duration_ns: 0,
             page_bytes,
             conditions: Conditions::default(),
             notes: Vec::new(),
@@ -280,6 +290,11 @@ impl ProfileData {
     /// `elapsed` is in nanoseconds since the start.
     pub fn add(&mut self, key: Key, elapsed: u64, sums: Sums) {
         self.table.add(key, elapsed, sums);
+        self.add_to_totals(key, elapsed, sums);
+    }
+
+    /// For a row that is in the table already.
+    pub fn add_to_totals(&mut self, key: Key, elapsed: u64, sums: Sums) {
         let event = &mut self.events[key.event as usize];
         event.timeline.add(elapsed, sums.weight);
         event.samples += sums.samples;

@@ -16,7 +16,7 @@ impl Line {
     pub fn label(&self) -> String {
         match self.file.rsplit('/').next().filter(|_| self.number > 0) {
             Some(file) => format!("{} ({file}:{})", self.function, self.number),
-            None => self.function.clone(),
+            None => self.function.to_string(),
         }
     }
 }
@@ -58,19 +58,6 @@ pub enum Detail {
 }
 
 impl ProfileData {
-    /// By process, the frame that its stacks start at, which keeps one program's `main` from another's.
-    /// Empty if there is only one program.
-    pub fn program_frames(&self) -> Vec<&str> {
-        let mut names =
-            self.processes.iter().map(|process| &process.name).filter(|name| !name.is_empty());
-        let first = names.next();
-        if names.all(|name| Some(name) == first) {
-            return Vec::new();
-        }
-        let names = self.processes.iter().map(|process| process.name.as_str());
-        names.map(|name| if name.is_empty() { "[other processes]" } else { name }).collect()
-    }
-
     pub fn mapping_label(&self, mapping: u32, detail: Detail) -> String {
         let mapping = &self.mappings[mapping as usize];
         let range = |start: &u64, len: &u64| match detail {

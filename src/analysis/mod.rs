@@ -4,7 +4,9 @@
 
 pub mod blame;
 pub mod caveats;
+mod consistency;
 pub mod data;
+pub mod frames;
 pub mod histogram;
 pub mod interner;
 pub mod labels;

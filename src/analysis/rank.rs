@@ -5,7 +5,6 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::data::{Process, ProfileData, SampledEvent, Thread};
-use super::labels::Detail;
 use super::table::{Cause, Key, Sums};
 
 /// A row of the table, over all threads and times.
@@ -16,12 +15,6 @@ pub struct Site {
     pub event: u32,
     pub process: u32,
     pub cause: Cause,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct TouchingStack {
-    pub stack: u32,
-    pub touched: Option<String>,
 }
 
 /// One row of a ranking.
@@ -35,10 +28,6 @@ pub struct Ranked<K> {
 impl<K> Ranked<K> {
     pub fn total(&self) -> u64 {
         self.weights.iter().sum()
-    }
-
-    pub fn map<L>(self, new_key: impl FnOnce(K) -> L) -> Ranked<L> {
-        Ranked { key: new_key(self.key), weights: self.weights }
     }
 }
 
@@ -57,30 +46,23 @@ impl ProfileData {
     }
 
     /// A site for which `key_of` gives `None` is left out.
-    pub fn ranked<K: Eq + Hash + Clone>(
-        &self,
-        key_of: impl Fn(Site) -> Option<K>,
-    ) -> Vec<Ranked<K>> {
-        let mut rows: Vec<Ranked<K>> = Vec::new();
-        let mut positions = FxHashMap::default();
+    pub fn ranked<K: Eq + Hash>(&self, key_of: impl Fn(Site) -> Option<K>) -> Vec<Ranked<K>> {
+        let mut weights: Vec<Vec<u64>> = Vec::new();
+        let mut positions = FxHashMap::<K, usize>::default();
         for (site, sums) in self.sites() {
             let Some(key) = key_of(site) else { continue };
-            let position = *positions.entry(key).or_insert_with_key(|key| {
-                rows.push(Ranked { key: key.clone(), weights: vec![0; self.events.len()] });
-                rows.len() - 1
+            let position = *positions.entry(key).or_insert_with(|| {
+                weights.push(vec![0; self.events.len()]);
+                weights.len() - 1
             });
-            rows[position].weights[site.event as usize] += sums.weight;
+            weights[position][site.event as usize] += sums.weight;
         }
+        let mut keys: Vec<(K, usize)> = positions.into_iter().collect();
+        keys.sort_unstable_by_key(|&(_, position)| position);
+        let row = |((key, _), weights)| Ranked { key, weights };
+        let mut rows: Vec<Ranked<K>> = keys.into_iter().zip(weights).map(row).collect();
         self.sort_largest_first(&mut rows);
         rows
-    }
-
-    /// Each stack with the kind of memory that it touched.
-    pub fn ranked_stacks(&self) -> Vec<Ranked<TouchingStack>> {
-        self.ranked(|site| {
-            let touched = site.mapping.map(|mapping| self.mapping_label(mapping, Detail::KindOnly));
-            Some(TouchingStack { stack: site.stack, touched })
-        })
     }
 
     /// The weight of each event.
@@ -90,19 +72,20 @@ impl ProfileData {
 
     /// The processes that have samples.
     pub fn ranked_processes(&self) -> Vec<Ranked<&Process>> {
-        let rows = self.processes.iter().map(|key| Ranked { key, weights: key.weights.clone() });
+        let known = self.processes.iter().filter(|_| self.first_process().is_some());
+        let rows = known.map(|key| Ranked { key, weights: key.weights.clone() });
         let mut rows: Vec<Ranked<&Process>> = rows.filter(|row| row.total() > 0).collect();
         self.sort_largest_first(&mut rows);
         rows
     }
 
-    /// The threads that have samples, by their labels.
-    pub fn ranked_threads(&self) -> Vec<Ranked<String>> {
-        let mut threads: Vec<&Thread> = self.threads.iter().collect();
+    /// The threads that have samples.
+    pub fn ranked_threads(&self) -> Vec<Ranked<&Thread>> {
+        let known = self.threads.iter().filter(|_| self.first_process().is_some());
+        let mut threads: Vec<&Thread> = known.collect();
         threads.sort_by_key(|thread| thread.tid);
-        let row = |thread: &Thread| Ranked { key: thread.label(), weights: thread.weights.clone() };
-        let mut rows: Vec<Ranked<String>> =
-            threads.into_iter().map(row).filter(|row| row.total() > 0).collect();
+        let rows = threads.into_iter().map(|key| Ranked { key, weights: key.weights.clone() });
+        let mut rows: Vec<Ranked<&Thread>> = rows.filter(|row| row.total() > 0).collect();
         self.sort_largest_first(&mut rows);
         rows
     }
@@ -123,7 +106,7 @@ mod tests {
     #[test]
     fn rows_add_up_over_threads_and_times_and_come_largest_first() {
         let data = made_up::profile();
-        let rows = data.ranked(|site| Some(data.blame(site.stack).line.function.as_str()));
+        let rows = data.ranked(|site| Some(&*data.blame(site.stack).line.function));
         let rows: Vec<_> = rows.iter().map(|row| (row.key, &row.weights[..])).collect();
         assert_eq!(rows, [("memset", &[60, 0][..]), ("mix", &[30, 0]), ("load", &[0, 5])]);
         assert_eq!(data.totals(), [90, 5]);
@@ -131,8 +114,10 @@ mod tests {
 
     #[test]
     fn threads_without_samples_are_left_out() {
-        let threads = made_up::profile().ranked_threads();
-        let threads: Vec<_> = threads.iter().map(|row| (row.key.as_str(), row.total())).collect();
-        assert_eq!(threads, [("audio (11)", 70), ("player (10)", 25)]);
+        let data = made_up::profile();
+        let threads = data.ranked_threads();
+        let threads: Vec<_> =
+            threads.iter().map(|row| (row.key.name.as_str(), row.total())).collect();
+        assert_eq!(threads, [("audio", 70), ("player", 25)]);
     }
 }

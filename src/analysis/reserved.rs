@@ -18,6 +18,8 @@ pub const BORROWED: u32 = 3;
 pub const LOST: u32 = 4;
 /// In order.
 pub const LOCATIONS: [u32; 5] = [KERNEL, TOO_MANY, CUT_OFF, BORROWED, LOST];
+pub const LOCATION_NAMES: [&str; 5] =
+    ["[kernel]", "[too many to list]", "[cut off]", "[borrowed]", "[lost]"];
 
 /// The process that stands for those beyond the limit, and for samples whose process is not known.
 pub const MORE_PROCESSES: u32 = 0;

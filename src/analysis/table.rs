@@ -23,6 +23,22 @@ pub enum Cause {
     Swap,
 }
 
+impl Cause {
+    const ALL: [Self; 3] = [Self::Unknown, Self::Disk, Self::Swap];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::Disk => "disk",
+            Self::Swap => "swap",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|cause| cause.name() == name)
+    }
+}
+
 /// What a sample is of. The numbers are places in the lists of `ProfileData`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
@@ -110,6 +126,18 @@ impl Default for Table {
 impl Table {
     fn with_limit(most_rows: usize) -> Self {
         Self { rows: FxHashMap::default(), bucket_shift: 0, last_bucket: 0, most_rows }
+    }
+
+    /// The keys must differ.
+    pub fn from_rows(bucket_shift: u32, rows: impl IntoIterator<Item = (RowKey, Sums)>) -> Self {
+        let rows: FxHashMap<RowKey, Sums> = rows.into_iter().collect();
+        let last_bucket = rows.keys().map(|row| row.bucket).max().unwrap_or(0);
+        Self { rows, bucket_shift, last_bucket, most_rows: MOST_ROWS }
+    }
+
+    /// A bucket is this power of two nanoseconds wide.
+    pub fn bucket_shift(&self) -> u32 {
+        self.bucket_shift
     }
 
     /// In no order.

@@ -11,10 +11,12 @@ pub mod faults;
 pub mod guard;
 mod limits;
 pub mod listener;
+pub mod output;
 pub mod profile;
 pub mod regions;
 pub mod series;
 pub mod session;
+pub mod snapshot;
 pub mod symbolizer;
 
 pub(crate) use crate::faultless::rehearsal::Rehearsal;

@@ -1,9 +1,10 @@
 //! Profiles: who faults, on what, and when.
 
-use std::io;
 use std::path::Path;
 
 use super::limits;
+use super::output::{self, Output};
+use super::snapshot::Snapshot;
 use crate::analysis::caveats::LOST_DESCRIPTORS;
 use crate::attach::Reach;
 use crate::error::{Error, Result};
@@ -14,7 +15,6 @@ use crate::report::profile::ProfileFormat;
 pub(crate) use crate::report::text::printable;
 use crate::session::Rate;
 pub(crate) use crate::session::share_samplers;
-use crate::sys::os::output::{Destination, Durability};
 use crate::sys::os::process;
 use crate::sys::proc::procfs::PROC;
 
@@ -76,33 +76,6 @@ impl Default for ProfileOptions {
 /// nothing.
 pub struct Profile(Recording);
 
-/// A stream, such as /dev/stdout, gets text unless its name asks for more.
-pub(crate) fn format_for(path: &Path, is_stream: bool) -> Result<ProfileFormat> {
-    ProfileFormat::of_path(path).or(is_stream.then_some(ProfileFormat::Text)).ok_or_else(|| {
-        Error::invalid(format!(
-            "the name {path:?} must end in .txt, .html, .folded, .pb.gz or .json"
-        ))
-    })
-}
-
-pub(crate) fn write_failed(path: &Path, error: io::Error) -> Error {
-    match error.raw_os_error() {
-        Some(libc::ENXIO) => {
-            Error::new(libc::ENXIO, format!("cannot write {path:?}: nothing reads it"))
-        }
-        Some(libc::EBADF) => {
-            Error::new(libc::EBADF, format!("cannot write {path:?}: it is not open for writing"))
-        }
-        _ => Error::system(&format!("write {path:?}"), error.into()),
-    }
-}
-
-/// A profile in one format.
-pub(crate) struct Rendered {
-    pub bytes: Vec<u8>,
-    lost_descriptors: bool,
-}
-
 impl Profile {
     /// Opens it recording minor and major faults.
     pub fn open() -> Result<Self> {
@@ -139,12 +112,9 @@ impl Profile {
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         self.0.unobserved(|| {
-            let failed = |error: io::Error| write_failed(path, error);
-            let destination = Destination::of(path).map_err(failed)?;
-            let format = format_for(path, !matches!(destination, Destination::File(_)))?;
-            let rendered = self.render_version(format, false)?;
-            destination.write(&rendered.bytes, Durability::OnDisk).map_err(failed)?;
-            if rendered.lost_descriptors {
+            let mut output = Output::open(path)?;
+            let lost_descriptors = self.write_to(&mut output, false)?;
+            if lost_descriptors {
                 return Err(Error::new(
                     libc::EBADF,
                     format!("{LOST_DESCRIPTORS} The rest is in {path:?}"),
@@ -154,24 +124,24 @@ impl Profile {
         })
     }
 
-    /// What [`write`](Self::write) would put in a file.
-    pub fn render(&self, format: ProfileFormat) -> Result<Vec<u8>> {
-        self.render_version(format, false).map(|rendered| rendered.bytes)
+    /// An interim version says that a later one is meant to replace it. Returns whether the program has
+    /// closed some of the descriptors.
+    pub(crate) fn write_to(&self, output: &mut Output, is_interim: bool) -> Result<bool> {
+        let lost_descriptors = self.0.examine(|mut data| {
+            data.conditions.is_interim = is_interim;
+            output.prepare(&data).map(|()| data.conditions.lost_descriptors)
+        })?;
+        output.finish().map(|()| lost_descriptors)
     }
 
-    /// An interim version says that a later one is meant to replace it.
-    pub(crate) fn render_version(
-        &self,
-        format: ProfileFormat,
-        is_interim: bool,
-    ) -> Result<Rendered> {
-        self.0.examine(|mut data| {
-            data.conditions.is_interim = is_interim;
-            let bytes = format
-                .render(&data)
-                .map_err(|error| Error::system("compress the profile", error.into()))?;
-            Ok(Rendered { bytes, lost_descriptors: data.conditions.lost_descriptors })
-        })
+    /// What [`write`](Self::write) would put in a file.
+    pub fn render(&self, format: ProfileFormat) -> Result<Vec<u8>> {
+        self.0.examine(|data| output::render(format, &data))
+    }
+
+    /// Everything so far, with its code named, to write in several formats or to look into.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.0.examine(|data| Ok(Snapshot(data)))
     }
 
     /// How much it has recorded, up to a tenth of a second ago. This is cheap.

@@ -75,8 +75,8 @@ impl Symbolizer {
             };
             frames.extend(lines.iter().map(|line| Frame {
                 index,
-                function: line.function.clone(),
-                file: line.file.clone(),
+                function: line.function.to_string(),
+                file: line.file.to_string(),
                 line: line.number,
                 module: module.clone().into_owned(),
                 offset: if module.is_empty() { 0 } else { offset },

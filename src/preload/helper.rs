@@ -1,20 +1,17 @@
 //! The helper process: profiles the program, and keeps the file up to date.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::{EVENTS, HAS_OUTPUT, PATTERN, pattern};
-use crate::api::profile::{format_for, printable, share_samplers, write_failed};
+use crate::api::output::Output;
+use crate::api::profile::{printable, share_samplers};
 use crate::error::{Context, Error, Result};
 use crate::sys::os::detached_process::EXTRA_DESCRIPTOR;
 use crate::sys::os::mailbox::Mailbox;
-use crate::sys::os::output::{self, Destination, Durability};
+use crate::sys::os::output::{Destination, Durability};
 use crate::sys::os::{loader, process, spawn};
 use crate::sys::proc::procfs::PROC;
-use crate::{Profile, ProfileFormat, ProfileOptions, ProfileTarget};
+use crate::{Profile, ProfileOptions, ProfileTarget};
 
 /// The wait between two writes doubles from this to the longest.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
@@ -22,46 +19,21 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// How soon it notices that the program has ended without a word.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
-enum Output {
-    /// Rewritten now and then. The last version is kept open, so that no other file gets its inode number.
-    File { path: PathBuf, written: Option<File> },
-    /// Written once, at the end.
-    Stream(File),
-}
-
-impl Output {
-    fn open(path: &Path) -> io::Result<Self> {
-        let destination = match std::env::var_os(HAS_OUTPUT) {
-            Some(_) => Destination::Descriptor(EXTRA_DESCRIPTOR),
-            None => Destination::of(path)?,
-        };
-        match destination {
-            Destination::File(path) => Ok(Self::File { path, written: None }),
-            Destination::Stream(path) => output::open_when_read(&path).map(Self::Stream),
-            Destination::Descriptor(number) => output::copy_descriptor(number).map(Self::Stream),
-        }
-    }
-}
-
 struct ProfileWriter {
     pid: i32,
     profile: Profile,
-    path: PathBuf,
-    format: ProfileFormat,
     output: Output,
-}
-
-fn is_same_file(written: Option<&File>, path: &Path) -> bool {
-    let then = written.and_then(|file| file.metadata().ok());
-    then.zip(path.metadata().ok()).is_some_and(|(then, now)| then.ino() == now.ino())
 }
 
 impl ProfileWriter {
     fn open(pid: i32) -> Result<Self> {
         let path =
             pattern::path_for(std::env::var_os(PATTERN).ok_or_else(Error::bug)?.as_ref(), pid);
-        let output = Output::open(&path).map_err(|error| write_failed(&path, error))?;
-        let format = format_for(&path, matches!(output, Output::Stream(_)))?;
+        let mut output = match std::env::var_os(HAS_OUTPUT) {
+            Some(_) => Output::at(&path, Destination::Descriptor(EXTRA_DESCRIPTOR)),
+            None => Output::open(&path),
+        }?;
+        output.durability = Durability::Cached;
         let events = std::env::var(EVENTS).ok().filter(|events| !events.trim().is_empty());
         let mut options =
             ProfileOptions { target: ProfileTarget::Process(pid), ..ProfileOptions::default() };
@@ -69,7 +41,7 @@ impl ProfileWriter {
             options.events = events;
         }
         let profile = Profile::open_with(&options)?;
-        Ok(Self { pid, profile, path, format, output })
+        Ok(Self { pid, profile, output })
     }
 
     fn program_has_ended(&self) -> bool {
@@ -77,23 +49,13 @@ impl ProfileWriter {
     }
 
     fn write(&mut self, is_interim: bool) -> Result<()> {
-        if is_interim && matches!(self.output, Output::Stream(_)) {
+        // Whoever ran the program may by now have removed the file, or run it again.
+        if (is_interim && self.output.is_stream())
+            || (self.program_has_ended() && self.output.was_taken_away())
+        {
             return Ok(());
         }
-        let failed = |error: io::Error| write_failed(&self.path, error);
-        let bytes = self.profile.render_version(self.format, is_interim)?.bytes;
-        let has_ended = self.program_has_ended();
-        match &mut self.output {
-            Output::Stream(stream) => output::write_all(stream, &bytes).map_err(failed)?,
-            // Whoever ran the program may by now have removed the file, or run it again.
-            Output::File { path, written }
-                if has_ended && !is_same_file(written.as_ref(), path) => {}
-            Output::File { path, written } => {
-                *written =
-                    Some(output::write_file(path, &bytes, Durability::Cached).map_err(failed)?);
-            }
-        }
-        Ok(())
+        self.profile.write_to(&mut self.output, is_interim).map(drop)
     }
 
     fn keep_writing(&mut self, mailbox: &Mailbox) -> Result<()> {

@@ -17,7 +17,8 @@ use std::path::Path;
 
 use once_cell::sync::OnceCell;
 
-use crate::api::profile::{format_for, share_samplers, write_failed};
+use crate::api::output::{format_for, write_failed};
+use crate::api::profile::share_samplers;
 use crate::error::{Error, Result};
 use crate::sys::os::detached_process::Program;
 use crate::sys::os::mailbox::{Mailbox, REPLY_BYTES};
@@ -127,7 +128,7 @@ fn find_output(pattern: &Path) -> Result<Option<OutputDescriptor>> {
         return Err(Error::invalid("the name is relative, and the working directory is gone"));
     }
     let destination = Destination::of(pattern).map_err(|error| write_failed(pattern, error))?;
-    format_for(pattern, !matches!(destination, Destination::File(_)))?;
+    format_for(pattern, &destination)?;
     let Destination::Descriptor(number) = destination else { return Ok(None) };
     let inode = process::inode_of(number)
         .map_err(|errno| write_failed(pattern, io::Error::from_raw_os_error(errno.0)))?;

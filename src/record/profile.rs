@@ -57,9 +57,7 @@ impl Consumer for SharedRecorder {
     }
 
     fn stop(&mut self) {
-        let mut recorder = self.0.lock();
-        recorder.look_at_proc();
-        recorder.settle_mappings();
+        self.0.lock().stop();
     }
 }
 

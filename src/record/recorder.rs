@@ -91,6 +91,7 @@ pub struct Recorder {
     stacks: Stacks,
     pub losses: LossEstimate,
     touched_pages: FxHashSet<FilePage>,
+    stopped_ns: Option<u64>,
     /// Otherwise an `exec` ends the profile.
     pub follows_execs: bool,
 }
@@ -114,6 +115,7 @@ impl Recorder {
             stacks: Stacks::new(),
             losses: LossEstimate::default(),
             touched_pages: FxHashSet::default(),
+            stopped_ns: None,
             follows_execs: false,
         }
     }
@@ -134,6 +136,21 @@ impl Recorder {
     /// Makes the time axis start now.
     pub fn begin(&mut self) {
         self.data.began_ns = clock::now_ns(libc::CLOCK_MONOTONIC);
+    }
+
+    /// For after the last record.
+    pub fn stop(&mut self) {
+        self.stopped_ns = Some(clock::now_ns(libc::CLOCK_MONOTONIC));
+        self.look_at_proc();
+        self.settle_mappings();
+        self.note_running();
+    }
+
+    fn note_running(&mut self) {
+        self.data.processes.iter_mut().for_each(|process| process.is_running = false);
+        for process in self.processes.running().filter(|_| self.follows_execs) {
+            self.data.processes[process.number as usize].is_running = true;
+        }
     }
 
     /// Whether the process has become another program, whose records are left out.
@@ -295,6 +312,9 @@ impl Recorder {
     /// Everything so far. Its locations have no lines until `Symbols` names them.
     pub fn snapshot(&mut self) -> ProfileData {
         self.losses.advance_to(u64::MAX);
+        if self.follows_execs && self.stopped_ns.is_none() {
+            self.note_running();
+        }
         let unnamed = |&code: &MappedOffset| Location { code, lines: Default::default() };
         let mut data = ProfileData {
             mappings: self.list.mappings.clone(),
@@ -302,12 +322,9 @@ impl Recorder {
             stacks: self.stacks.stacks.values.clone(),
             ..self.data.clone()
         };
+        let ended_ns = self.stopped_ns.unwrap_or_else(|| clock::now_ns(libc::CLOCK_MONOTONIC));
+        data.duration_ns = ended_ns.saturating_sub(data.began_ns);
         data.conditions.stacks_were_cut = self.stacks.were_cut;
-        if self.follows_execs {
-            for process in self.processes.running() {
-                data.processes[process.number as usize].is_running = true;
-            }
-        }
         self.losses.add_to(&mut data);
         data
     }

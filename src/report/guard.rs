@@ -27,7 +27,7 @@ fn faults(count: u64, kind: &str) -> String {
 
 fn finding(data: &ProfileData, site: Site, most_callers: usize) -> Option<Finding<'_>> {
     let blame = data.blame(site.stack);
-    let named = blame.caller.unwrap_or(blame.line);
+    let named = blame.own_line();
     let callers = data.lines(site.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
     Some(Finding {
         blame,

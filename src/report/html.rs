@@ -1,9 +1,14 @@
 //! One self-contained page. Names reach it only as JSON, and its script shows them only as text.
 
+use std::io;
+use std::io::Write;
+
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::analysis::data::{Location, MappingKind, Process, ProfileData, SampledEvent};
+use crate::analysis::blame::SourceLine;
+use crate::analysis::data::{MappingKind, Process, ProfileData, SampledEvent, Thread};
+use crate::analysis::frames::Frames;
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, Site};
@@ -38,55 +43,59 @@ fn mapping_row(data: &ProfileData, row: Ranked<u32>) -> Value {
     })
 }
 
-fn top_rows(data: &ProfileData, rows: Vec<Ranked<String>>) -> Vec<Value> {
+fn top_rows<K>(data: &ProfileData, rows: Vec<Ranked<K>>, label: fn(K) -> String) -> Vec<Value> {
     rows.into_iter()
         .take(TOP)
-        .map(|row| json!({"label": row.key, "counts": amounts(data, &row.weights)}))
+        .map(|row| json!({"label": label(row.key), "counts": amounts(data, &row.weights)}))
         .collect()
 }
 
 /// A stack as the flame graph shows it, by places in a list of names.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 struct NamedStack {
     /// Outermost first.
-    functions: Vec<u32>,
+    frames: Vec<u32>,
     touched: Option<u32>,
 }
 
-/// Stacks that differ only in their lines become one.
-fn stack_rows(data: &ProfileData, names: &mut Interner<String>) -> Vec<Value> {
-    let functions_at = |location: &Location| -> Vec<u32> {
-        location.lines.iter().map(|line| names.number(line.function.as_str())).collect()
-    };
-    let functions: Vec<Vec<u32>> = data.locations.iter().map(functions_at).collect();
-    let mut labels = FxHashMap::<u32, u32>::default();
-    for mapping in data.ranked(|site| site.mapping) {
-        labels
-            .insert(mapping.key, names.number(&data.mapping_label(mapping.key, Detail::KindOnly)));
-    }
-    let programs: Vec<u32> =
-        data.program_frames().into_iter().map(|name| names.number(name)).collect();
-    let named = |site: Site| {
-        let locations = data.stacks[site.stack as usize].iter();
-        let functions =
-            locations.flat_map(|&location| &functions[location as usize]).rev().copied();
-        Some(NamedStack {
-            functions: programs
-                .get(site.process as usize)
-                .copied()
-                .into_iter()
-                .chain(functions)
-                .collect(),
-            touched: site.mapping.map(|mapping| labels[&mapping]),
-        })
-    };
-    let to_json = |Ranked { key, weights }: Ranked<NamedStack>| json!({"frames": key.functions, "touched": key.touched, "counts": amounts(data, &weights)});
-    data.ranked(named).into_iter().map(to_json).collect()
+/// Only a string can hold a "<", which could end the script element.
+fn write_json(out: &mut dyn Write, json: &str) -> io::Result<()> {
+    out.write_all(json.replace('<', "\\u003c").as_bytes())
 }
 
-pub fn page(data: &ProfileData) -> String {
-    let mut names = Interner::<String>::default();
-    let stacks = stack_rows(data, &mut names);
+/// One item at a time, as a whole list of them can be large.
+fn write_list(
+    out: &mut dyn Write,
+    key: &str,
+    items: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    write!(out, "\"{key}\":[")?;
+    for (index, item) in items.enumerate() {
+        write_json(out, &format!("{}{item}", if index > 0 { "," } else { "" }))?;
+    }
+    write!(out, "],")
+}
+
+/// Stacks that differ only in their lines become one.
+fn write_stacks(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
+    let frames = Frames::of(data);
+    let mut labels = Interner::<String>::default();
+    let mut touched = FxHashMap::<u32, u32>::default();
+    for mapping in data.ranked(|site| site.mapping) {
+        let label = labels.number(&data.mapping_label(mapping.key, Detail::KindOnly));
+        touched.insert(mapping.key, frames.names.len() as u32 + label);
+    }
+    let names = frames.names.iter().copied().chain(labels.values.iter().map(String::as_str));
+    write_list(out, "names", names.map(Value::from))?;
+    let named = |site: Site| {
+        let touched = site.mapping.map(|mapping| touched[&mapping]);
+        Some(NamedStack { frames: frames.at(site), touched })
+    };
+    let to_json = |Ranked { key, weights }: Ranked<NamedStack>| json!({"frames": key.frames, "touched": key.touched, "counts": amounts(data, &weights)});
+    write_list(out, "stacks", data.ranked(named).into_iter().map(to_json))
+}
+
+fn all_but_stacks(data: &ProfileData) -> Value {
     let mappings = data.ranked(|site| site.mapping).into_iter().take(TOP);
     let mappings: Vec<Value> = mappings.map(|row| mapping_row(data, row)).collect();
 
@@ -99,26 +108,30 @@ pub fn page(data: &ProfileData) -> String {
             timeline.cells.iter().map(|&weight| amount(event, weight)).collect::<Vec<Value>>(),
         );
     }
-    let processes =
-        data.ranked_processes().into_iter().map(|row| row.map(Process::label_with_command));
-    let mut content = json!({
+    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
+    json!({
         "program": data.first_process().map(|first| &first.name),
         "kinds": data.events.iter().map(kind).collect::<Vec<String>>(),
         "totals": amounts(data, &data.totals()),
         "lost": data.conditions.lost,
         "caveats": data.caveats(),
-        "names": names.values,
         "timelines": timelines,
         "cellNs": 1u64 << shift,
         "mappings": mappings,
-        "lines": top_rows(data, data.ranked(|site| Some(data.blame(site.stack).label()))),
-        "processes": top_rows(data, processes.collect()),
-        "threads": top_rows(data, data.ranked_threads()),
-    });
-    // The macro would copy them.
-    content["stacks"] = stacks.into();
+        "lines": top_rows(data, lines, SourceLine::label),
+        "processes": top_rows(data, data.ranked_processes(), Process::label_with_command),
+        "threads": top_rows(data, data.ranked_threads(), Thread::label),
+    })
+}
+
+pub fn write(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
     let page = include_str!("page/page.html")
         .replace("/*STYLE*/", include_str!("page/page.css"))
         .replace("/*SCRIPT*/", include_str!("page/page.js"));
-    page.replace("/*DATA*/", &content.to_string().replace('<', "\\u003c"))
+    let (before, after) = page.split_once("/*DATA*/").unwrap_or_default();
+    write!(out, "{before}{{")?;
+    write_stacks(data, out)?;
+    // Its members go on the object that is already open.
+    write_json(out, all_but_stacks(data).to_string().trim_start_matches('{'))?;
+    write!(out, "{after}")
 }

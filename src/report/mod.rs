@@ -3,7 +3,7 @@
 mod folded;
 pub mod guard;
 mod html;
-mod pprof;
+pub mod pprof;
 pub mod profile;
 pub mod regions;
 mod summary;

@@ -1,6 +1,7 @@
 //! The formats of a profile.
 
 use std::io;
+use std::io::Write;
 use std::path::Path;
 
 use super::{folded, html, pprof, summary, trace};
@@ -23,7 +24,8 @@ pub enum ProfileFormat {
 }
 
 impl ProfileFormat {
-    const ALL: [Self; 5] = [Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
 
     fn ending(self) -> &'static str {
         match self {
@@ -41,13 +43,19 @@ impl ProfileFormat {
         Self::ALL.into_iter().find(|format| name.trim_end().ends_with(format.ending()))
     }
 
+    /// It makes many small writes. Long names make some formats far larger than the profile is.
+    pub(crate) fn write(self, data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Text => out.write_all(summary::text(data).as_bytes()),
+            Self::Html => html::write(data, out),
+            Self::Folded => folded::write(data, out),
+            Self::Pprof => pprof::write(data, out),
+            Self::Trace => out.write_all(trace::json(data).as_bytes()),
+        }
+    }
+
     pub(crate) fn render(self, data: &ProfileData) -> io::Result<Vec<u8>> {
-        Ok(match self {
-            Self::Text => summary::text(data).into(),
-            Self::Html => html::page(data).into(),
-            Self::Folded => folded::text(data).into(),
-            Self::Pprof => pprof::gzipped(data)?,
-            Self::Trace => trace::json(data).into(),
-        })
+        let mut bytes = Vec::new();
+        self.write(data, &mut bytes).map(|()| bytes)
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::text::{self, printable};
-use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent};
+use crate::analysis::blame::SourceLine;
+use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent, Thread};
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, Site};
 
@@ -29,35 +30,36 @@ fn total(event: &SampledEvent) -> String {
 }
 
 /// A fault in a system call is the caller's doing, but time in the kernel is not the caller's own.
-fn function(data: &ProfileData, site: Site) -> String {
+fn function(data: &ProfileData, site: Site) -> &str {
     let blame = data.blame(site.stack);
     let innermost =
         data.lines(site.stack).next().filter(|_| blame.in_kernel && site.mapping.is_none());
-    innermost.unwrap_or(blame.line).function.clone()
+    &innermost.unwrap_or(blame.line).function
 }
 
-fn ranking(data: &ProfileData, title: &str, mut rows: Vec<Ranked<String>>) -> String {
+/// The first `top` rows, and one for the rest.
+fn ranking<K>(
+    data: &ProfileData,
+    title: &str,
+    top: usize,
+    mut rows: Vec<Ranked<K>>,
+    label: impl Fn(K) -> String,
+) -> String {
     if rows.is_empty() {
         return String::new();
     }
     let events = data.events.len();
-    if rows.len() > TOP {
-        let rest = rows.split_off(TOP);
-        let weights =
-            (0..events).map(|event| rest.iter().map(|row| row.weights[event]).sum()).collect();
-        rows.push(Ranked { key: format!("and {} more", rest.len()), weights });
-    }
-    let heading = data.events.iter().map(heading).chain([title.into()]).collect();
-    let cells = |row: Ranked<String>| {
-        data.events
-            .iter()
-            .zip(row.weights)
-            .map(|(event, weight)| figure(event, weight))
-            .chain([row.key])
-            .collect()
+    let cells = |weights: Vec<u64>, label: String| -> Vec<String> {
+        let figures = data.events.iter().zip(weights).map(|(event, weight)| figure(event, weight));
+        figures.chain([label]).collect()
     };
-    let lines: Vec<Vec<String>> =
-        [heading].into_iter().chain(rows.into_iter().map(cells)).collect();
+    let rest = rows.split_off(top.min(rows.len()));
+    let mut lines = vec![data.events.iter().map(heading).chain([title.into()]).collect()];
+    lines.extend(rows.into_iter().map(|row| cells(row.weights, label(row.key))));
+    if !rest.is_empty() {
+        let sum = |event: usize| rest.iter().map(|row| row.weights[event]).sum();
+        lines.push(cells((0..events).map(sum).collect(), format!("and {} more", rest.len())));
+    }
     format!("\n{}", text::table(&lines, |column| column == events))
 }
 
@@ -99,27 +101,27 @@ fn first_touches(data: &ProfileData) -> String {
     text
 }
 
-pub fn text(data: &ProfileData) -> String {
+fn opening(data: &ProfileData) -> String {
     let totals: Vec<String> = data.events.iter().map(total).collect();
     let mut text = format!("Samples: {}; {} lost\n", totals.join(", "), data.conditions.lost);
-    text.extend(data.caveats().into_iter().map(|caveat| caveat + "\n"));
-    let processes =
-        data.ranked_processes().into_iter().map(|row| row.map(Process::label_with_command));
-    let processes = ranking(data, "process", processes.collect());
+    text.extend(data.caveats().iter().map(|caveat| printable(caveat) + "\n"));
+    text
+}
+
+pub fn text(data: &ProfileData) -> String {
+    let mut text = opening(data);
+    let mut processes =
+        ranking(data, "process", TOP, data.ranked_processes(), Process::label_with_command);
     if data.has_several_processes() {
-        text += &processes;
+        text += &std::mem::take(&mut processes);
     }
     let functions = data.ranked(|site| Some(function(data, site)));
-    text += &ranking(data, "function", functions);
-    let lines = data.ranked(|site| Some(data.blame(site.stack).label()));
-    text += &ranking(data, "source line", lines);
-    let labelled =
-        |row: Ranked<u32>| row.map(|mapping| data.mapping_label(mapping, Detail::WithRange));
-    let mappings = data.ranked(|site| site.mapping).into_iter().map(labelled).collect();
-    text += &ranking(data, "mapping", mappings);
-    if !data.has_several_processes() {
-        text += &processes;
-    }
-    text += &ranking(data, "thread", data.ranked_threads());
+    text += &ranking(data, "function", TOP, functions, str::to_owned);
+    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
+    text += &ranking(data, "source line", TOP, lines, SourceLine::label);
+    let mapping_label = |mapping: u32| data.mapping_label(mapping, Detail::WithRange);
+    text += &ranking(data, "mapping", TOP, data.ranked(|site| site.mapping), mapping_label);
+    text += &processes;
+    text += &ranking(data, "thread", TOP, data.ranked_threads(), Thread::label);
     text + &first_touches(data)
 }

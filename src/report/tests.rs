@@ -1,13 +1,10 @@
 //! Each format of a made-up profile. No kernel is involved.
 
-use std::io::Read;
 use std::path::Path;
 
-use prost::Message;
 use serde_json::Value;
 
 use super::guard;
-use super::pprof::proto;
 use super::profile::ProfileFormat;
 use crate::analysis::data::{GuardTotals, Line, ProfileData};
 use crate::analysis::made_up::{self, BUFFER};
@@ -88,32 +85,6 @@ fn several_programs_stay_apart() {
     let text = text_of(ProfileFormat::Text, &data);
     assert!(text.contains(" 7             0  encoder (20): encoder --fast\n"), "{text}");
     assert!(text.contains(" 7             0  the heap, in encoder (20)\n"), "{text}");
-}
-
-#[test]
-fn pprof_has_each_stack_with_its_lines_and_what_it_touched() {
-    let mut bytes = Vec::new();
-    let gzipped = ProfileFormat::Pprof.render(&made_up::profile()).unwrap();
-    flate2::read::GzDecoder::new(&gzipped[..]).read_to_end(&mut bytes).unwrap();
-    let profile = proto::Profile::decode(&bytes[..]).unwrap();
-    let string = |index: u32| profile.string_table[index as usize].as_str();
-    let describe = |sample: &proto::Sample| {
-        let line = &profile.location[sample.location_id[1] as usize - 1].line[0];
-        let caller = string(profile.function[line.function_id as usize - 1].name);
-        format!(
-            "{:?} from {caller}:{} on {}",
-            sample.value,
-            line.line,
-            string(sample.label[0].text)
-        )
-    };
-    let samples: Vec<String> = profile.sample.iter().map(describe).collect();
-    let expected = [
-        "[60, 0] from mix:41 on anonymous memory",
-        "[30, 0] from play:12 on anonymous memory",
-        "[0, 5] from load:7 on /data/piano.wav",
-    ];
-    assert_eq!(samples, expected);
 }
 
 #[test]

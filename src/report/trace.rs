@@ -26,7 +26,7 @@ fn microseconds(time_ns: u64) -> f64 {
 
 fn caption<'a>(data: &'a ProfileData, stack: u32, long_names: &mut LongNames<'a>) -> Caption {
     let blame = data.blame(stack);
-    let function = blame.line.function.as_str();
+    let function = &*blame.line.function;
     let mut name = shortened(function, LONGEST_NAME).into_owned();
     if name != function {
         let next = long_names.len() + 1;

@@ -21,13 +21,9 @@ use rustc_hash::FxHashMap;
 use self::files::{Elf, Files, path_of};
 use self::kernel::KernelSymbols;
 use crate::analysis::data::{Line, MappedOffset, Mapping, MappingKind, ProfileData};
-use crate::analysis::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
+use crate::analysis::reserved::{KERNEL, KERNEL_CODE, LOCATION_NAMES, TOO_MANY};
 use crate::sys::os::process;
 use crate::unwind::HeldFiles;
-
-fn only_line(function: String) -> Arc<[Line]> {
-    [Line { function, file: String::new(), number: 0 }].into()
-}
 
 /// What a module is called where its code has no names.
 fn module_name(kind: &MappingKind) -> Option<String> {
@@ -39,11 +35,9 @@ fn module_name(kind: &MappingKind) -> Option<String> {
 fn unnamed(kind: &MappingKind, code: MappedOffset) -> String {
     let offset = code.offset;
     match (code.reserved_location(), kind, module_name(kind)) {
-        (Some(KERNEL), ..) | (_, MappingKind::Kernel, _) => "[kernel]".into(),
-        (Some(CUT_OFF), ..) => "[cut off]".into(),
-        (Some(BORROWED), ..) => "[borrowed]".into(),
-        (Some(LOST), ..) => "[lost]".into(),
-        (_, MappingKind::More, _) => "[too many to list]".into(),
+        (Some(reserved), ..) => LOCATION_NAMES[reserved as usize].into(),
+        (_, MappingKind::Kernel, _) => LOCATION_NAMES[KERNEL as usize].into(),
+        (_, MappingKind::More, _) => LOCATION_NAMES[TOO_MANY as usize].into(),
         (.., Some(module)) => format!("{module}+{offset:#x}"),
         (_, MappingKind::Anonymous { start, .. }, _) => {
             format!("[anonymous code at {:#x}]", start + offset)
@@ -121,7 +115,7 @@ impl Symbols {
         for (number, &code) in places.locations.iter().enumerate().skip(self.known.len()) {
             let MappedOffset { mapping, offset } = code;
             let Mapping { kind, process, .. } = &places.mappings[mapping as usize];
-            self.known.push(only_line(unnamed(kind, code)));
+            self.known.push(Line::only(&unnamed(kind, code)));
             match (kind, process) {
                 (MappingKind::Anonymous { start, .. }, &Some(process)) => {
                     let pid = places.pids[process as usize];
@@ -191,7 +185,7 @@ impl Symbols {
         let addresses: Vec<u64> = numbers.iter().map(address_of).collect();
         for (number, name) in numbers.into_iter().zip(self.kernel.names(&addresses)) {
             if let Some(name) = name {
-                self.known[number] = only_line(format!("{name} [kernel]"));
+                self.known[number] = Line::only(&format!("{name} [kernel]"));
             }
         }
     }
@@ -204,7 +198,9 @@ impl Symbols {
         };
         for (&generated, name) in locations.iter().zip(names) {
             match name {
-                Some(name) => self.known[generated.location] = only_line(demangle::demangle(&name)),
+                Some(name) => {
+                    self.known[generated.location] = Line::only(&demangle::demangle(&name))
+                }
                 None => self.generated.push(generated),
             }
         }

@@ -4,9 +4,11 @@
 //! order: DWARF, symbol tables, PLT stubs, and then the start of the function from the unwind tables.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use object::{Object, ObjectSegment};
 use once_cell::unsync::Lazy;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::demangle::demangle;
 use super::dwarf::{DebugInfo, DwarfFrame};
@@ -33,10 +35,44 @@ fn symbol_name(symbol: &[u8]) -> String {
     symbol.split(ends).next().unwrap_or_default().to_owned()
 }
 
+/// A frame whose function is still mangled, or not known.
+#[derive(Default)]
+struct Frame {
+    function: Option<Arc<str>>,
+    file: Arc<str>,
+    line: u32,
+}
+
+/// Keeps one copy of each name, as a function has many addresses and may be inlined in many places.
+#[derive(Default)]
+struct Names {
+    known: FxHashSet<Arc<str>>,
+    demangled: FxHashMap<Arc<str>, Arc<str>>,
+}
+
+impl Names {
+    fn share(&mut self, name: &str) -> Arc<str> {
+        self.known.get(name).cloned().unwrap_or_else(|| {
+            let shared: Arc<str> = name.into();
+            self.known.insert(shared.clone());
+            shared
+        })
+    }
+
+    fn frame(&mut self, frame: DwarfFrame) -> Frame {
+        let function = frame.function.map(|function| self.share(&function));
+        Frame { function, file: self.share(&frame.file), line: frame.line }
+    }
+
+    fn demangle(&mut self, symbol: Arc<str>) -> Arc<str> {
+        self.demangled.entry(symbol).or_insert_with_key(|symbol| demangle(symbol).into()).clone()
+    }
+}
+
 /// Gives the outermost frame its symbol's name, if it has none or that says more.
-fn merge(mut frames: Vec<DwarfFrame>, symbol: Option<String>) -> Vec<DwarfFrame> {
+fn merge(mut frames: Vec<Frame>, symbol: Option<String>) -> Vec<Frame> {
     if frames.is_empty() {
-        frames.push(DwarfFrame::default());
+        frames.push(Frame::default());
     }
     if let Some(outermost) = frames.last_mut()
         && let Some(symbol) = symbol
@@ -45,7 +81,7 @@ fn merge(mut frames: Vec<DwarfFrame>, symbol: Option<String>) -> Vec<DwarfFrame>
             .as_ref()
             .is_none_or(|name| !name.starts_with("_Z") && symbol.starts_with("_Z"))
     {
-        outermost.function = Some(symbol);
+        outermost.function = Some(symbol.into());
     }
     frames
 }
@@ -67,10 +103,13 @@ pub fn lines<'a>(
     let separate = (!has_dwarf).then(|| files.separate_debug_file(elf, path)).flatten();
     let (debug_elf, debug_path) =
         separate.as_ref().map_or((elf, path), |debug| (&debug.elf, &debug.path));
-    let dwarf_frames = |only: Option<&[u64]>| {
+    let mut names = Names::default();
+    let mut dwarf_frames = |only: Option<&[u64]>| {
         let info = DebugInfo::open(files, debug_elf, debug_path, path, only)?;
-        let frames: Vec<Vec<DwarfFrame>> =
-            addresses.iter().map(|&address| info.frames(address)).collect();
+        let frames_at = |&address: &u64| -> Vec<Frame> {
+            info.frames(address).into_iter().map(|frame| names.frame(frame)).collect()
+        };
+        let frames: Vec<Vec<Frame>> = addresses.iter().map(frames_at).collect();
         (only.is_none() || !info.has_missed.get()).then_some(frames)
     };
     // After link-time optimisation, a unit may refer to any other.
@@ -86,7 +125,7 @@ pub fn lines<'a>(
     let symbols = tables::symbols(&with_symbols, &sorted);
     let function_starts = Lazy::new(|| tables::function_starts(elf, &sorted));
 
-    let lines_at = |(address, frames): (u64, Vec<DwarfFrame>)| {
+    let lines_at = |(address, frames): (u64, Vec<Frame>)| {
         let place = sorted.partition_point(|&other| other < address);
         let unnamed = || match plt::target(elf, address) {
             Some(target) => format!("{}@plt", demangle(&symbol_name(target))),
@@ -96,8 +135,10 @@ pub fn lines<'a>(
         let symbol = symbols[place].filter(|symbol| {
             symbol.has_size || function_starts[place].is_none_or(|start| start <= symbol.start)
         });
-        let line = |frame: DwarfFrame| Line {
-            function: frame.function.map_or_else(unnamed, |function| demangle(&function)),
+        let line = |frame: Frame| Line {
+            function: frame
+                .function
+                .map_or_else(|| unnamed().into(), |function| names.demangle(function)),
             file: frame.file,
             number: frame.line,
         };

@@ -136,7 +136,7 @@ function drawAll() {
   drawTable("threads");
 }
 
-document.title = byId("title").textContent = `Profile of ${data.program}`;
+document.title = byId("title").textContent = data.program ? `Profile of ${data.program}` : "Profile";
 data.kinds.forEach((name, kind) => {
   const button = add(byId("kinds"), "button", `${number(data.totals[kind])} ${name}`);
   button.style.setProperty("--colour", COLOURS[kind % COLOURS.length]);

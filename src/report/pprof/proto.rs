@@ -1,8 +1,10 @@
-//! The messages of pprof's `profile.proto`, with the fields that we fill.
+//! The messages of pprof's `profile.proto`, with the fields that we use.
 //!
 //! A name is an index into the string table. Ids start at 1.
 
 use prost::Message;
+
+use super::details::{LocationDetails, ProfileDetails, SampleDetails};
 
 #[derive(Message)]
 pub struct Profile {
@@ -18,10 +20,19 @@ pub struct Profile {
     pub function: Vec<Function>,
     #[prost(string, repeated, tag = 6)]
     pub string_table: Vec<String>,
+    /// This and `period_type` only show that a file is another profiler's.
+    #[prost(uint64, tag = 9)]
+    pub time_nanos: u64,
+    #[prost(uint64, tag = 10)]
+    pub duration_nanos: u64,
+    #[prost(message, optional, tag = 11)]
+    pub period_type: Option<ValueType>,
     #[prost(uint32, repeated, tag = 13)]
     pub comment: Vec<u32>,
     #[prost(uint32, tag = 14)]
     pub default_sample_type: u32,
+    #[prost(message, optional, tag = 1000)]
+    pub details: Option<ProfileDetails>,
 }
 
 #[derive(Message)]
@@ -56,6 +67,8 @@ pub struct Sample {
     pub value: Vec<u64>,
     #[prost(message, repeated, tag = 3)]
     pub label: Vec<Label>,
+    #[prost(message, optional, tag = 1000)]
+    pub details: Option<SampleDetails>,
 }
 
 #[derive(Message)]
@@ -86,6 +99,8 @@ pub struct Location {
     pub address: u64,
     #[prost(message, repeated, tag = 4)]
     pub line: Vec<Line>,
+    #[prost(message, optional, tag = 1000)]
+    pub details: Option<LocationDetails>,
 }
 
 #[derive(Message)]

@@ -1,7 +1,7 @@
 //! Writing to a path as a shell's `>` would, but never leaving half a file.
 
 use std::fs::{File, Metadata, Permissions};
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,11 @@ use crate::sys::text::c_path;
 const MOST_LINKS: usize = 40;
 /// How long a FIFO's reader may take to turn up. Waiting for ever would hang the host.
 const FIFO_PATIENCE: Duration = Duration::from_secs(5);
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Writes what a file is to hold. It may be called a second time, for another attempt.
+pub type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
@@ -67,14 +72,6 @@ impl Destination {
             }
         }
         Ok(if is_stream { Self::Stream(given) } else { Self::File(path) })
-    }
-
-    pub fn write(&self, bytes: &[u8], durability: Durability) -> io::Result<()> {
-        match self {
-            Self::File(path) => write_file(path, bytes, durability).map(drop),
-            Self::Stream(path) => write_all(&open_when_read(path)?, bytes),
-            Self::Descriptor(number) => write_all(&copy_descriptor(*number)?, bytes),
-        }
     }
 }
 
@@ -156,8 +153,11 @@ fn copy_access(path: &Path, old: &Metadata, file: &File) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-fn fill(file: &File, bytes: &[u8], durability: Durability) -> io::Result<()> {
-    write_all(file, bytes)?;
+fn fill(file: &File, content: Content<'_>, durability: Durability) -> io::Result<()> {
+    super::signals::discarding(&[libc::SIGXFSZ], || {
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, file);
+        content(&mut buffered).and_then(|()| buffered.flush())
+    })?;
     if durability == Durability::OnDisk { file.sync_data() } else { Ok(()) }
 }
 
@@ -165,7 +165,7 @@ fn fill(file: &File, bytes: &[u8], durability: Durability) -> io::Result<()> {
 fn replace(
     path: &Path,
     old: Option<&Metadata>,
-    bytes: &[u8],
+    content: Content<'_>,
     durability: Durability,
 ) -> io::Result<File> {
     let mode = if old.is_some() { 0o600 } else { 0o666 };
@@ -174,7 +174,7 @@ fn replace(
     let file = File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
     let finish = || {
         old.map_or(Ok(()), |old| copy_access(path, old, &file))?;
-        fill(&file, bytes, durability)?;
+        fill(&file, content, durability)?;
         fs::rename(&temporary, path)
     };
     finish().inspect_err(|_| _ = fs::remove_file(&temporary))?;
@@ -183,21 +183,21 @@ fn replace(
 
 /// Writes a new file and renames it. One that cannot be replaced is overwritten: it has other names,
 /// an owner or group that we cannot give, is a mount point, or is in a directory that may not be changed.
-pub fn write_file(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<File> {
+pub fn write_file(path: &Path, content: Content<'_>, durability: Durability) -> io::Result<File> {
     let old = match fs::metadata(path) {
         Ok(old) if old.is_file() => old,
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ => return replace(path, None, bytes, durability),
+        _ => return replace(path, None, content, durability),
     };
     if old.nlink() == 1 {
         let irreplaceable =
             [ErrorKind::PermissionDenied, ErrorKind::ResourceBusy, ErrorKind::ReadOnlyFilesystem];
-        match replace(path, Some(&old), bytes, durability) {
+        match replace(path, Some(&old), content, durability) {
             Err(error) if irreplaceable.contains(&error.kind()) => {}
             outcome => return outcome,
         }
     }
     let file = File::options().write(true).truncate(true).open(path)?;
-    fill(&file, bytes, durability)?;
+    fill(&file, content, durability)?;
     Ok(file)
 }

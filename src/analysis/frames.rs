@@ -1,0 +1,50 @@
+//! Stacks as flame graphs show them: lists of names, without lines or addresses.
+
+use super::data::{Location, ProfileData};
+use super::interner::Interner;
+use super::rank::Site;
+
+pub struct Frames<'a> {
+    data: &'a ProfileData,
+    /// The frames are places in this list.
+    pub names: Vec<&'a str>,
+    /// By location, innermost first.
+    functions: Vec<Vec<u32>>,
+    /// By process. Empty if there is only one program.
+    programs: Vec<u32>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn of(data: &'a ProfileData) -> Self {
+        let mut names = Interner::<&str>::default();
+        let functions_at = |location: &'a Location| -> Vec<u32> {
+            location.lines.iter().map(|line| names.number(&&*line.function)).collect()
+        };
+        let functions = data.locations.iter().map(functions_at).collect();
+        let mut programs = Vec::new();
+        if data.has_several_programs() {
+            for process in &data.processes {
+                let name =
+                    if process.name.is_empty() { "[other processes]" } else { &process.name };
+                programs.push(names.number(&name));
+            }
+        }
+        Self { data, names: names.values, functions, programs }
+    }
+
+    /// Outermost first. Among several programs that is the program, which keeps one `main` from another.
+    pub fn at(&self, site: Site) -> Vec<u32> {
+        let locations = self.data.stacks[site.stack as usize].iter();
+        let functions = locations.flat_map(|&location| &self.functions[location as usize]).rev();
+        self.programs.get(site.process as usize).into_iter().chain(functions).copied().collect()
+    }
+}
+
+impl ProfileData {
+    fn has_several_programs(&self) -> bool {
+        let names = self.processes.iter().map(|process| &process.name);
+        let mut names = names.filter(|name| !name.is_empty());
+        let first = names.next();
+        names.any(|name| Some(name) != first)
+    }
+}

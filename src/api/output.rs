@@ -1,0 +1,101 @@
+//! Where a profile is written, and in which format.
+
+use std::fs::File;
+use std::io;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::analysis::data::ProfileData;
+use crate::error::{Error, Result};
+use crate::report::profile::ProfileFormat;
+use crate::sys::os::output::{self, Destination, Durability};
+
+/// A stream, such as /dev/stdout, gets text unless its name asks for more.
+pub fn format_for(path: &Path, destination: &Destination) -> Result<ProfileFormat> {
+    let is_stream = !matches!(destination, Destination::File(_));
+    ProfileFormat::of_path(path).or(is_stream.then_some(ProfileFormat::Text)).ok_or_else(|| {
+        Error::invalid(format!(
+            "the name {path:?} must end in .txt, .html, .folded, .pb.gz or .json"
+        ))
+    })
+}
+
+pub fn write_failed(path: &Path, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::ENXIO) => {
+            Error::new(libc::ENXIO, format!("cannot write {path:?}: nothing reads it"))
+        }
+        Some(libc::EBADF) => {
+            Error::new(libc::EBADF, format!("cannot write {path:?}: it is not open for writing"))
+        }
+        _ => Error::system(&format!("write {path:?}"), error.into()),
+    }
+}
+
+pub fn render(format: ProfileFormat, data: &ProfileData) -> Result<Vec<u8>> {
+    format.render(data).map_err(|error| Error::system("compress the profile", error.into()))
+}
+
+enum Sink {
+    /// The last version is kept open, so that no other file gets its inode number.
+    File { target: PathBuf, written: Option<File> },
+    /// Its reader may keep us waiting, which must not be on the large stack, where signals are blocked.
+    Stream { stream: File, pending: Vec<u8> },
+}
+
+pub struct Output {
+    path: PathBuf,
+    format: ProfileFormat,
+    sink: Sink,
+    pub durability: Durability,
+}
+
+impl Output {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::at(path, Destination::of(path).map_err(|error| write_failed(path, error))?)
+    }
+
+    /// `path` gives the format, and the name in messages.
+    pub fn at(path: &Path, destination: Destination) -> Result<Self> {
+        let format = format_for(path, &destination)?;
+        let stream = |stream: File| Sink::Stream { stream, pending: Vec::new() };
+        let sink = match destination {
+            Destination::File(target) => Ok(Sink::File { target, written: None }),
+            Destination::Stream(target) => output::open_when_read(&target).map(stream),
+            Destination::Descriptor(number) => output::copy_descriptor(number).map(stream),
+        };
+        let sink = sink.map_err(|error| write_failed(path, error))?;
+        Ok(Self { path: path.into(), format, sink, durability: Durability::OnDisk })
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.sink, Sink::Stream { .. })
+    }
+
+    /// Whether the file that was last written has been removed or replaced since.
+    pub fn was_taken_away(&self) -> bool {
+        let Sink::File { target, written: Some(written) } = &self.sink else { return false };
+        let inode = |found: io::Result<std::fs::Metadata>| found.ok().map(|found| found.ino());
+        inode(written.metadata()) != inode(target.metadata())
+    }
+
+    /// The part of a write that needs a large stack. `finish` must follow.
+    pub fn prepare(&mut self, data: &ProfileData) -> Result<()> {
+        match &mut self.sink {
+            Sink::File { target, written } => {
+                let content = |out: &mut dyn Write| self.format.write(data, out);
+                let file = output::write_file(target, &content, self.durability);
+                *written = Some(file.map_err(|error| write_failed(&self.path, error))?);
+            }
+            Sink::Stream { pending, .. } => *pending = render(self.format, data)?,
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        let Sink::Stream { stream, pending } = &mut self.sink else { return Ok(()) };
+        output::write_all(stream, &std::mem::take(pending))
+            .map_err(|error| write_failed(&self.path, error))
+    }
+}

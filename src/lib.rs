@@ -60,6 +60,7 @@ mod session;
 mod sys;
 mod unwind;
 
+pub use self::analysis::filter::Filter;
 pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
 pub use self::api::diagnosis::{diagnose, list_events};
 pub use self::api::faults::{FaultCounter, FaultKinds};

@@ -99,6 +99,7 @@ pub fn tree() -> ProfileData {
         mapping: Some(data.mappings.len() as u32 - 1),
         cause: Cause::Unknown,
     };
+    data.duration_ns = 1_500_000_000;
     data.add(key, 1_000_000_000, Sums { samples: 7, weight: 7 });
     data
 }

@@ -6,6 +6,7 @@ pub mod blame;
 pub mod caveats;
 mod consistency;
 pub mod data;
+pub mod filter;
 pub mod frames;
 pub mod histogram;
 pub mod interner;

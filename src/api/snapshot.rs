@@ -6,9 +6,11 @@ use std::path::Path;
 
 use super::output::{self, Output};
 use crate::analysis::data::ProfileData;
+use crate::analysis::filter::Filter;
 use crate::error::{Context, Error, Result};
 use crate::report::pprof::{self, MOST_BYTES, Unreadable};
 use crate::report::profile::ProfileFormat;
+use crate::report::text::printable;
 use crate::sys::os::stack::on_large_stack;
 
 /// A profile as plain data, with its code named. It needs neither the processes nor their files.
@@ -55,6 +57,11 @@ impl Snapshot {
         let path = path.as_ref();
         let data = on_large_stack(|| read_file(path)).context("map a stack")?;
         data.map(Self).map_err(|why| read_failed(path, why))
+    }
+
+    /// Only the samples that match. It is an error if a word of the filter matches nothing.
+    pub fn filtered(&self, filter: &Filter) -> Result<Self> {
+        self.0.filtered(filter).map(Self).map_err(|cause| Error::invalid(printable(&cause)))
     }
 
     /// As [`Profile::write`](crate::Profile::write) does.

@@ -60,9 +60,11 @@ mod session;
 mod sys;
 mod unwind;
 
+pub use self::analysis::compare::{Change, Comparison};
 pub use self::analysis::filter::Filter;
 pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
 pub use self::api::diagnosis::{diagnose, list_events};
+pub use self::api::diff::Diff;
 pub use self::api::faults::{FaultCounter, FaultKinds};
 pub use self::api::guard::{Block, Guard, GuardOptions, GuardedFault};
 pub use self::api::listener::{Listener, NewMapping, Sample, Task};

@@ -4,6 +4,7 @@
 
 pub mod blame;
 pub mod caveats;
+pub mod compare;
 mod consistency;
 pub mod data;
 pub mod filter;

@@ -7,6 +7,7 @@
 
 pub mod counters;
 pub mod diagnosis;
+pub mod diff;
 pub mod faults;
 pub mod guard;
 mod limits;

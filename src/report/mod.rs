@@ -1,5 +1,6 @@
 //! Results as text and as bytes. These functions are pure: they read no file and ask the kernel nothing.
 
+pub mod diff;
 mod folded;
 pub mod guard;
 mod html;

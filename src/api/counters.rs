@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::hint::black_box;
 
 use super::{Rehearsal, limits};
+use crate::attach::Reach;
 use crate::count::counters::plan::Subject;
 use crate::count::counters::value::{Column, Value};
 use crate::count::counters::{CounterSet, LatencyMode, LatencyOptions};
@@ -15,6 +16,7 @@ use crate::{attach, event};
 
 /// Whose work is counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scope {
     /// The thread that opens the handle.
     #[default]
@@ -25,6 +27,11 @@ pub enum Scope {
     ThisProcess,
     /// Every thread of the process with this id, present and future.
     Process(i32),
+    /// The same, and all its descendants, present and future, as far as the caller may inspect them.
+    Tree(i32),
+    /// The next command that the calling thread starts, from its first instruction, with all that descends
+    /// from it. What comes from rusage covers all of the caller's children.
+    NextCommand,
     /// Everything that runs on the online CPUs that the event's PMU covers.
     AllCpus,
     /// Everything that runs on the CPUs in a list, such as "0-3,8".
@@ -36,8 +43,10 @@ impl Scope {
         Ok(match self {
             Self::ThisThread => Subject::Thread(thread::id()),
             Self::Thread(tid) => Subject::Thread(limits::task_id(*tid)?),
-            Self::ThisProcess => Subject::Process(process::id()),
-            Self::Process(pid) => Subject::Process(limits::task_id(*pid)?),
+            Self::ThisProcess => Subject::Process(process::id(), Reach::Process),
+            Self::Process(pid) => Subject::Process(limits::task_id(*pid)?, Reach::Process),
+            Self::Tree(pid) => Subject::Process(limits::task_id(*pid)?, Reach::Tree),
+            Self::NextCommand => Subject::Process(process::id(), Reach::NextCommand),
             Self::AllCpus => Subject::Cpus(attach::choose_cpus(None, "online")?),
             Self::Cpus(list) => Subject::Cpus(attach::choose_cpus(Some(list), "online")?),
         })

@@ -7,3 +7,4 @@ pub mod flags;
 pub mod regions;
 pub mod rusage;
 pub mod series;
+mod tree_usage;

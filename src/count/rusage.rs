@@ -25,6 +25,24 @@ pub struct Usage {
     pub context_switches: u64,
 }
 
+/// All of them together.
+#[derive(Clone, Copy, Default)]
+pub struct Accounts {
+    pub usage: Usage,
+    pub modes: ModeTimes,
+    pub cpu_time_ns: u64,
+}
+
+pub fn usage_in(usage: &libc::rusage) -> Usage {
+    Usage { faults: faults_in(usage), context_switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64 }
+}
+
+pub fn mode_times_in(usage: &libc::rusage) -> ModeTimes {
+    let nanoseconds =
+        |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+    ModeTimes { user_ns: nanoseconds(usage.ru_utime), system_ns: nanoseconds(usage.ru_stime) }
+}
+
 fn faults_in(usage: &libc::rusage) -> Faults {
     Faults { soft: usage.ru_minflt as u64, hard: usage.ru_majflt as u64 }
 }
@@ -80,8 +98,7 @@ impl Who {
 
     pub fn usage(self) -> SysResult<Usage> {
         if let Some(usage) = self.getrusage().transpose()? {
-            let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
-            return Ok(Usage { faults: faults_in(&usage), context_switches });
+            return Ok(usage_in(&usage));
         }
         let context_switches = match self {
             Self::Thread(tid) => PROC.context_switches(tid).ok_or(Errno(libc::ESRCH))?,
@@ -103,12 +120,6 @@ impl Who {
         let Some(usage) = self.getrusage() else {
             return self.in_proc(|directory| PROC.mode_times(&directory.to_string()));
         };
-        let usage = usage.ok()?;
-        let nanoseconds =
-            |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
-        Some(ModeTimes {
-            user_ns: nanoseconds(usage.ru_utime),
-            system_ns: nanoseconds(usage.ru_stime),
-        })
+        Some(mode_times_in(&usage.ok()?))
     }
 }

@@ -3,13 +3,15 @@
 use perf_event_open_sys::bindings as abi;
 
 use super::plan::Subject;
-use crate::count::rusage::{Usage, Who};
+use crate::attach::Reach;
+use crate::count::rusage::{Accounts, Who};
+use crate::count::tree_usage::Tree;
 use crate::error::{Error, Result};
 use crate::event::{self, Event, Time};
 use crate::sys::os::{clock, process};
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::proc::cpus::CpuSet;
-use crate::sys::proc::procfs::{ModeTimes, PROC};
+use crate::sys::proc::procfs::PROC;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Account {
@@ -29,7 +31,7 @@ impl Account {
             Subject::Cpus(_) => None,
             _ if event::is_clock(attr) => Some(Self::CpuTime),
             // The kernel sums these over a process only for that process itself.
-            Subject::Process(pid)
+            Subject::Process(pid, Reach::Process)
                 if *pid != process::id() && is(abi::PERF_COUNT_SW_CONTEXT_SWITCHES) =>
             {
                 None
@@ -51,6 +53,7 @@ pub struct RusageColumn {
 
 enum AccountHolder {
     Task(Who),
+    Tree(Tree),
     Cpus(CpuSet),
 }
 
@@ -68,37 +71,46 @@ impl RusageColumns {
     pub fn new(subject: &Subject) -> Self {
         let subject = match subject {
             Subject::Thread(tid) => AccountHolder::Task(Who::Thread(*tid)),
-            Subject::Process(pid) => AccountHolder::Task(Who::process(*pid)),
+            Subject::Process(pid, Reach::Process) => AccountHolder::Task(Who::process(*pid)),
+            Subject::Process(_, Reach::NextCommand) => AccountHolder::Tree(Tree::OwnChildren),
+            Subject::Process(pid, _) => AccountHolder::Tree(Tree::Of(*pid)),
             Subject::Cpus(cpus) => AccountHolder::Cpus(cpus.clone()),
         };
         Self { subject, columns: Vec::new() }
     }
 
-    fn task(&self) -> Result<Who> {
-        match self.subject {
-            AccountHolder::Task(task) => Ok(task),
-            AccountHolder::Cpus(_) => Err(Error::bug()),
-        }
-    }
-
-    fn mode_times(&self) -> Option<ModeTimes> {
+    /// Asks only for what the columns need.
+    fn accounts(&self) -> Option<Accounts> {
+        let needs = |is_meant: fn(Account) -> bool| {
+            self.columns.iter().any(|column| is_meant(column.account))
+        };
+        let needs_modes =
+            needs(|account| matches!(account, Account::Time(Time::User | Time::System)));
+        let needs_cpu_time = needs(|account| account == Account::CpuTime);
+        let needs_usage = needs(|account| !matches!(account, Account::CpuTime | Account::Time(_)));
+        let mut accounts = Accounts::default();
         match &self.subject {
-            AccountHolder::Task(task) => task.mode_times(),
-            AccountHolder::Cpus(cpus) => PROC.mode_times_of_cpus(cpus),
+            _ if !(needs_modes || needs_cpu_time || needs_usage) => {}
+            AccountHolder::Tree(tree) => accounts = tree.accounts()?,
+            AccountHolder::Cpus(cpus) => accounts.modes = PROC.mode_times_of_cpus(cpus)?,
+            AccountHolder::Task(task) => {
+                if needs_modes {
+                    accounts.modes = task.mode_times()?;
+                }
+                if needs_usage {
+                    accounts.usage = task.usage().ok()?;
+                }
+                if needs_cpu_time {
+                    accounts.cpu_time_ns = task.cpu_time_ns()?;
+                }
+            }
         }
+        Some(accounts)
     }
 
     #[inline(never)]
     pub fn read(&self, readings: &mut [Reading]) -> Result<()> {
-        let accounts = || self.columns.iter().map(|column| column.account);
-        let needs_modes =
-            accounts().any(|account| matches!(account, Account::Time(Time::User | Time::System)));
-        let modes =
-            if needs_modes { self.mode_times().ok_or_else(gone)? } else { ModeTimes::default() };
-        let needs_usage =
-            accounts().any(|account| !matches!(account, Account::CpuTime | Account::Time(_)));
-        let usage =
-            if needs_usage { self.task()?.usage().map_err(|_| gone())? } else { Usage::default() };
+        let Accounts { usage, modes, cpu_time_ns } = self.accounts().ok_or_else(gone)?;
         for column in &self.columns {
             readings[column.index].raw = match column.account {
                 Account::Minor => usage.faults.soft,
@@ -108,7 +120,7 @@ impl RusageColumns {
                 Account::Time(Time::Wall) => clock::now_ns(libc::CLOCK_MONOTONIC),
                 Account::Time(Time::User) => modes.user_ns,
                 Account::Time(Time::System) => modes.system_ns,
-                Account::CpuTime => self.task()?.cpu_time_ns().ok_or_else(gone)?,
+                Account::CpuTime => cpu_time_ns,
             };
         }
         Ok(())

@@ -20,6 +20,7 @@ pub struct Group {
     pub events: Vec<OwnedEvent>,
     pub columns: Vec<usize>,
     pub is_hardware: bool,
+    /// Or the kernel will enable it.
     pub is_enabled: bool,
 }
 
@@ -94,11 +95,12 @@ pub fn open_groups(
     for plan in plans {
         for &cpu in &plan.key.cpus {
             let events = plan.open(Target { tid, cpu }, budget.as_deref_mut())?;
+            let leader = &plan.members[0].attr;
             groups.push(Group {
                 events,
                 columns: plan.members.iter().map(|member| member.column).collect(),
                 is_hardware: plan.key.hardware.is_some(),
-                is_enabled: plan.members[0].attr.disabled() == 0,
+                is_enabled: leader.disabled() == 0 || leader.enable_on_exec() == 1,
             });
         }
     }

@@ -23,7 +23,7 @@ impl Groups {
         match *subject {
             _ if plans.is_empty() => {}
             Subject::Thread(tid) => open_groups(plans, tid, budget, &mut all)?,
-            Subject::Process(pid) => all = process::open(plans, pid)?,
+            Subject::Process(pid, reach) => all = process::open(plans, pid, reach)?,
             Subject::Cpus(_) => {
                 let mut budget = Budget::new(BudgetRules::default())?;
                 budget.reserve(descriptors_per_thread(plans))?;
@@ -32,7 +32,7 @@ impl Groups {
         }
         // Enabling an inherited event can miss a new thread, so those run on.
         let should_rest =
-            !matches!(subject, Subject::Process(_)) && all.iter().any(|group| group.is_hardware);
+            !matches!(subject, Subject::Process(..)) && all.iter().any(|group| group.is_hardware);
         Ok(Self { all, should_rest })
     }
 

@@ -195,18 +195,22 @@ impl Latency {
         };
         let thread = match *subject {
             Subject::Thread(tid) => Some(tid),
-            Subject::Process(_) => None,
+            Subject::Process(..) => None,
             Subject::Cpus(_) => Some(-1),
         };
         let pid = match *subject {
             Subject::Thread(tid) => PROC.process_of(tid).unwrap_or(tid),
-            Subject::Process(pid) => pid,
+            Subject::Process(pid, _) => pid,
             Subject::Cpus(_) => process::id(),
         };
         let mut config = Config::new(vec![Spec { events: vec![event], thread, rate }], pid);
-        if let Subject::Cpus(cpus) = subject {
-            config.cpus = Some(cpus.clone());
-            config.reach = Reach::NewChildren;
+        match subject {
+            Subject::Thread(_) => {}
+            Subject::Process(_, reach) => config.reach = *reach,
+            Subject::Cpus(cpus) => {
+                config.cpus = Some(cpus.clone());
+                config.reach = Reach::NewChildren;
+            }
         }
         config.layout = config.layout.with_weights();
         config.ring_bytes = RING_BYTES;

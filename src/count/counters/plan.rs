@@ -1,7 +1,7 @@
 //! Decides which kernel groups a set of events becomes, and on which CPUs. Series use this too.
 
 use super::value::Column;
-use crate::attach::{self, Budget};
+use crate::attach::{self, Budget, Reach};
 use crate::count::flags::ValueFlags;
 use crate::error::{Error, Remedy, Result};
 use crate::event::{self, Coverage, Event, Part, Topdown};
@@ -15,7 +15,7 @@ use crate::sys::proc::cpus::CpuSet;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     Thread(i32),
-    Process(i32),
+    Process(i32, Reach),
     Cpus(CpuSet),
 }
 
@@ -60,8 +60,8 @@ pub fn separation(event: &Event, index: usize, part: &Part, subject: &Subject) -
     // Software events never compete, so all of them can share one read. But on a thread that is running,
     // one that joins a group of another PMU waits for a context switch. Each clock is a PMU of its own.
     match subject {
-        Subject::Process(_) if event::is_clock(&part.attr) => Separation::Alone(index),
-        Subject::Process(_) => Separation::PmuType(part.attr.type_),
+        Subject::Process(..) if event::is_clock(&part.attr) => Separation::Alone(index),
+        Subject::Process(..) => Separation::PmuType(part.attr.type_),
         _ => Separation::None,
     }
 }

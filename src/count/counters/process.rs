@@ -82,12 +82,12 @@ fn churn() -> Error {
     Error::new(libc::EAGAIN, message)
 }
 
-pub fn open(plans: &[GroupPlan], pid: i32) -> Result<Vec<Group>> {
+pub fn open(plans: &[GroupPlan], pid: i32, reach: Reach) -> Result<Vec<Group>> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let mut opening = Opening { plans, threads: Vec::new(), deadline };
         let mut budget = Budget::new(BudgetRules::default())?;
-        match attach::follow_threads(pid, Reach::Process, u32::MAX, &mut budget, &mut opening) {
+        match attach::follow_threads(pid, reach, u32::MAX, &mut budget, &mut opening) {
             Ok(true) if opening.threads.is_empty() => return Err(attach::no_such_thread(pid, pid)),
             Ok(true) => {
                 return Ok(opening.threads.into_iter().flat_map(|thread| thread.groups).collect());

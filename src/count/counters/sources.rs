@@ -7,7 +7,7 @@ use super::group::Group;
 use super::groups::Groups;
 use super::plan::{self, GroupKey, GroupPlan, Located, Member, Subject};
 use super::value::Column;
-use crate::attach::{self, Budget, Reach};
+use crate::attach::{self, Budget};
 use crate::count::faults::QuietEvent;
 use crate::count::flags::ValueFlags;
 use crate::diagnose;
@@ -142,9 +142,9 @@ impl Sources {
                     rdpmc::request_access(&mut part.attr);
                     registers.push(index);
                 }
-                if let Subject::Process(_) = subject {
+                if let Subject::Process(_, reach) = subject {
                     column.flags |=
-                        ValueFlags::WITH_CHILDREN.only_if(Reach::Process.inherit(&mut part.attr));
+                        ValueFlags::WITH_CHILDREN.only_if(reach.inherit(&mut part.attr));
                 }
                 let apart = plan::separation(event, index, &part, subject);
                 let member = Member::new(index, &event.name, &part);

@@ -61,7 +61,7 @@ impl TickStream {
             return Err(Error::invalid(format!(
                 "the interval must be between 10 microseconds and a day, not {interval_ns} ns"
             )));
-        } else if let Subject::Process(_) = subject {
+        } else if let Subject::Process(..) = subject {
             return Err(Error::invalid("a series follows one thread or some CPUs, not a process"));
         } else if let Some(event) = events.iter().find(|event| event.is_retirement_latency) {
             return Err(Error::invalid(format!(

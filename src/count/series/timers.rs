@@ -115,7 +115,7 @@ pub fn open(
         }
     }
     let tid = match *subject {
-        Subject::Thread(tid) | Subject::Process(tid) => tid,
+        Subject::Thread(tid) | Subject::Process(tid, _) => tid,
         Subject::Cpus(_) => -1,
     };
     let mut budget = (tid == -1).then(|| Budget::new(BudgetRules::default())).transpose()?;

@@ -18,6 +18,13 @@ pub fn id() -> i32 {
     std::process::id() as i32
 }
 
+/// Running or not. None is reaped.
+pub fn has_children() -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: both pointers may be null.
+    unsafe { syscall!(SYS_waitid, libc::P_ALL, 0, 0, options, 0) }.is_ok()
+}
+
 /// The owner of the files that it creates.
 pub fn user() -> u32 {
     // SAFETY: takes no pointer.

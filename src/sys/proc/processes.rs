@@ -1,11 +1,11 @@
-//! What `/proc` says about whole processes: their arguments and their descendants.
+//! What `/proc` says about whole processes: their arguments, accounts and descendants.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::procfs::{ProcFs, task_of};
+use super::procfs::{ModeTimes, NANOSECONDS_PER_TICK, ProcFs, TaskFaults, task_of};
 use crate::sys::cancellation::Uncancellable;
 
 /// Of a longer command line, only the start is kept.
@@ -19,6 +19,25 @@ impl ProcFs<'_> {
         let mut bytes = Vec::with_capacity(MOST_ARGUMENT_BYTES);
         file.take(MOST_ARGUMENT_BYTES as u64).read_to_end(&mut bytes).ok()?;
         Some(bytes)
+    }
+
+    /// Its own, plus those of the children that it has waited for.
+    pub fn accounts_with_children(self, pid: i32) -> Option<(TaskFaults, ModeTimes)> {
+        let stat = self.read(format!("{pid}/stat")).ok()?;
+        // They are fields 10 to 17 of proc(5), and the first after the name is field 3.
+        let fields = stat.rsplit_once(") ")?.1.split(' ').skip(7).take(8);
+        let numbers: Vec<u64> = fields.map(|field| field.parse().ok()).collect::<Option<_>>()?;
+        let &[minor, their_minor, major, their_major, user, system, their_user, their_system] =
+            &numbers[..]
+        else {
+            return None;
+        };
+        let faults = TaskFaults { minor: minor + their_minor, major: major + their_major };
+        let modes = ModeTimes {
+            user_ns: (user + their_user) * NANOSECONDS_PER_TICK,
+            system_ns: (system + their_system) * NANOSECONDS_PER_TICK,
+        };
+        Some((faults, modes))
     }
 
     /// The kernel asks the same of whoever opens an event on it.

@@ -15,7 +15,7 @@ const INITIAL_TIME_NAMESPACE: &[u8] = b"time:[4026531834]";
 const LINK_BYTES: usize = 32;
 
 /// `/proc` counts CPU time in hundredths of a second.
-const NANOSECONDS_PER_TICK: u64 = 10_000_000;
+pub(super) const NANOSECONDS_PER_TICK: u64 = 10_000_000;
 
 /// CPU time, by the mode that it was spent in.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +55,7 @@ pub fn task_of(pid: i32) -> String {
 }
 
 impl ProcFs<'_> {
-    fn read(self, path: impl AsRef<Path>) -> SysResult<String> {
+    pub(super) fn read(self, path: impl AsRef<Path>) -> SysResult<String> {
         Ok(String::from_utf8_lossy(&read_file(&Path::new(self.0).join(path))?).into_owned())
     }
 

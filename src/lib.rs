@@ -62,6 +62,7 @@ mod unwind;
 
 pub use self::analysis::compare::{Change, Comparison};
 pub use self::analysis::filter::Filter;
+pub use self::api::count_report::CountReport;
 pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
 pub use self::api::diagnosis::{diagnose, list_events};
 pub use self::api::diff::Diff;
@@ -83,6 +84,7 @@ pub use self::count::flags::ValueFlags;
 pub use self::error::{Error, Result};
 pub use self::guard::Capabilities;
 pub use self::record::recorder::Progress;
+pub use self::report::counts::CountFormat;
 pub use self::report::profile::ProfileFormat;
 pub use self::session::{Rate, SessionStats};
 pub use self::sys::perf::record::{ChainGaps, Latencies};

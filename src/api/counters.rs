@@ -1,6 +1,5 @@
 //! Counters for any set of events.
 
-use std::ffi::CStr;
 use std::hint::black_box;
 
 use super::{Rehearsal, limits};
@@ -8,7 +7,7 @@ use crate::attach::Reach;
 use crate::count::counters::plan::Subject;
 use crate::count::counters::value::{Column, Value};
 use crate::count::counters::{CounterSet, LatencyMode, LatencyOptions};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::faultless::wiped::Wiped;
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::{process, thread};
@@ -63,28 +62,33 @@ pub struct CounterOptions {
     pub latency_mode: LatencyMode,
     /// Each read of a retirement latency covers the samples since the one before, not since the start.
     pub latency_since_read: bool,
+    /// An event that cannot be counted here reads as not counted, and its [label](EventLabel::refusal) says
+    /// why. Otherwise the open fails.
+    pub allow_unavailable: bool,
 }
 
 /// The name and the unit of one event of a handle.
 #[derive(Clone, Copy)]
-pub struct EventLabel<'a> {
-    pub(crate) name: &'a CStr,
-    pub(crate) unit: &'a CStr,
-}
+pub struct EventLabel<'a>(pub(crate) &'a Column);
 
 impl<'a> EventLabel<'a> {
     pub(super) fn of(column: &'a Column) -> Self {
-        Self { name: &column.name, unit: &column.unit }
+        Self(column)
     }
 
     /// As it was written.
     pub fn name(self) -> &'a str {
-        self.name.to_str().unwrap_or_default()
+        self.0.name.to_str().unwrap_or_default()
     }
 
     /// Empty for a plain count.
     pub fn unit(self) -> &'a str {
-        self.unit.to_str().unwrap_or_default()
+        self.0.unit.to_str().unwrap_or_default()
+    }
+
+    /// Why it is not counted, with [`CounterOptions::allow_unavailable`].
+    pub fn refusal(self) -> Option<&'a Error> {
+        self.0.refusal.as_deref()
     }
 }
 
@@ -142,7 +146,10 @@ impl Counters {
         options: &CounterOptions,
     ) -> Result<Self> {
         let subject = options.scope.resolve()?;
-        let events = event::parse(events)?;
+        let mut events = event::parse(events)?;
+        for event in &mut events {
+            event.is_optional = options.allow_unavailable;
+        }
         let latency = LatencyOptions {
             mode: options.latency_mode,
             since_last_read: options.latency_since_read,

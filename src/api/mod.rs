@@ -5,6 +5,7 @@
 //! was rehearsed. What is `pub(crate)` here is for C: callers with buffers, handles and entry points of
 //! their own.
 
+pub mod count_report;
 pub mod counters;
 pub mod diagnosis;
 pub mod diff;

@@ -3,15 +3,16 @@
 //! A process that has been waited for is in its parent's accounts of children, and any other is still in
 //! `/proc`. An orphan is in neither. Nor does `/proc` have the context switches of threads that have exited.
 
-use super::rusage::{self, Accounts};
+use super::fault_counts::Faults;
+use super::rusage::{self, Accounts, Usage};
 use crate::sys::os::{process, thread};
-use crate::sys::proc::procfs::PROC;
+use crate::sys::proc::procfs::{ModeTimes, PROC};
 
-#[derive(Clone, Copy)]
-pub enum Tree {
-    /// The caller's descendants, without the caller.
-    OwnChildren,
-    Of(i32),
+pub struct TreeAccounts {
+    /// `None` is the caller's descendants, without the caller.
+    root: Option<i32>,
+    /// The highest sums so far, which stand in for what `/proc` no longer has.
+    highest: Option<Accounts>,
 }
 
 /// `None` if it is gone.
@@ -27,23 +28,51 @@ fn add_process(sum: &mut Accounts, pid: i32) -> Option<()> {
     Some(())
 }
 
-impl Tree {
-    pub fn accounts(self) -> Option<Accounts> {
+fn higher(one: Accounts, other: Accounts) -> Accounts {
+    let faults = Faults {
+        soft: one.usage.faults.soft.max(other.usage.faults.soft),
+        hard: one.usage.faults.hard.max(other.usage.faults.hard),
+    };
+    let context_switches = one.usage.context_switches.max(other.usage.context_switches);
+    let modes = ModeTimes {
+        user_ns: one.modes.user_ns.max(other.modes.user_ns),
+        system_ns: one.modes.system_ns.max(other.modes.system_ns),
+    };
+    let cpu_time_ns = one.cpu_time_ns.max(other.cpu_time_ns);
+    Accounts { usage: Usage { faults, context_switches }, modes, cpu_time_ns }
+}
+
+impl TreeAccounts {
+    pub fn of(pid: i32) -> Self {
+        Self { root: Some(pid), highest: None }
+    }
+
+    pub fn of_own_children() -> Self {
+        Self { root: None, highest: None }
+    }
+
+    fn sum(&self) -> Option<Accounts> {
         let mut sum = Accounts::default();
-        let root = match self {
-            Self::OwnChildren => {
+        let parent = match self.root {
+            Some(pid) => add_process(&mut sum, pid).map(|()| Some(pid))?,
+            None => {
                 let waited_for = thread::usage(libc::RUSAGE_CHILDREN).ok()?;
                 sum.usage = rusage::usage_in(&waited_for);
                 sum.modes = rusage::mode_times_in(&waited_for);
                 process::has_children().then(process::id)
             }
-            Self::Of(pid) => add_process(&mut sum, pid).map(|()| Some(pid))?,
         };
         // Parents come first, so one that is waited for meanwhile is missed this time, and never counted twice.
-        for descendant in root.into_iter().flat_map(|root| PROC.descendants(root)) {
+        for descendant in parent.into_iter().flat_map(|parent| PROC.descendants(parent)) {
             add_process(&mut sum, descendant);
         }
         sum.cpu_time_ns = sum.modes.user_ns + sum.modes.system_ns;
         Some(sum)
+    }
+
+    /// `None` if the process has never been seen.
+    pub fn read(&mut self) -> Option<Accounts> {
+        self.highest = self.sum().into_iter().chain(self.highest).reduce(higher);
+        self.highest
     }
 }

@@ -79,6 +79,8 @@ pub struct Event {
     /// It is a level, such as a temperature, and not a count.
     pub is_level: bool,
     pub is_weak: bool,
+    /// If it cannot be counted here, the other events of its set go on without it.
+    pub is_optional: bool,
     pub is_retirement_latency: bool,
     /// Its one part is then a dummy event, which only holds the modifiers.
     pub time: Option<Time>,

@@ -31,6 +31,7 @@ fn new_event(name: &str) -> Event {
         unit: String::new(),
         is_level: false,
         is_weak: false,
+        is_optional: false,
         is_retirement_latency: false,
         time: None,
     }

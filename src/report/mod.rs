@@ -1,5 +1,6 @@
 //! Results as text and as bytes. These functions are pure: they read no file and ask the kernel nothing.
 
+pub mod counts;
 pub mod diff;
 mod folded;
 pub mod guard;
@@ -12,3 +13,4 @@ mod summary;
 mod tests;
 pub mod text;
 mod trace;
+mod values;

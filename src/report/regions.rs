@@ -3,59 +3,10 @@
 use serde_json::json;
 
 use super::text;
+use super::values::{self, Quotient, bare_names, notes};
 use crate::count::counters::value::Column;
 use crate::count::flags::ValueFlags;
 use crate::count::regions::{Row, Summary};
-
-/// A quotient of two events, each under any of its spellings.
-struct RatioRule {
-    name: &'static str,
-    numerator: &'static [&'static str],
-    denominator: &'static [&'static str],
-}
-
-const RATIO_RULES: [RatioRule; 8] = [
-    RatioRule {
-        name: "instructions per cycle",
-        numerator: &["instructions"],
-        denominator: &["cycles", "cpu-cycles"],
-    },
-    RatioRule {
-        name: "cache miss rate",
-        numerator: &["cache-misses"],
-        denominator: &["cache-references"],
-    },
-    RatioRule {
-        name: "branch miss rate",
-        numerator: &["branch-misses"],
-        denominator: &["branches", "branch-instructions"],
-    },
-    RatioRule {
-        name: "L1-dcache miss rate",
-        numerator: &["l1-dcache-load-misses"],
-        denominator: &["l1-dcache-loads"],
-    },
-    RatioRule {
-        name: "L1-icache miss rate",
-        numerator: &["l1-icache-load-misses"],
-        denominator: &["l1-icache-loads"],
-    },
-    RatioRule {
-        name: "LLC miss rate",
-        numerator: &["llc-load-misses"],
-        denominator: &["llc-loads"],
-    },
-    RatioRule {
-        name: "dTLB miss rate",
-        numerator: &["dtlb-load-misses"],
-        denominator: &["dtlb-loads"],
-    },
-    RatioRule {
-        name: "iTLB miss rate",
-        numerator: &["itlb-load-misses"],
-        denominator: &["itlb-loads"],
-    },
-];
 
 struct Ratio {
     name: &'static str,
@@ -64,46 +15,17 @@ struct Ratio {
     flags: ValueFlags,
 }
 
-const FLAG_NAMES: [(ValueFlags, &str); 6] = [
-    (ValueFlags::NOT_COUNTED, "not counted"),
-    (ValueFlags::ESTIMATED, "estimated"),
-    (ValueFlags::USER_ONLY, "user only"),
-    (ValueFlags::FROM_RUSAGE, "from rusage"),
-    (ValueFlags::MODIFIER_IGNORED, "modifier ignored"),
-    (
-        ValueFlags::OUT_OF_ORDER,
-        "some calls ended out of order and are left out, or overlapped one that did",
-    ),
-];
-
 const HEADINGS: [&str; 9] =
     ["region", "calls", "event", "total", "mean", "min", "max", "unit", "notes"];
 
-fn notes(flags: ValueFlags) -> Vec<&'static str> {
-    FLAG_NAMES.iter().filter(|(flag, _)| flags.contains(*flag)).map(|(_, name)| *name).collect()
-}
-
-/// The events' names without modifiers, in lower case.
-fn bare_names(columns: &[Column]) -> Vec<String> {
-    let bare = |name: &str| name.split(':').next().unwrap_or_default().trim().to_lowercase();
-    columns.iter().map(|column| bare(&column.name.to_string_lossy())).collect()
-}
-
 fn ratios(bare_names: &[String], row: &Row) -> Vec<Ratio> {
-    let find = |names: &[&str]| {
-        let index = bare_names.iter().position(|name| names.contains(&name.as_str()));
-        index.map(|index| row.summaries[index])
+    let find = |names: &[&str]| values::find(bare_names, names).map(|index| row.summaries[index]);
+    let divide = |Quotient { name, numerator, denominator }| {
+        let above = row.summaries[numerator];
+        let below = row.summaries[denominator];
+        Ratio { name, value: above.total / below.total, flags: above.flags | below.flags }
     };
-    let apply = |rule: &RatioRule| {
-        let above = find(rule.numerator)?;
-        let below = find(rule.denominator)?;
-        Some(Ratio {
-            name: rule.name,
-            value: above.total / below.total,
-            flags: above.flags | below.flags,
-        })
-    };
-    let mut ratios: Vec<Ratio> = RATIO_RULES.iter().filter_map(apply).collect();
+    let mut ratios: Vec<Ratio> = values::quotients(bare_names).map(divide).collect();
     let faults = match find(&["page-faults", "faults"]) {
         Some(all) => vec![all],
         None => [find(&["minor-faults"]), find(&["major-faults"])].into_iter().flatten().collect(),
@@ -168,23 +90,7 @@ pub fn table(columns: &[Column], rows: &[Row]) -> String {
 }
 
 pub fn csv(columns: &[Column], rows: &[Row]) -> String {
-    let number = |value: f64| if value.is_finite() { value.to_string() } else { String::new() };
-    // A spreadsheet would run a name that looks like a formula.
-    let label = |name: &str| {
-        format!(
-            "{}{name}",
-            if name.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) {
-                "'"
-            } else {
-                ""
-            }
-        )
-    };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for line in lines(columns, rows, number, label) {
-        writer.write_record(line).expect("every line has as many fields, and memory takes them");
-    }
-    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+    values::csv(lines(columns, rows, values::csv_number, values::csv_text), b',')
 }
 
 pub fn json(columns: &[Column], rows: &[Row]) -> String {

@@ -141,7 +141,7 @@ pub(super) unsafe fn describe<'a>(
         .nth(index)
         .ok_or_else(|| Error::new(libc::ERANGE, format!("there are only {total} events")))?;
     for (out, text) in
-        [(name, event.name), (unit, event.unit)].into_iter().filter(|(out, _)| !out.is_null())
+        [(name, &event.0.name), (unit, &event.0.unit)].into_iter().filter(|(out, _)| !out.is_null())
     {
         // SAFETY: the caller passes writable pointers or NULL.
         unsafe { out.write(text.as_ptr()) }

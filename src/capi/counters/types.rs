@@ -126,5 +126,10 @@ pub unsafe fn options(opts: *const perfcore_counters_opts) -> Result<CounterOpti
         PERFCORE_LATENCY_LAST => LatencyMode::Last,
         _ => return Err(Error::invalid("opts->latency_mode is not one of PERFCORE_LATENCY_*")),
     };
-    Ok(CounterOptions { scope, latency_mode, latency_since_read: opts.flags != 0 })
+    Ok(CounterOptions {
+        scope,
+        latency_mode,
+        latency_since_read: opts.flags != 0,
+        allow_unavailable: false,
+    })
 }

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::plan::Subject;
 use crate::attach::Reach;
 use crate::count::rusage::{Accounts, Who};
-use crate::count::tree_usage::Tree;
+use crate::count::tree_usage::TreeAccounts;
 use crate::error::{Error, Result};
 use crate::event::{self, Event, Time};
 use crate::sys::os::{clock, process};
@@ -53,7 +53,7 @@ pub struct RusageColumn {
 
 enum AccountHolder {
     Task(Who),
-    Tree(Tree),
+    Tree(TreeAccounts),
     Cpus(CpuSet),
 }
 
@@ -72,15 +72,17 @@ impl RusageColumns {
         let subject = match subject {
             Subject::Thread(tid) => AccountHolder::Task(Who::Thread(*tid)),
             Subject::Process(pid, Reach::Process) => AccountHolder::Task(Who::process(*pid)),
-            Subject::Process(_, Reach::NextCommand) => AccountHolder::Tree(Tree::OwnChildren),
-            Subject::Process(pid, _) => AccountHolder::Tree(Tree::Of(*pid)),
+            Subject::Process(_, Reach::NextCommand) => {
+                AccountHolder::Tree(TreeAccounts::of_own_children())
+            }
+            Subject::Process(pid, _) => AccountHolder::Tree(TreeAccounts::of(*pid)),
             Subject::Cpus(cpus) => AccountHolder::Cpus(cpus.clone()),
         };
         Self { subject, columns: Vec::new() }
     }
 
     /// Asks only for what the columns need.
-    fn accounts(&self) -> Option<Accounts> {
+    fn accounts(&mut self) -> Option<Accounts> {
         let needs = |is_meant: fn(Account) -> bool| {
             self.columns.iter().any(|column| is_meant(column.account))
         };
@@ -89,9 +91,9 @@ impl RusageColumns {
         let needs_cpu_time = needs(|account| account == Account::CpuTime);
         let needs_usage = needs(|account| !matches!(account, Account::CpuTime | Account::Time(_)));
         let mut accounts = Accounts::default();
-        match &self.subject {
+        match &mut self.subject {
             _ if !(needs_modes || needs_cpu_time || needs_usage) => {}
-            AccountHolder::Tree(tree) => accounts = tree.accounts()?,
+            AccountHolder::Tree(tree) => accounts = tree.read()?,
             AccountHolder::Cpus(cpus) => accounts.modes = PROC.mode_times_of_cpus(cpus)?,
             AccountHolder::Task(task) => {
                 if needs_modes {
@@ -109,7 +111,7 @@ impl RusageColumns {
     }
 
     #[inline(never)]
-    pub fn read(&self, readings: &mut [Reading]) -> Result<()> {
+    pub fn read(&mut self, readings: &mut [Reading]) -> Result<()> {
         let Accounts { usage, modes, cpu_time_ns } = self.accounts().ok_or_else(gone)?;
         for column in &self.columns {
             readings[column.index].raw = match column.account {

@@ -130,6 +130,10 @@ impl Sources {
                     column.flags |= ValueFlags::FROM_RUSAGE;
                     Vec::new()
                 }
+                (Err(error), _) if event.is_optional => {
+                    column.refuse(error);
+                    Vec::new()
+                }
                 (fitted, _) => fitted?,
             };
             for Located { mut part, cpus } in located {

@@ -5,6 +5,7 @@ use std::ffi::CString;
 use bytemuck::Zeroable;
 
 use crate::count::flags::ValueFlags;
+use crate::error::Error;
 use crate::event::{Coverage, Event};
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::text::c_string;
@@ -31,13 +32,15 @@ pub struct Value {
 }
 
 /// One event of a set.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Column {
     pub name: CString,
     pub unit: CString,
     pub scale: f64,
     pub flags: ValueFlags,
-    is_level: bool,
+    pub is_level: bool,
+    /// Why it cannot be counted here, if it is optional.
+    pub refusal: Option<Box<Error>>,
     /// Among how many kinds of core a thread's time is divided. Each part is enabled for all of it.
     pub core_kinds: u32,
 }
@@ -53,8 +56,16 @@ impl Column {
             flags: ValueFlags::MODIFIER_IGNORED
                 .only_if(event.has_ignored_modifier(follows_threads)),
             is_level: event.is_level,
+            refusal: None,
             core_kinds: if follows_threads { kinds.max(1) as u32 } else { 1 },
         }
+    }
+
+    /// Makes every value read as not counted, with no test on the path of the others.
+    pub fn refuse(&mut self, why: Error) {
+        self.scale = f64::NAN;
+        self.flags = ValueFlags::NOT_COUNTED;
+        self.refusal = Some(Box::new(why));
     }
 
     #[inline(always)]
@@ -127,6 +138,7 @@ mod tests {
             scale: 0.5,
             flags: ValueFlags::empty(),
             is_level: false,
+            refusal: None,
             core_kinds,
         };
         let start = Reading { raw: u64::MAX - 3, enabled: 900, running: 400 };

@@ -14,6 +14,9 @@ endif()
 set(PERFCORE_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 set(PERFCORE_RUST_TARGET "" CACHE STRING "The Rust target triple, when cross-compiling")
 
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
+option(PERFCORE_BUILD_PROGRAM "Build and install the perfcore program" ${is_top_level})
+
 # Raised only by a change that breaks programs already linked.
 set(soname libperfcore.so.0)
 # What the Rust standard library needs from a glibc older than 2.34. The compiler adds libgcc.
@@ -24,8 +27,10 @@ set(shared "${lib}/libperfcore.so.${PROJECT_VERSION}")
 set(static "${lib}/libperfcore.a")
 get_filename_component(cargo_out "${PERFCORE_CARGO_TARGET_DIR}/${PERFCORE_RUST_TARGET}/release" ABSOLUTE)
 set(cargo_target "")
+set(linker_for_target "")
 if(PERFCORE_RUST_TARGET)
   set(cargo_target --target ${PERFCORE_RUST_TARGET})
+  set(linker_for_target --config "target.${PERFCORE_RUST_TARGET}.linker='${CMAKE_C_COMPILER}'")
 endif()
 
 # Leaving out the rlib is what lets cargo optimise across crates.
@@ -72,7 +77,21 @@ install(FILES cmake/perfcoreTargets.cmake "${PROJECT_BINARY_DIR}/perfcoreConfig.
   "${PROJECT_BINARY_DIR}/perfcoreConfigVersion.cmake" DESTINATION "${package_dir}")
 install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/perfcore")
 
-if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+if(PERFCORE_BUILD_PROGRAM)
+  # A directory of its own lets it build beside the libraries, whose last step uses only one core.
+  get_filename_component(program_dir "${PERFCORE_CARGO_TARGET_DIR}/for-program" ABSOLUTE)
+  set(program "${program_dir}/${PERFCORE_RUST_TARGET}/program/perfcore")
+  add_custom_target(perfcore_program ALL
+    COMMAND "${PERFCORE_CARGO}" rustc --profile program --locked --bin perfcore --features program
+            --target-dir "${program_dir}" ${cargo_target} ${linker_for_target} -- "-Clinker=${CMAKE_C_COMPILER}"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    VERBATIM)
+  install(PROGRAMS "${program}" DESTINATION "${CMAKE_INSTALL_BINDIR}")
+  install(DIRECTORY share/man/ DESTINATION "${CMAKE_INSTALL_MANDIR}")
+  install(DIRECTORY share/bash-completion share/fish share/zsh DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}")
+endif()
+
+if(is_top_level)
   file(WRITE "${PROJECT_BINARY_DIR}/triggers" "activate-noawait ldconfig\n")
   set(CPACK_GENERATOR DEB TGZ)
   set(CPACK_PACKAGE_CONTACT "The perfcore contributors")

@@ -38,7 +38,7 @@ build_and_install() {
   command -v cargo >/dev/null || die "perfcore needs Rust: see https://rustup.rs"
   need cmake make pkg-config
   cmake -S "$root" -B "$1" -DCMAKE_INSTALL_LIBDIR=lib "${@:3}" >/dev/null
-  cmake --build "$1" -- --no-print-directory --silent
+  cmake --build "$1" --parallel 2 -- --no-print-directory --silent
   cmake --install "$1" --prefix "$2" >/dev/null
 }
 

@@ -109,7 +109,7 @@ fn imports() -> BTreeMap<ModulePath, Vec<ModulePath>> {
         let names = names.iter().skip(1).map(|name| name.to_str().unwrap().to_owned());
         let module: ModulePath = names.filter(|name| name != "mod").collect();
         let name = module.last().unwrap();
-        if name != "lib" && name != "fuzzing" && !name.ends_with("tests") {
+        if module[0] != "bin" && name != "lib" && name != "fuzzing" && !name.ends_with("tests") {
             let paths = paths_in(&module, &fs::read_to_string(&file).unwrap());
             imports.insert(module, paths);
         }

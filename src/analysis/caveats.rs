@@ -94,7 +94,8 @@ impl ProfileData {
         caveats
     }
 
-    fn about_processes(&self) -> impl Iterator<Item = String> {
+    /// Those that say whose work is missing.
+    pub fn about_processes(&self) -> impl Iterator<Item = String> {
         let list = |is_meant: fn(&&Process) -> bool| {
             listed(self.processes.iter().filter(is_meant).map(Process::label).collect())
         };

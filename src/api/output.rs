@@ -33,6 +33,20 @@ pub fn write_failed(path: &Path, error: io::Error) -> Error {
     }
 }
 
+pub fn check(path: &Path) -> Result<()> {
+    let failed = |error: io::Error| write_failed(path, error);
+    let destination = Destination::of(path).map_err(failed)?;
+    format_for(path, &destination)?;
+    match destination {
+        Destination::File(target) => output::check_writable(&target).map_err(failed),
+        Destination::Descriptor(number) => {
+            output::copy_descriptor(number).map(drop).map_err(failed)
+        }
+        // Opening a FIFO would end its reader's input.
+        Destination::Stream(_) => Ok(()),
+    }
+}
+
 pub fn render(format: ProfileFormat, data: &ProfileData) -> Result<Vec<u8>> {
     format.render(data).map_err(|error| Error::system("compress the profile", error.into()))
 }

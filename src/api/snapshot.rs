@@ -10,6 +10,7 @@ use crate::analysis::filter::Filter;
 use crate::error::{Context, Error, Result};
 use crate::report::pprof::{self, MOST_BYTES, Unreadable};
 use crate::report::profile::ProfileFormat;
+use crate::report::summary;
 use crate::report::text::printable;
 use crate::sys::os::stack::on_large_stack;
 
@@ -57,6 +58,21 @@ impl Snapshot {
         let path = path.as_ref();
         let data = on_large_stack(|| read_file(path)).context("map a stack")?;
         data.map(Self).map_err(|why| read_failed(path, why))
+    }
+
+    /// The caveats and the top few processes, lines and kinds of memory, on one screen.
+    pub fn summary(&self) -> String {
+        summary::brief(&self.0)
+    }
+
+    /// A sentence on the processes that were hidden from it, and one on those that outlasted it, if any.
+    pub fn missing_processes(&self) -> Vec<String> {
+        self.0.about_processes().map(|sentence| printable(&sentence)).collect()
+    }
+
+    /// Fails as a write to that path would, as far as can be told without changing it. For before a long run.
+    pub fn check_output(path: impl AsRef<Path>) -> Result<()> {
+        output::check(path.as_ref())
     }
 
     /// Only the samples that match. It is an error if a word of the filter matches nothing.

@@ -8,7 +8,7 @@ mod html;
 pub mod pprof;
 pub mod profile;
 pub mod regions;
-mod summary;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -2,13 +2,18 @@
 
 use std::fmt::Write;
 
-use super::text::{self, printable};
+use super::text::{self, printable, shortened};
 use crate::analysis::blame::SourceLine;
 use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent, Thread};
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::{Ranked, Site};
 
 const TOP: usize = 30;
+/// For the summary of one screen.
+const BRIEF_PROCESSES: usize = 3;
+const BRIEF_LINES: usize = 5;
+const BRIEF_MAPPINGS: usize = 2;
+const BRIEF_LABEL: usize = 68;
 const RANGES_PER_LINE: usize = 12;
 
 fn heading(event: &SampledEvent) -> String {
@@ -124,4 +129,18 @@ pub fn text(data: &ProfileData) -> String {
     text += &processes;
     text += &ranking(data, "thread", TOP, data.ranked_threads(), Thread::label);
     text + &first_touches(data)
+}
+
+/// The main things, on one screen.
+pub fn brief(data: &ProfileData) -> String {
+    let short = |label: String| shortened(&label, BRIEF_LABEL).into_owned();
+    let mut text = opening(data);
+    if data.has_several_processes() {
+        let label = |process: &Process| short(process.label_with_command());
+        text += &ranking(data, "process", BRIEF_PROCESSES, data.ranked_processes(), label);
+    }
+    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
+    text += &ranking(data, "source line", BRIEF_LINES, lines, |line| short(line.label()));
+    let kinds = data.ranked(|site| Some(data.mapping_label(site.mapping?, Detail::KindOnly)));
+    text + &ranking(data, "touched", BRIEF_MAPPINGS, kinds, short)
 }

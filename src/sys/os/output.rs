@@ -162,6 +162,25 @@ fn fill(file: &File, content: Content<'_>, durability: Durability) -> io::Result
 }
 
 /// The `tempfile` crate would have `std` call the host's `malloc`, and abort if that fails.
+fn temporary_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!(
+        ".perfcore-{}-{}",
+        thread::id(),
+        clock::now_ns(libc::CLOCK_REALTIME)
+    ))
+}
+
+/// Whether `write_file` could overwrite it or replace it. This changes nothing.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    match File::options().write(true).open(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            let temporary = temporary_beside(path);
+            File::create_new(&temporary).and_then(|_| fs::remove_file(&temporary))
+        }
+        opened => opened.map(drop),
+    }
+}
+
 fn replace(
     path: &Path,
     old: Option<&Metadata>,
@@ -169,8 +188,7 @@ fn replace(
     durability: Durability,
 ) -> io::Result<File> {
     let mode = if old.is_some() { 0o600 } else { 0o666 };
-    let unique = format!(".perfcore-{}-{}", thread::id(), clock::now_ns(libc::CLOCK_REALTIME));
-    let temporary = path.with_file_name(unique);
+    let temporary = temporary_beside(path);
     let file = File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
     let finish = || {
         old.map_or(Ok(()), |old| copy_access(path, old, &file))?;

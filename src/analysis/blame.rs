@@ -95,9 +95,16 @@ impl<'a> Blame<'a> {
 
 impl SourceLine<'_> {
     pub fn label(self) -> String {
+        self.label_with(str::to_owned)
+    }
+
+    /// `spell` gives each function's name as it is to be shown.
+    pub fn label_with(self, spell: fn(&str) -> String) -> String {
+        let line =
+            Line { function: spell(&self.line.function).into(), ..self.line.clone() }.label();
         let place = match self.callee {
-            Some(callee) => format!("{callee}, called from {}", self.line.label()),
-            None => self.line.label(),
+            Some(callee) => format!("{}, called from {line}", spell(callee)),
+            None => line,
         };
         if self.in_kernel { format!("the kernel, for {place}") } else { place }
     }

@@ -124,6 +124,8 @@ impl ProfileData {
             .filter(|(_, mapping)| mapping.touches.is_unconfirmed && !mapping.touches.is_uncertain)
             .map(|(number, _)| self.mapping_label(number, Detail::KindOnly))
             .collect();
+        // The dynamic linker unmaps it at once in every program, and a move could take only its few pages.
+        files.retain(|file| file != "/etc/ld.so.cache");
         files.sort();
         listed(files).map(|files| {
             format!(

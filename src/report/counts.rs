@@ -139,9 +139,14 @@ fn text_cells(row: &Row<'_>) -> Vec<String> {
     if row.running > 0.0 && row.running < 1.0 {
         notes.push(format!("counted {:.1}% of the time", 100.0 * row.running));
     }
+    let (mean, unit) = if row.unit == "ns" {
+        (row.figure.mean / 1e6, "msec")
+    } else {
+        (row.figure.mean, row.unit)
+    };
     vec![
-        format!("{:>14}", number(row.figure.mean, 2)),
-        format!("{:4}", row.unit),
+        format!("{:>14}", number(mean, 2)),
+        format!("{unit:4}"),
         row.name.into(),
         percent_spread(row.figure),
         row.ratio.map_or(String::new(), |ratio| number(ratio.value, 3)),
@@ -246,8 +251,12 @@ pub fn render(format: CountFormat, columns: &[Column], runs: &[Run], span: Span<
             let Span::Whole { title, .. } = span else {
                 return notes + &text::table(&lines, is_text);
             };
-            let seconds = format!("{:.6}", elapsed.mean);
-            lines.push(vec![seconds, "s".into(), "elapsed".into(), percent_spread(elapsed)]);
+            lines.push(vec![
+                number(elapsed.mean * 1e3, 2),
+                "msec".into(),
+                "elapsed".into(),
+                percent_spread(elapsed),
+            ]);
             let runs = if runs.len() > 1 {
                 format!(", mean of {} runs", runs.len())
             } else {

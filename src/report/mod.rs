@@ -8,6 +8,7 @@ mod html;
 pub mod pprof;
 pub mod profile;
 pub mod regions;
+mod short_names;
 pub mod summary;
 #[cfg(test)]
 mod tests;

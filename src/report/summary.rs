@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::short_names::without_arguments;
 use super::text::{self, printable, shortened};
 use crate::analysis::blame::SourceLine;
 use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent, Thread};
@@ -13,7 +14,7 @@ const TOP: usize = 30;
 const BRIEF_PROCESSES: usize = 3;
 const BRIEF_LINES: usize = 5;
 const BRIEF_MAPPINGS: usize = 2;
-const BRIEF_LABEL: usize = 68;
+const BRIEF_LABEL: usize = 88;
 const RANGES_PER_LINE: usize = 12;
 
 fn heading(event: &SampledEvent) -> String {
@@ -136,11 +137,16 @@ pub fn brief(data: &ProfileData) -> String {
     let short = |label: String| shortened(&label, BRIEF_LABEL).into_owned();
     let mut text = opening(data);
     if data.has_several_processes() {
-        let label = |process: &Process| short(process.label_with_command());
+        let label = |process: &Process| {
+            let command = shortened(&process.command_line, BRIEF_LABEL * 2 / 3).into_owned();
+            Process { command_line: command, ..process.clone() }.label_with_command()
+        };
         text += &ranking(data, "process", BRIEF_PROCESSES, data.ranked_processes(), label);
     }
     let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
-    text += &ranking(data, "source line", BRIEF_LINES, lines, |line| short(line.label()));
+    text += &ranking(data, "source line", BRIEF_LINES, lines, |line| {
+        short(line.label_with(without_arguments))
+    });
     let kinds = data.ranked(|site| Some(data.mapping_label(site.mapping?, Detail::KindOnly)));
     text + &ranking(data, "touched", BRIEF_MAPPINGS, kinds, short)
 }

@@ -38,7 +38,7 @@ add_custom_target(perfcore_cargo
   COMMAND "${PERFCORE_CARGO}" rustc --release --locked --lib --crate-type cdylib,staticlib --features own-heap
           --target-dir "${PERFCORE_CARGO_TARGET_DIR}" ${cargo_target}
           -- "-Clinker=${CMAKE_C_COMPILER}" -Cstrip=debuginfo
-          "-Clink-arg=-Wl,-soname,${soname},-z,nodelete"
+          "-Clink-arg=-Wl,-soname,${soname}"
   BYPRODUCTS "${cargo_out}/libperfcore.so" "${cargo_out}/libperfcore.a"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   USES_TERMINAL VERBATIM)

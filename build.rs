@@ -11,6 +11,8 @@ fn main() {
     // Only the shared library looks for PERFCORE_PROFILE when it is loaded. A constructor section
     // would also be in the archive, and would pull the whole profiler into every static link.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-init,perfcore_on_load");
+    // That is before the constructors of the program's other libraries, and it stays for the exit.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,initfirst,-z,nodelete");
     // The dynamic linker can run it as a program, which is the preloaded profiler's helper.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-e,perfcore_on_run");
 }

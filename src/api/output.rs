@@ -63,6 +63,8 @@ pub struct Output {
     format: ProfileFormat,
     sink: Sink,
     pub durability: Durability,
+    /// Once the file has been taken away, a write does nothing.
+    pub spares_other_files: bool,
 }
 
 impl Output {
@@ -80,7 +82,13 @@ impl Output {
             Destination::Descriptor(number) => output::copy_descriptor(number).map(stream),
         };
         let sink = sink.map_err(|error| write_failed(path, error))?;
-        Ok(Self { path: path.into(), format, sink, durability: Durability::OnDisk })
+        Ok(Self {
+            path: path.into(),
+            format,
+            sink,
+            durability: Durability::OnDisk,
+            spares_other_files: false,
+        })
     }
 
     pub fn is_stream(&self) -> bool {
@@ -96,6 +104,9 @@ impl Output {
 
     /// The part of a write that needs a large stack. `finish` must follow.
     pub fn prepare(&mut self, data: &ProfileData) -> Result<()> {
+        if self.spares_other_files && self.was_taken_away() {
+            return Ok(());
+        }
         match &mut self.sink {
             Sink::File { target, written } => {
                 let content = |out: &mut dyn Write| self.format.write(data, out);

@@ -151,6 +151,11 @@ impl Profile {
 
     /// Whether any of the processes that it follows has yet to end.
     pub fn is_running(&self) -> Result<bool> {
-        self.0.is_running()
+        self.0.is_running(None)
+    }
+
+    /// The same for all but that one.
+    pub(crate) fn is_running_beside(&self, pid: i32) -> Result<bool> {
+        self.0.is_running(Some(pid))
     }
 }

@@ -2,7 +2,7 @@
 //! both to the linker.
 
 use std::arch::global_asm;
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -43,16 +43,23 @@ extern "C" fn on_run() -> ! {
         process::close_descriptors_from(EXTRA_DESCRIPTOR as u64 + u64::from(has_output));
         Mailbox::open(0)
             .context("map shared memory")
-            .and_then(|mailbox| mailbox.serve().context("lock a robust mutex").map(|()| mailbox))
+            .and_then(|mailbox| Ok((mailbox, mailbox.serve().context("lock a robust mutex")?)))
     };
-    if let Err(error) = mailbox.and_then(super::helper::serve) {
+    if let Err(error) =
+        mailbox.and_then(|(mailbox, serving)| super::helper::serve(mailbox, serving))
+    {
         eprint!("{error}");
     }
-    // The exit is what lets the program go on.
     process::exit_at_once()
 }
 
-extern "C" fn on_load() {
+/// It runs before the constructor of libc.
+extern "C" fn on_load(_count: c_int, _arguments: *const *const c_char, entries: *mut *mut c_char) {
+    // SAFETY: glibc passes every constructor the environment.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        environment::adopt(entries);
+    }
     let value = environment::with_value(VARIABLE, |value| value.trim_ascii().to_vec());
     let Some(pattern) =
         value.filter(|value| !value.is_empty() && !process::is_privileged_by_exec())
@@ -61,9 +68,12 @@ extern "C" fn on_load() {
     };
     // The program may change its directory, before it writes or before it starts another.
     let pattern = super::pattern::absolute(Path::new(OsStr::from_bytes(&pattern)));
-    // Without a name of their own, children and programs that this one becomes would overwrite the file.
+    // Without a name of their own, children and programs that this one becomes are in this profile.
     let inherited = super::pattern::is_per_process(&pattern)
         .then(|| super::assignment(OsStr::from_bytes(VARIABLE.to_bytes()), &pattern));
+    if inherited.is_none() {
+        super::leave_ld_preload();
+    }
     environment::replace(VARIABLE, inherited);
     silence_panics();
     let _ = std::panic::catch_unwind(|| super::begin(&pattern));

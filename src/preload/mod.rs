@@ -24,7 +24,7 @@ use crate::sys::os::detached_process::Program;
 use crate::sys::os::mailbox::{Mailbox, REPLY_BYTES};
 use crate::sys::os::output::Destination;
 use crate::sys::os::process_local::ProcessLocal;
-use crate::sys::os::{loader, process};
+use crate::sys::os::{environment, loader, process};
 use crate::sys::proc::procfs::PROC;
 use crate::sys::{Brief, Errno, SysResult};
 
@@ -57,6 +57,21 @@ static MAILBOX: ProcessLocal<&Mailbox> = ProcessLocal::new();
 pub fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> CString {
     CString::new([name.as_ref().as_bytes(), value.as_ref().as_bytes()].join(&b'='))
         .unwrap_or_default()
+}
+
+/// Takes this library out of the variable. The dynamic linker of a 32-bit child would complain of it, and
+/// musl's would refuse to run the child.
+pub fn leave_ld_preload() {
+    let file_name =
+        |path: &[u8]| path.rsplit(|&byte| byte == b'/').next().unwrap_or_default().to_vec();
+    let own = file_name(loader::own_name().to_bytes());
+    let Some(list) = environment::with_value(c"LD_PRELOAD", <[u8]>::to_vec) else { return };
+    let all = list.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty());
+    let (ours, others): (Vec<&[u8]>, Vec<&[u8]>) = all.partition(|path| file_name(path) == own);
+    if !ours.is_empty() {
+        let rest = assignment("LD_PRELOAD", OsStr::from_bytes(&others.join(&b':')));
+        environment::replace(c"LD_PRELOAD", (!others.is_empty()).then_some(rest));
+    }
 }
 
 /// Prints the first line of `cause`, if it has one.
@@ -92,8 +107,10 @@ fn start(setup: &Setup) -> SysResult<()> {
     MAILBOX.get_or_init(|| mailbox)?;
     let printed =
         setup.helper.start(&file, setup.output.map(|output| output.number), &mut buffer)?;
+    if mailbox.is_served() {
+        return Ok(());
+    }
     match (mailbox.reply(), printed) {
-        _ if mailbox.is_served() => {}
         ([0, ..], []) => complain(b"the helper process ended at once"),
         ([0, ..], printed) => complain(printed),
         (reply, _) => complain(&reply),

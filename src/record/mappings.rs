@@ -42,7 +42,7 @@ struct Listing {
 
 /// For one process.
 pub struct MappingTracker {
-    pid: i32,
+    pub pid: i32,
     reported: Reported,
     pub space: AddressSpace,
     /// The time of the last fault in each mapping.

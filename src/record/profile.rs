@@ -126,10 +126,10 @@ impl Recording {
     }
 
     /// Whether any process that it records can make further records.
-    pub fn is_running(&self) -> Result<bool> {
+    pub fn is_running(&self, except: Option<i32>) -> Result<bool> {
         loop {
             let known = self.progress()?.processes;
-            if self.recorder.lock().is_running() {
+            if self.recorder.lock().is_running(except) {
                 return Ok(true);
             }
             // Those that are gone may have left children, whose records are still on their way.

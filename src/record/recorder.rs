@@ -159,8 +159,9 @@ impl Recorder {
     }
 
     /// Whether any process that it knows of can make further records.
-    pub fn is_running(&mut self) -> bool {
-        !self.has_ended() && self.processes.running().next().is_some()
+    pub fn is_running(&mut self, except: Option<i32>) -> bool {
+        !self.has_ended()
+            && self.processes.running().any(|process| Some(process.mappings.pid) != except)
     }
 
     pub fn progress(&self) -> Progress {

@@ -9,6 +9,20 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::process;
 use crate::sys::proc::procfs::PROC;
 
+/// For a constructor that runs before libc's, which would do the same.
+///
+/// # Safety
+///
+/// `entries` must be what the dynamic linker passed to that constructor.
+pub unsafe fn adopt(entries: *mut *mut c_char) {
+    // SAFETY: until libc has set it, there is only one thread. After a `clearenv`, `entries` is null too.
+    unsafe {
+        if libc::environ.is_null() && !entries.is_null() {
+            libc::environ = entries;
+        }
+    }
+}
+
 /// `None` if the variable is not set. Allocates nothing.
 pub fn with_value<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
     // SAFETY: `name` is terminated, and so is the value, which does not outlive this call.

@@ -140,8 +140,13 @@ fn absolute(path: &[u8]) -> CString {
     CString::new(path.into_os_string().into_vec()).unwrap_or_default()
 }
 
+/// As the dynamic linker found it.
+pub fn own_name() -> &'static CStr {
+    object_name(own_name as *const c_void).unwrap_or_default()
+}
+
 pub fn own_path() -> CString {
-    absolute(object_name(own_path as *const c_void).unwrap_or_default().to_bytes())
+    absolute(own_name().to_bytes())
 }
 
 pub fn linker_path() -> CString {

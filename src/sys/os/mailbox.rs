@@ -17,8 +17,8 @@ pub type Words = [AtomicU64; 1 << 14];
 
 #[repr(C)]
 pub struct Mailbox {
-    /// The server never unlocks it. The kernel does, however the server ends.
-    server_lives: UnsafeCell<libc::pthread_mutex_t>,
+    /// The server holds it until the program may exit. If the server dies first, the kernel unlocks it.
+    server_is_busy: UnsafeCell<libc::pthread_mutex_t>,
     program: AtomicI32,
     is_served: AtomicU32,
     is_leaving: AtomicU32,
@@ -28,6 +28,16 @@ pub struct Mailbox {
 
 // SAFETY: the mutex is used only through libc, and the rest is atomic.
 unsafe impl Sync for Mailbox {}
+
+/// Dropping it lets the program exit. Only the thread that locked a mutex may unlock it, so it is not `Send`.
+pub struct Serving<'a>(&'a UnsafeCell<libc::pthread_mutex_t>);
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this thread has it locked.
+        unsafe { libc::pthread_mutex_unlock(self.0.get()) };
+    }
+}
 
 impl Mailbox {
     /// With the descriptor by which the server finds it.
@@ -62,12 +72,10 @@ impl Mailbox {
         Ok(unsafe { &*mapping.leak().cast() })
     }
 
-    /// On the server's main thread.
-    ///
     /// # Safety
     ///
     /// This may be called once for each mailbox, before `announce_ready`.
-    pub unsafe fn serve(&self) -> SysResult<()> {
+    pub unsafe fn serve(&self) -> SysResult<Serving<'_>> {
         // SAFETY: the attributes are initialised before use, and the program does not touch the
         // mutex before `is_served`.
         unsafe {
@@ -75,9 +83,10 @@ impl Mailbox {
             libc::pthread_mutexattr_init(&mut attributes);
             libc::pthread_mutexattr_setpshared(&mut attributes, libc::PTHREAD_PROCESS_SHARED);
             libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);
-            pthread_result(libc::pthread_mutex_init(self.server_lives.get(), &attributes))?;
-            pthread_result(libc::pthread_mutex_lock(self.server_lives.get()))
+            pthread_result(libc::pthread_mutex_init(self.server_is_busy.get(), &attributes))?;
+            pthread_result(libc::pthread_mutex_lock(self.server_is_busy.get()))?;
         }
+        Ok(Serving(&self.server_is_busy))
     }
 
     pub fn program(&self) -> i32 {
@@ -108,7 +117,7 @@ impl Mailbox {
         self.reply.iter().zip(bytes).for_each(|(cell, byte)| cell.store(byte, Relaxed));
     }
 
-    /// Tells the server, and waits for it to end.
+    /// Tells the server, and waits until it is done or dead.
     pub fn leave(&self) {
         self.is_leaving.store(1, Release);
         // SAFETY: the word is live.
@@ -119,8 +128,8 @@ impl Mailbox {
     fn wait_for_server(&self) {
         // SAFETY: the mutex is zeros, or the server has initialised it.
         unsafe {
-            libc::pthread_mutex_lock(self.server_lives.get());
-            libc::pthread_mutex_unlock(self.server_lives.get());
+            libc::pthread_mutex_lock(self.server_is_busy.get());
+            libc::pthread_mutex_unlock(self.server_is_busy.get());
         }
     }
 

@@ -70,9 +70,13 @@ pub fn is_privileged_by_exec() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// For the shared library. `atexit` would run it with that library's destructors, before those of the others.
 pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: it is a safe function.
-    unsafe { libc::atexit(handler) };
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(), argument: usize, library: usize) -> i32;
+    }
+    // SAFETY: it is a safe function that ignores the argument, and the library is never unloaded.
+    unsafe { __cxa_atexit(handler, 0, 0) };
 }
 
 /// Calls nothing in libc.

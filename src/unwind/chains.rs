@@ -295,12 +295,16 @@ impl Unwinder {
         if sample.user.ip == 0 {
             return sample;
         }
-        // Only the kernel's walk of the frame pointers knows such a stack, and it may have ended early.
-        if sample.user.is_32_bit {
-            return SampleRecord { gaps: ChainGaps { is_cut: true, is_borrowed: false }, ..sample };
-        }
         let (kernel, user) = record::split_callchain(sample.callchain);
-        let chain = self.user_chain(origin, &sample, user.get(1..).unwrap_or_default());
+        let chain = if sample.user.is_32_bit {
+            // Only the kernel's walk of the frame pointers knows such a stack, and it may have ended early.
+            Chain {
+                addresses: self.shared.get(user),
+                gaps: ChainGaps { is_cut: true, is_borrowed: false },
+            }
+        } else {
+            self.user_chain(origin, &sample, user.get(1..).unwrap_or_default())
+        };
         self.addresses.clear();
         self.addresses.extend_from_slice(kernel);
         self.addresses.extend_from_slice(&chain.addresses);

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use elsa::FrozenMap;
 use lzma_rust2::XzReader;
-use object::read::elf::ElfFile64;
-use object::{CompressionFormat, LittleEndian, Object, ObjectSection};
+use object::{CompressionFormat, Object, ObjectSection};
 use rustc_hash::FxBuildHasher;
 use typed_arena::Arena;
 
 use crate::sys::os::mapped_file::MappedFile;
 
-pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
+/// A child of the process may be a 32-bit program.
+pub type Elf<'a> = object::File<'a>;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// A table of function names is far smaller.
@@ -43,6 +43,14 @@ pub fn path_of(bytes: &[u8]) -> &Path {
 
 pub fn build_id<'a>(elf: &Elf<'a>) -> Option<&'a [u8]> {
     elf.build_id().ok().flatten().filter(|id| !id.is_empty())
+}
+
+fn bytes_of<'a>(elf: &Elf<'a>) -> &'a [u8] {
+    match elf {
+        Elf::Elf32(file) => file.data(),
+        Elf::Elf64(file) => file.data(),
+        _ => &[],
+    }
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -113,7 +121,7 @@ impl Files {
             // A build id saves reading the whole file. A link may have the stripped file's own name.
             let fits = |debug: &Elf<'a>| match id.zip(build_id(debug)) {
                 Some((own, theirs)) => own == theirs,
-                None => crc32fast::hash(debug.data()) == checksum,
+                None => crc32fast::hash(bytes_of(debug)) == checksum,
             };
             self.first_that(candidates.into_iter().filter(|candidate| candidate != path), fits)
         })

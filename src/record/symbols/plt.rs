@@ -52,6 +52,7 @@ impl Stubs<'_> {
 
 /// The symbol that the stub at `address` calls.
 pub fn target<'a>(elf: &Elf<'a>, address: u64) -> Option<&'a [u8]> {
+    let Elf::Elf64(elf) = elf else { return None };
     let holds_it = |section: &object::read::elf::ElfSection64<'a, '_, _>| {
         address.wrapping_sub(section.address()) < section.size()
     };

@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
-use object::read::elf::ElfSection64;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, Section, SectionFlags, SymbolKind};
 
 use super::files::Elf;
 use super::nearest::Nearest;
@@ -30,12 +29,8 @@ pub struct Symbol<'a> {
 }
 
 /// By its flags, as a debug file keeps only the header of such a section.
-fn is_code(section: &ElfSection64<'_, '_, object::LittleEndian>) -> bool {
-    section
-        .elf_section_header()
-        .sh_flags
-        .get(object::LittleEndian)
-        .contains(object::elf::SHF_EXECINSTR)
+fn is_code(section: &Section<'_, '_>) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
 }
 
 /// The symbol of each address, which must be sorted, from the tables of all of these files.
@@ -98,7 +93,8 @@ struct Function {
 pub fn function_starts(elf: &Elf<'_>, addresses: &[u64]) -> Vec<Option<u64>> {
     let mut nearest = Nearest::new(addresses);
     if let Some(section) = elf.section_by_name(".eh_frame") {
-        let table = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
+        let mut table = EhFrame::new(section.data().unwrap_or_default(), LittleEndian);
+        table.set_address_size(if elf.is_64() { 8 } else { 4 });
         let bases = BaseAddresses::default().set_eh_frame(section.address());
         let mut entries = table.entries(&bases);
         while let Ok(Some(entry)) = entries.next() {

@@ -1,6 +1,7 @@
 //! Which line of a stack a sample is charged to.
 
 use super::data::{Line, MappingKind, ProfileData};
+use super::labels::line_label;
 use super::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -74,7 +75,9 @@ pub struct SourceLine<'a> {
     in_kernel: bool,
     /// The function of the system's that it called.
     callee: Option<&'a str>,
-    line: &'a Line,
+    function: &'a str,
+    file_name: &'a str,
+    number: u32,
 }
 
 impl<'a> Blame<'a> {
@@ -85,7 +88,14 @@ impl<'a> Blame<'a> {
 
     pub fn source_line(&self) -> SourceLine<'a> {
         let callee = self.caller.map(|_| &*self.line.function);
-        SourceLine { in_kernel: self.in_kernel, callee, line: self.own_line() }
+        let line = self.own_line();
+        SourceLine {
+            in_kernel: self.in_kernel,
+            callee,
+            function: &line.function,
+            file_name: line.file_name(),
+            number: line.number,
+        }
     }
 
     pub fn label(&self) -> String {
@@ -100,8 +110,7 @@ impl SourceLine<'_> {
 
     /// `spell` gives each function's name as it is to be shown.
     pub fn label_with(self, spell: fn(&str) -> String) -> String {
-        let line =
-            Line { function: spell(&self.line.function).into(), ..self.line.clone() }.label();
+        let line = line_label(&spell(self.function), self.file_name, self.number);
         let place = match self.callee {
             Some(callee) => format!("{}, called from {line}", spell(callee)),
             None => line,

@@ -11,13 +11,18 @@ fn size(bytes: u64) -> String {
     }
 }
 
+/// "render (mixer.c:41)"
+pub fn line_label(function: &str, file_name: &str, number: u32) -> String {
+    if number > 0 { format!("{function} ({file_name}:{number})") } else { function.into() }
+}
+
 impl Line {
-    /// "render (mixer.c:41)"
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn label(&self) -> String {
-        match self.file.rsplit('/').next().filter(|_| self.number > 0) {
-            Some(file) => format!("{} ({file}:{})", self.function, self.number),
-            None => self.function.to_string(),
-        }
+        line_label(&self.function, self.file_name(), self.number)
     }
 }
 

@@ -12,6 +12,8 @@ die() {
   exit 1
 }
 
+step() { printf '\n== %s\n' "$*"; }
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }

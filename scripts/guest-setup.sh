@@ -97,7 +97,7 @@ build_image() (
   rm -rf "$out/root"
   mkdir -p "$out"/root/{dev,lib,proc,sys,var/tmp}
   ln -s lib "$out/root/lib64"
-  cp "$programs"/{{tests,first}-{shared,static},bench-c-static} "$out/root"
+  cp "$programs"/{{tests,first}-{shared,static},bench-c-static,faulter,perfcore} "$out/root"
   cp "$programs/guest-init" "$out/root/init"
   cp "$prefix/lib/libperfcore.so.0" "$out/root/lib"
   for library in libc.so.6 libm.so.6 libgcc_s.so.1 ld-linux-{x86-64.so.2,aarch64.so.1}; do

@@ -11,7 +11,7 @@ EXAMPLES := $(addprefix $(OUT)/,$(basename $(wildcard examples/*.c examples/*.cp
 
 .PHONY: tests examples benches
 .SECONDARY:
-tests: $(OUT)/tests-shared $(OUT)/tests-static $(OUT)/first-shared $(OUT)/first-static $(OUT)/faulter
+tests: $(OUT)/tests-shared $(OUT)/tests-static $(OUT)/first-shared $(OUT)/first-static $(OUT)/faulter $(OUT)/perfcore
 examples: $(EXAMPLES)
 benches: $(OUT)/bench-c-shared $(OUT)/bench-c-static $(OUT)/bench-c++-shared $(OUT)/bench-c++-static $(OUT)/every-call-is-timed
 
@@ -35,6 +35,10 @@ $(OUT)/first-%: c-tests/programs/first_measurement.c $(INSTALLED)
 
 $(OUT)/faulter: c-tests/programs/faulter.c
 	$(CC) $(FLAGS) $< -o $@
+
+$(OUT)/perfcore: $(PREFIX)/bin/perfcore
+	mkdir -p $(@D)
+	cp $< $@
 
 $(OUT)/guest-init: c-tests/programs/guest_init.c
 	$(CC) $(FLAGS) -static $< -o $@

@@ -1,13 +1,10 @@
 #!/usr/bin/env bash
 # A preloaded profile beside `perf record -c 1 -d -g` and `perf report`. Medians of 5.
-# shellcheck source=scripts/common.sh
-source "$(dirname "$0")/../scripts/common.sh"
+# shellcheck source=benches/common.sh
+source "$(dirname "$0")/common.sh"
 
 need perf:linux-perf pgrep:procps
 faulter=$root/build/programs/faulter
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
 
 # Each leaves the seconds that the program itself took in `inner`.
 ours() { PERFCORE_PROFILE=out.html LD_PRELOAD="$prefix/lib/libperfcore.so" "$faulter" "$1" "${2:-time}" >inner; }
@@ -40,12 +37,6 @@ peak() {
 }
 
 lost() { grep -o '"lost":[0-9]*' out.html | cut -d : -f 2; }
-
-# Usage: median SIDE COLUMN
-median() { cut -d ' ' -f "$2" "$1" | sort -g | sed -n 3p; }
-
-# Usage: row NAME UNIT OURS BASELINE THEIRS TARGET
-row() { printf '%s\t%s\t%s\t%s\t%s\t%s\n' "$@"; }
 
 race 10000
 row "launch to report, 10,000 faults" s "$(median ours 1)" perf "$(median theirs 1)" 0.2x

@@ -108,6 +108,10 @@ impl SourceLine<'_> {
         self.label_with(str::to_owned)
     }
 
+    pub fn without_callee(self) -> Self {
+        Self { callee: None, ..self }
+    }
+
     /// `spell` gives each function's name as it is to be shown.
     pub fn label_with(self, spell: fn(&str) -> String) -> String {
         let line = line_label(&spell(self.function), self.file_name, self.number);

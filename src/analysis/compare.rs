@@ -14,6 +14,10 @@ use super::rank::Site;
 const OPTIMISER_SUFFIXES: [&str; 6] =
     [".isra", ".constprop", ".part", ".cold", ".lto_priv", ".llvm"];
 
+const ALL_FAULTS: &str = "faults";
+/// The first is the sum of the others.
+const FAULT_EVENTS: [&str; 3] = ["page-faults", "minor-faults", "major-faults"];
+
 /// One figure of both profiles.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -56,20 +60,20 @@ struct Measure {
     events: Vec<u32>,
 }
 
-fn measures(data: &ProfileData) -> Vec<Measure> {
+/// Each event by itself, after all faults together if the profile has those.
+fn measures(data: &ProfileData, spell: fn(&str) -> String) -> Vec<Measure> {
     let mut measures = Vec::new();
     for (number, event) in (0..).zip(&data.events) {
-        let name = event.name.trim().to_lowercase();
-        let name = if name == "page-faults" { "faults".into() } else { name };
-        measures.push(Measure { name, is_time: event.is_time, events: vec![number] });
+        measures.push(Measure {
+            name: spell(&event.name),
+            is_time: event.is_time,
+            events: vec![number],
+        });
     }
-    let find = |name: &str| measures.iter().position(|measure| measure.name == name);
-    if let (Some(minor), Some(major), None) =
-        (find("minor-faults"), find("major-faults"), find("faults"))
-    {
-        measures[minor].name = "faults".into();
-        measures[minor].events.push(major as u32);
-        measures.remove(major);
+    let find = |name: &&str| Some(measures.iter().find(|measure| measure.name == *name)?.events[0]);
+    let all_of = |names: &[&str]| names.iter().map(find).collect::<Option<Vec<u32>>>();
+    if let Some(events) = all_of(&FAULT_EVENTS[..1]).or_else(|| all_of(&FAULT_EVENTS[1..])) {
+        measures.insert(0, Measure { name: ALL_FAULTS.into(), is_time: false, events });
     }
     measures
 }
@@ -141,9 +145,17 @@ fn changes(
     changes
 }
 
-/// One for each measure that both have.
-pub fn compare(before: &ProfileData, after: &ProfileData) -> Vec<Comparison> {
-    let later_measures = measures(after);
+/// One for each measure that both have. `spell` gives all the names of one event the same spelling.
+pub fn compare(
+    before: &ProfileData,
+    after: &ProfileData,
+    spell: fn(&str) -> String,
+) -> Vec<Comparison> {
+    let mut earlier_measures = measures(before, spell);
+    let later_measures = measures(after, spell);
+    if [&earlier_measures, &later_measures].iter().all(|measures| measures[0].name == ALL_FAULTS) {
+        earlier_measures.retain(|measure| !FAULT_EVENTS.contains(&measure.name.as_str()));
+    }
     let compare_one = |measure: &Measure| {
         let is_same =
             |later: &&Measure| later.name == measure.name && later.is_time == measure.is_time;
@@ -158,7 +170,7 @@ pub fn compare(before: &ProfileData, after: &ProfileData) -> Vec<Comparison> {
             touched: changes(sides, touched),
         })
     };
-    measures(before).iter().filter_map(compare_one).collect()
+    earlier_measures.iter().filter_map(compare_one).collect()
 }
 
 #[cfg(test)]
@@ -181,7 +193,9 @@ mod tests {
 
     #[test]
     fn faults_of_both_kinds_are_one_measure_and_each_list_adds_up() {
-        let [faults] = &compare(&made_up::profile(), &made_up::tree())[..] else { panic!() };
+        let [faults] = &compare(&made_up::profile(), &made_up::tree(), str::to_owned)[..] else {
+            panic!()
+        };
         assert_eq!(faults.total, Change { name: "faults".into(), before: 95.0, after: 102.0 });
         assert_eq!(faults.functions[0], Change { name: "mix".into(), before: 90.0, after: 97.0 });
         assert_eq!(faults.touched[0], Change { name: "the heap".into(), before: 0.0, after: 7.0 });
@@ -194,7 +208,8 @@ mod tests {
     fn unlike_events_are_never_added_or_matched() {
         let mut clock = made_up::profile();
         clock.events[0] = crate::analysis::data::SampledEvent::new("cpu-clock".into(), true);
-        assert_eq!(compare(&clock, &clock).len(), 2);
-        assert!(compare(&clock, &made_up::profile()).is_empty());
+        assert_eq!(compare(&clock, &clock, str::to_owned).len(), 2);
+        let [shared] = &compare(&clock, &made_up::profile(), str::to_owned)[..] else { panic!() };
+        assert_eq!(shared.total.name, "major-faults");
     }
 }

@@ -6,7 +6,7 @@ use super::snapshot::Snapshot;
 use crate::analysis::compare::{self, Comparison};
 use crate::analysis::data::ProfileData;
 use crate::error::{Error, Result};
-use crate::report;
+use crate::{event, report};
 
 /// What grew and shrank from one profile to another, across rebuilds. It displays as a text report.
 ///
@@ -37,7 +37,7 @@ fn event_names(data: &ProfileData) -> String {
 impl Diff {
     /// It is an error if they have no event in common.
     pub fn between(Snapshot(before): &Snapshot, Snapshot(after): &Snapshot) -> Result<Self> {
-        let comparisons = compare::compare(before, after);
+        let comparisons = compare::compare(before, after, event::usual_spelling);
         if comparisons.is_empty() {
             return Err(Error::invalid(format!(
                 "the profiles have nothing in common: one has {}, and the other {}",

@@ -60,9 +60,9 @@ impl Snapshot {
         data.map(Self).map_err(|why| read_failed(path, why))
     }
 
-    /// The caveats and the top few processes, lines and kinds of memory, on one screen.
-    pub fn summary(&self) -> String {
-        summary::brief(&self.0)
+    /// The caveats and the top few processes, lines and kinds of memory, on one screen that is so wide.
+    pub fn summary(&self, columns: usize) -> String {
+        summary::brief(&self.0, columns)
     }
 
     /// A sentence on the processes that were hidden from it, and one on those that outlasted it, if any.

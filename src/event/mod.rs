@@ -17,6 +17,7 @@ use perf_event_open_sys::bindings as abi;
 
 pub use self::access::{never_happens, open_failed, permit};
 pub use self::catalogue::list;
+pub use self::names::usual_spelling;
 pub use self::pmu::Pmu;
 pub use self::resolve::plain_part;
 use crate::error::{Error, Result};

@@ -166,3 +166,10 @@ pub fn cache_names() -> impl Iterator<Item = String> {
         })
     })
 }
+
+/// The first spelling of a generic event, and any other name as it is, in lower case.
+pub fn usual_spelling(name: &str) -> String {
+    let name = name.trim().to_lowercase();
+    let row = HARDWARE.iter().chain(SOFTWARE).find(|row| row.contains(&name.as_str()));
+    row.map_or(name, |row| row[0].into())
+}

@@ -258,6 +258,28 @@ impl AddressSpace {
         range
     }
 
+    /// A thread's malloc arena is reserved, and then made writable a little at a time. The kernel reports
+    /// each step as a whole new mapping. This lengthens the one that it is, if it is such a step.
+    fn grow(&self, list: &mut MappingList, range: MappedRange, kind: &MappingKind) -> Option<u32> {
+        let used = self
+            .find(range.addr)
+            .filter(|used| used.start == range.addr && used.prot == range.prot)?;
+        let reserved = self.find(used.end).filter(|reserved| !reserved.is_accessible())?;
+        let is_step = used.end < range.addresses().end
+            && range.addresses().end <= reserved.end
+            && list.kind(reserved.mapping).is_anonymous()
+            && matches!(kind, MappingKind::Anonymous { .. });
+        let mapping = list.get_mut(used.mapping);
+        let is_own = matches!(mapping.kind, MappingKind::Anonymous { start, .. } if start == range.addr)
+            && mapping.process == Some(self.process);
+        (is_step && is_own).then(|| {
+            if let MappingKind::Anonymous { len, .. } = &mut mapping.kind {
+                *len = range.len.max(*len);
+            }
+            used.mapping
+        })
+    }
+
     /// Returns its mapping.
     pub fn insert(
         &mut self,
@@ -274,7 +296,7 @@ impl AddressSpace {
             MappingKind::Heap => range.addr.min(*self.heap_start.get_or_insert(range.addr)),
             _ => range.addr,
         };
-        let mapping = self.number(list, kind);
+        let mapping = self.grow(list, range, &kind).unwrap_or_else(|| self.number(list, kind));
         let Range { start, end } = range.addresses();
         let span = Span { start, end, mapping, origin, prot: range.prot, since: time, evidence };
         self.remove(start..end);
@@ -427,6 +449,20 @@ mod tests {
             *list.kind(space.find(200).unwrap().mapping),
             MappingKind::ThreadStack { start: 100, len: 5000 }
         );
+    }
+
+    #[test]
+    fn an_arena_stays_one_mapping_as_it_grows() {
+        let mut space = AddressSpace::new(1, None);
+        let mut list = MappingList::new(Default::default());
+        let mut map = |len, prot| {
+            let range = MappedRange { addr: 100, len, prot, ..MappedRange::default() };
+            space.insert(&mut list, 0, range, c"//anon", Evidence::Record)
+        };
+        map(1000, 0);
+        let mappings = [10, 20, 30].map(|len| map(len, 3));
+        assert_eq!(mappings, [mappings[0]; 3]);
+        assert_eq!(*list.kind(mappings[0]), MappingKind::Anonymous { start: 100, len: 30 });
     }
 
     #[test]

@@ -8,6 +8,7 @@ use crate::count::counters::value::{Column, Value};
 use crate::count::flags::ValueFlags;
 
 const CLOCKS: [&str; 2] = ["task-clock", "cpu-clock"];
+const NOT_AVAILABLE: &str = "not available";
 const HEADINGS: [&str; 8] =
     ["value", "unit", "event", "spread", "running", "ratio", "ratio unit", "notes"];
 
@@ -19,7 +20,7 @@ pub enum CountFormat {
     Text,
     /// With a line of headings.
     Csv,
-    /// The same columns without headings, with this ASCII separator.
+    /// The columns of `perf stat -x` and then the notes, with this ASCII separator.
     Separated(u8),
     /// One line for each report.
     Json,
@@ -83,7 +84,7 @@ fn row<'a>(column: &'a Column, index: usize, is_clock: bool, runs: &[Run]) -> Ro
         figure: Figure::of(values.clone().map(|value| value.value / divisor)),
         running: if is_refused { 0.0 } else { Figure::of(values.map(|value| value.running)).mean },
         ratio: None,
-        notes: if is_refused { vec!["not available"] } else { notes(flags) },
+        notes: if is_refused { vec![NOT_AVAILABLE] } else { notes(flags) },
     }
 }
 
@@ -128,7 +129,7 @@ fn number(value: f64, decimals: usize) -> String {
 
 fn percent_spread(figure: Figure) -> String {
     if figure.spread.is_finite() {
-        format!("+-{:.2}%", 100.0 * figure.spread)
+        format!("sd {:.2}%", 100.0 * figure.spread)
     } else {
         String::new()
     }
@@ -166,6 +167,28 @@ fn csv_cells(row: &Row<'_>) -> Vec<String> {
         row.ratio.map_or("", |ratio| ratio.unit).into(),
         row.notes.join(", "),
     ]
+}
+
+/// The time that it was counting stays empty.
+fn perf_cells(row: &Row<'_>, runs: usize) -> Vec<String> {
+    let value = match row.figure.mean {
+        mean if mean.is_finite() => number(mean, 2),
+        _ if row.notes == [NOT_AVAILABLE] => "<not supported>".into(),
+        _ => "<not counted>".into(),
+    };
+    let mut cells = vec![value, csv_text(row.unit), csv_text(row.name)];
+    if runs > 1 {
+        // perf gives the standard error of the mean.
+        cells.push(format!("{:.2}%", (100.0 * row.figure.spread / (runs as f64).sqrt()).max(0.0)));
+    }
+    cells.extend([
+        String::new(),
+        format!("{:.2}", 100.0 * row.running),
+        row.ratio.map_or(String::new(), |ratio| format!("{:.3}", ratio.value)),
+        row.ratio.map_or("", |ratio| ratio.unit).into(),
+        row.notes.join(" and "),
+    ]);
+    cells
 }
 
 fn json_object(row: &Row<'_>) -> serde_json::Value {
@@ -217,17 +240,19 @@ pub fn render(format: CountFormat, columns: &[Column], runs: &[Run], span: Span<
         Span::Interval { end, is_first } => (Some(end), is_first, Vec::new()),
     };
     all_notes.extend(refusals(columns).into_iter().filter(|_| is_first));
-    let lines = |cells: fn(&Row<'_>) -> Vec<String>| -> Vec<Vec<String>> {
+    let lines = |cells: &dyn Fn(&Row<'_>) -> Vec<String>| -> Vec<Vec<String>> {
         let stamp = time.map(|time| format!("{time:.6}"));
         rows.iter().map(|row| stamp.iter().cloned().chain(cells(row)).collect()).collect()
     };
     match format {
-        CountFormat::Separated(separator) => values::csv(lines(csv_cells), separator),
+        CountFormat::Separated(separator) => {
+            values::csv(lines(&|row| perf_cells(row, runs.len())), separator)
+        }
         CountFormat::Csv => {
             let headings =
                 time.map(|_| "time").into_iter().chain(HEADINGS).map(String::from).collect();
             values::csv(
-                is_first.then_some(headings).into_iter().chain(lines(csv_cells)).collect(),
+                is_first.then_some(headings).into_iter().chain(lines(&csv_cells)).collect(),
                 b',',
             )
         }
@@ -246,7 +271,7 @@ pub fn render(format: CountFormat, columns: &[Column], runs: &[Run], span: Span<
         CountFormat::Text => {
             let first = usize::from(time.is_some());
             let is_text = |column: usize| [1, 2, 5, 6].map(|place| first + place).contains(&column);
-            let mut lines = lines(text_cells);
+            let mut lines = lines(&text_cells);
             let notes: String = all_notes.iter().map(|note| text::printable(note) + "\n").collect();
             let Span::Whole { title, .. } = span else {
                 return notes + &text::table(&lines, is_text);
@@ -302,11 +327,15 @@ value,unit,event,spread,running,ratio,ratio unit,notes
 10,,'=name,0.1,1,2500,per second,
 ";
         assert_eq!(report(CountFormat::Csv), expected);
+        assert!(
+            report(CountFormat::Separated(b';'))
+                .ends_with("10;;'=name;5.77%;;100.00;2500.000;per second;\n")
+        );
         let json: serde_json::Value = serde_json::from_str(&report(CountFormat::Json)).unwrap();
         assert_eq!(
             [&json["events"][3]["min"], &json["events"][3]["max"], &json["runs"]],
             [9, 11, 3]
         );
-        assert!(report(CountFormat::Text).contains("=name         +-10.00%"));
+        assert!(report(CountFormat::Text).contains("=name         sd 10.00%"));
     }
 }

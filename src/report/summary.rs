@@ -14,7 +14,7 @@ const TOP: usize = 30;
 const BRIEF_PROCESSES: usize = 3;
 const BRIEF_LINES: usize = 5;
 const BRIEF_MAPPINGS: usize = 2;
-const BRIEF_LABEL: usize = 88;
+const SHORTEST_LABEL: usize = 30;
 const RANGES_PER_LINE: usize = 12;
 
 fn heading(event: &SampledEvent) -> String {
@@ -133,19 +133,21 @@ pub fn text(data: &ProfileData) -> String {
 }
 
 /// The main things, on one screen.
-pub fn brief(data: &ProfileData) -> String {
-    let short = |label: String| shortened(&label, BRIEF_LABEL).into_owned();
+pub fn brief(data: &ProfileData, columns: usize) -> String {
+    let figures: usize = data.events.iter().map(|event| heading(event).len() + 2).sum();
+    // A shortened text has up to four letters more than it was allowed.
+    let room = columns.saturating_sub(figures + 4).max(SHORTEST_LABEL);
+    let short = |label: String| shortened(&label, room).into_owned();
     let mut text = opening(data);
     if data.has_several_processes() {
-        let label = |process: &Process| {
-            let command = shortened(&process.command_line, BRIEF_LABEL * 2 / 3).into_owned();
-            Process { command_line: command, ..process.clone() }.label_with_command()
-        };
+        let label = |process: &Process| short(process.label_with_command());
         text += &ranking(data, "process", BRIEF_PROCESSES, data.ranked_processes(), label);
     }
     let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
     text += &ranking(data, "source line", BRIEF_LINES, lines, |line| {
-        short(line.label_with(without_arguments))
+        let whole = line.label_with(without_arguments);
+        let fits = whole.chars().count() <= room;
+        short(if fits { whole } else { line.without_callee().label_with(without_arguments) })
     });
     let kinds = data.ranked(|site| Some(data.mapping_label(site.mapping?, Detail::KindOnly)));
     text + &ranking(data, "touched", BRIEF_MAPPINGS, kinds, short)

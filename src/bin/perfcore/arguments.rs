@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint, value_parser};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueHint, value_parser};
 
 const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// Shows where a program faults, on what, and what else it costs
 #[derive(Parser)]
-#[command(name = "perfcore", version, disable_help_subcommand = true)]
+#[command(name = "perfcore", version)]
 pub struct Arguments {
     #[command(subcommand)]
     pub action: Action,
@@ -46,7 +46,7 @@ pub enum Action {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("target").required(true))]
+#[command(group = ArgGroup::new("target").multiple(true).required(true))]
 pub struct Record {
     /// The events to sample, as for perf record [default: minor-faults,major-faults]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -54,7 +54,7 @@ pub struct Record {
     /// A file to write, ending in .txt, .html, .folded, .pb.gz or .json, or - for text on stdout. It may be repeated
     #[arg(short, long = "output", value_name = "FILE", value_parser = output(), value_hint = ValueHint::FilePath)]
     pub outputs: Vec<PathBuf>,
-    /// Record this running process, until it ends or until Ctrl-C
+    /// Record this running process, until it ends or until Ctrl-C. A command only sets how long that lasts
     #[arg(short, long, group = "target", value_parser = id)]
     pub pid: Option<i32>,
     /// Stop recording after this long, or when all descendants have ended. A command runs on
@@ -69,6 +69,9 @@ pub struct Record {
     /// Take this many samples a second
     #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "count", value_parser = value_parser!(u32).range(1..))]
     pub freq: Option<u32>,
+    /// Accepted as by perf. Stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    pub call_graph: bool,
     /// Show no status line and no summary
     #[arg(short, long)]
     pub quiet: bool,
@@ -86,10 +89,22 @@ pub struct Report {
     #[arg(short, long = "output", value_name = "FILE", value_parser = output(), value_hint = ValueHint::FilePath)]
     pub outputs: Vec<PathBuf>,
     /// Only this process, by its pid or its program's name. It may be repeated
-    #[arg(short, long = "process", visible_alias = "pid", value_name = "PID|NAME")]
+    #[arg(
+        short,
+        long = "process",
+        visible_alias = "pid",
+        value_name = "PID|NAME",
+        value_delimiter = ','
+    )]
     pub processes: Vec<String>,
     /// Only this thread, by its id or its name. It may be repeated
-    #[arg(short, long = "thread", visible_alias = "tid", value_name = "TID|NAME")]
+    #[arg(
+        short,
+        long = "thread",
+        visible_alias = "tid",
+        value_name = "TID|NAME",
+        value_delimiter = ','
+    )]
     pub threads: Vec<String>,
     /// Only faults on memory with this in its label, such as heap or libfoo.so. It may be repeated
     #[arg(short, long = "mapping", value_name = "TEXT")]
@@ -129,9 +144,9 @@ pub struct Stat {
     /// The events to count, as for perf stat. It may be repeated
     #[arg(short, long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
-    /// Also count the first and the last level of cache
-    #[arg(short, long)]
-    pub detailed: bool,
+    /// Also count the first and the last level of cache. Twice, also the instruction cache and the TLBs
+    #[arg(short, long, action = ArgAction::Count)]
+    pub detailed: u8,
     /// Count this running process and its descendants, until it ends or until Ctrl-C
     #[arg(short, long, group = "scope", value_parser = id)]
     pub pid: Option<i32>,
@@ -165,7 +180,7 @@ pub struct Stat {
     /// Write CSV, with headings
     #[arg(long, group = "format")]
     pub csv: bool,
-    /// Write the same columns with this separator, and no headings
+    /// Write the columns of perf stat with this separator
     #[arg(short = 'x', long, value_name = "SEPARATOR", group = "format", value_parser = separator)]
     pub field_separator: Option<u8>,
     /// Write to this file instead of stderr, or with - to stdout

@@ -15,8 +15,9 @@ fn exceeds(total: &Change, allowance: Allowance) -> bool {
 }
 
 pub fn run(arguments: arguments::Diff) -> Outcome {
-    let diff =
-        Diff::between(&Snapshot::read(&arguments.before)?, &Snapshot::read(&arguments.after)?)?;
+    let before = Snapshot::read(&arguments.before)?;
+    let after = Snapshot::read(&arguments.after)?;
+    let diff = Diff::between(&before, &after)?;
     let mut exit = print(&diff.to_string())?;
     let Some(allowance) = arguments.fail_above else { return Ok(exit) };
     let allowed = match allowance {
@@ -29,5 +30,13 @@ pub fn run(arguments: arguments::Diff) -> Outcome {
         say(&format!("{} grew by more than {allowed}", comparison.total.name.escape_debug()));
         exit = Exit::Code(GREW_CODE);
     }
-    Ok(exit)
+    match after.missing_processes().first() {
+        Some(sentence) if exit == Exit::SUCCESS && before.missing_processes().is_empty() => {
+            Err(format!(
+                "cannot tell whether it grew, as only the later profile lacks some work. {sentence}"
+            )
+            .into())
+        }
+        _ => Ok(exit),
+    }
 }

@@ -15,6 +15,11 @@ pub enum Exit {
 
 impl Exit {
     pub const SUCCESS: Self = Self::Code(0);
+
+    /// The first failure counts.
+    pub fn and(self, later: Self) -> Self {
+        if self == Self::SUCCESS { later } else { self }
+    }
 }
 
 impl From<ExitStatus> for Exit {

@@ -1,8 +1,12 @@
 //! The command that the program starts, and the processes that it only watches.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -45,6 +49,16 @@ impl RunningCommand {
         self.exit.is_some()
     }
 
+    /// The signal that has stopped it, once for each stop.
+    pub fn newly_stopped_by(&self) -> Option<i32> {
+        // SAFETY: the struct is valid as zeros, and stays so unless the command has stopped.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, self.child.id(), &mut info, libc::WSTOPPED | libc::WNOHANG);
+            (info.si_pid() != 0).then(|| info.si_status())
+        }
+    }
+
     pub fn send(&self, signal: i32) {
         if self.exit.is_none() {
             // SAFETY: takes no pointer. The pid is still the command's, as it has not been waited for.
@@ -68,6 +82,33 @@ impl Task {
         let is_last = matches!(self, Self::Thread(_)) || status.contains("\nThreads:\t1\n");
         is_last && status.contains("\nState:\tZ")
     }
+}
+
+/// Lets the other end of a pipe see it close when the command closes it.
+pub fn release(stream: i32) {
+    if let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") {
+        // SAFETY: takes no pointer. One that the program started without may be the library's by now.
+        unsafe {
+            if libc::fcntl(stream, libc::F_GETFD) == 0 {
+                libc::dup2(nothing.as_raw_fd(), stream);
+            }
+        }
+    }
+}
+
+/// Whether running it would change the user or the group.
+pub fn is_set_id(program: &OsStr) -> bool {
+    let search_path =
+        std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let directories: Vec<PathBuf> =
+        std::env::split_paths(&search_path.unwrap_or_default()).collect();
+    let found = directories.iter().find_map(|directory| directory.join(program).metadata().ok());
+    // SAFETY: neither takes a pointer.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    found.is_some_and(|file| {
+        (file.mode() & libc::S_ISUID != 0 && file.uid() != user)
+            || (file.mode() & libc::S_ISGID != 0 && file.gid() != group)
+    })
 }
 
 /// That of all the commands that have been waited for.

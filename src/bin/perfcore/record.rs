@@ -7,12 +7,13 @@ use perfcore::{Profile, ProfileOptions, ProfileTarget, Progress, Rate, Snapshot}
 
 use crate::arguments::Record;
 use crate::outcome::{ERROR_CODE, Exit, Outcome, say, write_to_stderr};
-use crate::process::{RunningCommand, Task};
-use crate::report::write_all;
-use crate::signals::Signals;
+use crate::process::{self, Task};
+use crate::report::{is_same_file, write_all};
+use crate::status_line::terminal_columns;
 use crate::watch::Watch;
 
 const DEFAULT_OUTPUTS: [&str; 2] = ["perfcore.pb.gz", "perfcore.html"];
+const USUAL_COLUMNS: usize = 100;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const STATUS_AFTER: Duration = Duration::from_secs(1);
 
@@ -73,10 +74,13 @@ pub fn run(arguments: Record) -> Outcome {
         arguments.outputs.clone()
     };
     outputs.iter().try_for_each(Snapshot::check_output)?;
-    let signals = Signals::hold_back();
+    let mut watch = Watch::new(arguments.pid.map(Task::Process));
     let profile = Profile::open_with(&options(&arguments))?;
-    let command = RunningCommand::start(&arguments.command, signals)?;
-    let mut watch = Watch::new(signals, command, arguments.pid.map(Task::Process));
+    watch.start(&arguments.command)?;
+    process::release(libc::STDIN_FILENO);
+    if !outputs.iter().any(|output| is_same_file(output, "/dev/stdout".as_ref())) {
+        process::release(libc::STDOUT_FILENO);
+    }
 
     // From here on an error must not cost what was recorded, nor leave the command behind.
     let recorded = record_to_the_end(&arguments, &profile, &mut watch);
@@ -87,8 +91,8 @@ pub fn run(arguments: Record) -> Outcome {
             has_failed |= !write_all(&snapshot, &outputs);
             if has_default_outputs && !arguments.quiet && !has_failed {
                 write_to_stderr(&format!(
-                    "{}\nWrote {}.\n",
-                    snapshot.summary(),
+                    "{}Wrote {}.\n",
+                    snapshot.summary(terminal_columns().unwrap_or(USUAL_COLUMNS)),
                     DEFAULT_OUTPUTS.join(" and ")
                 ));
             } else {
@@ -103,6 +107,5 @@ pub fn run(arguments: Record) -> Outcome {
     if watch.command_is_running() && !arguments.quiet {
         say("The recording has ended. Waiting for the command.");
     }
-    let exit = watch.finish();
-    Ok(if has_failed && exit == Exit::SUCCESS { Exit::Code(ERROR_CODE) } else { exit })
+    Ok(watch.finish().and(if has_failed { Exit::Code(ERROR_CODE) } else { Exit::SUCCESS }))
 }

@@ -16,7 +16,7 @@ pub fn write_all(snapshot: &Snapshot, outputs: &[PathBuf]) -> bool {
     errors.map(|error| say(&error.to_string())).count() == 0
 }
 
-fn is_same_file(one: &Path, other: &Path) -> bool {
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     identity(one).is_some_and(|found| Some(found) == identity(other))
 }

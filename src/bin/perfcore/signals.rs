@@ -4,17 +4,19 @@ use std::mem::zeroed;
 use std::ptr::null;
 use std::time::Duration;
 
-/// Those that someone may send to ask something of a command.
-const PASSED_ON: [i32; 9] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGTERM,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-    libc::SIGTSTP,
-    libc::SIGWINCH,
+/// These are about this process itself. Any other may have been sent to ask something of a command.
+const OUR_OWN: [i32; 11] = [
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+    libc::SIGPIPE,
+    libc::SIGXCPU,
+    libc::SIGXFSZ,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
 ];
 
 pub struct Signal {
@@ -30,8 +32,7 @@ impl Signal {
         // SAFETY: takes no pointer.
         let is_hang_up =
             self.number == libc::SIGHUP && unsafe { libc::getsid(0) == libc::getpid() };
-        PASSED_ON.contains(&self.number)
-            && self.sender.map_or(is_hang_up, |sender| sender != command)
+        self.number != libc::SIGCHLD && self.sender.map_or(is_hang_up, |sender| sender != command)
     }
 
     pub fn asks_to_stop(&self) -> bool {
@@ -98,7 +99,8 @@ pub struct Signals {
 }
 
 fn awaited() -> libc::sigset_t {
-    set_of(PASSED_ON.into_iter().chain([libc::SIGCHLD]))
+    // libc keeps its own two out of any set.
+    set_of((1..=libc::SIGRTMAX()).filter(|signal| !OUR_OWN.contains(signal)))
 }
 
 impl Signals {

@@ -13,18 +13,35 @@ const MAKE_ROOM: &str = "\x1bD\x1b[A";
 const SCROLL_ALL_LINES: &str = "\x1b[r";
 const CLEAR_LINE: &str = "\x1b[2K";
 
-/// `None` unless stderr is a terminal that is ours to draw on. An editor or a prompt takes it out of line mode.
-fn free_terminal() -> Option<libc::winsize> {
-    // SAFETY: both structs are valid as zeros, and writable.
+/// Whether a shell has given this job its terminal.
+pub fn is_in_foreground() -> bool {
+    // SAFETY: takes no pointer.
+    (0..3).any(|stream| unsafe { libc::tcgetpgrp(stream) == libc::getpgrp() })
+}
+
+/// Those of stderr, if it is a terminal that knows them.
+pub fn terminal_columns() -> Option<usize> {
+    terminal_size().map(|size| size.ws_col.into()).filter(|&columns| columns > 0)
+}
+
+fn terminal_size() -> Option<libc::winsize> {
+    // SAFETY: the struct is valid as zeros, and writable.
     unsafe {
         let mut size: libc::winsize = zeroed();
+        (libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) == 0).then_some(size)
+    }
+}
+
+/// `None` unless stderr is a terminal that is ours to draw on. An editor or a prompt takes it out of line mode.
+fn free_terminal() -> Option<libc::winsize> {
+    // SAFETY: the struct is valid as zeros, and writable.
+    unsafe {
         let mut modes: libc::termios = zeroed();
-        let is_free = libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) == 0
-            && libc::tcgetattr(libc::STDERR_FILENO, &mut modes) == 0
+        let is_free = libc::tcgetattr(libc::STDERR_FILENO, &mut modes) == 0
             && modes.c_lflag & libc::ICANON != 0
             && libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp()
             && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
-        is_free.then_some(size)
+        terminal_size().filter(|_| is_free)
     }
 }
 

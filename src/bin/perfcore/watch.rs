@@ -1,11 +1,12 @@
 //! Waits for a command or a process to end, and meanwhile deals with signals.
 
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use crate::outcome::Exit;
+use crate::outcome::{Exit, Failure};
 use crate::process::{RunningCommand, Task};
 use crate::signals::{self, Signals};
-use crate::status_line::StatusLine;
+use crate::status_line::{self, StatusLine};
 
 /// No signal tells of the end of a process that is not our child.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -23,16 +24,24 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(signals: Signals, command: Option<RunningCommand>, task: Option<Task>) -> Self {
+    /// From now on, signals wait for it.
+    pub fn new(task: Option<Task>) -> Self {
         Self {
-            signals,
-            command,
+            signals: Signals::hold_back(),
+            command: None,
             task,
             has_ended: false,
             is_interrupted: false,
             command_was_interrupted: false,
             status_line: StatusLine::default(),
         }
+    }
+
+    /// No words start nothing.
+    pub fn start(&mut self, words: &[OsString]) -> Result<(), Failure> {
+        self.command = RunningCommand::start(words, self.signals)?;
+        self.has_ended = false;
+        Ok(())
     }
 
     /// Whether the command or the task has.
@@ -42,19 +51,26 @@ impl Watch {
 
     fn take_signal(&mut self, timeout: Duration) {
         let Some(signal) = self.signals.next(timeout) else { return };
-        match self.command.as_ref().filter(|command| command.exit.is_none()) {
+        let stop = match self.command.as_ref().filter(|command| command.exit.is_none()) {
             Some(command) => {
                 if signal.is_meant_for(command.pid()) {
                     command.send(signal.number);
                 }
                 self.command_was_interrupted |= signal.asks_to_stop();
+                // A shell sees only this process stop. Without one, whoever sent a SIGSTOP continues only the command.
+                command
+                    .newly_stopped_by()
+                    .filter(|&stop| stop != libc::SIGSTOP || status_line::is_in_foreground())
             }
-            None => self.is_interrupted |= signal.asks_to_stop(),
-        }
-        if [libc::SIGTSTP, libc::SIGWINCH].contains(&signal.number) {
+            None => {
+                self.is_interrupted |= signal.asks_to_stop();
+                Some(signal.number).filter(|&number| number == libc::SIGTSTP)
+            }
+        };
+        if stop.is_some() || signal.number == libc::SIGWINCH {
             self.status_line.hide();
-            signals::obey(signal.number);
         }
+        stop.into_iter().for_each(signals::obey);
     }
 
     /// Returns early if it ends meanwhile, or is interrupted.

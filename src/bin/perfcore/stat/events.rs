@@ -7,7 +7,10 @@ use crate::arguments::Stat;
 const USUAL: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
 const TIMES: &str = "user_time,system_time";
-const CACHES: &str = "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses";
+const CACHES: [&str; 2] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+];
 
 pub fn is_of_cpus(scope: &Scope) -> bool {
     matches!(scope, Scope::AllCpus | Scope::Cpus(_))
@@ -34,7 +37,7 @@ pub fn choose(arguments: &Stat, scope: &Scope) -> Result<String> {
             (*scope == Scope::NextCommand && arguments.interval_print.is_none()).then_some(TIMES),
         );
     }
-    added.extend(arguments.detailed.then_some(CACHES));
+    added.extend(CACHES.iter().take(arguments.detailed.into()));
     let mut added = added.join(",");
     // Those that nobody named need not be shown as missing in every interval.
     if arguments.interval_print.is_some() && !added.is_empty() {

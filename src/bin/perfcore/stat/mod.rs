@@ -9,23 +9,24 @@ use perfcore::{CountFormat, CountReport, Counters, Scope, Series, Value, ValueFl
 
 use self::results::Results;
 use crate::arguments::Stat;
-use crate::outcome::{Exit, Failure, Outcome};
-use crate::process::{self, RunningCommand, Task};
-use crate::signals::Signals;
+use crate::outcome::{Exit, Failure, Outcome, say};
+use crate::process::{self, Task};
 use crate::watch::Watch;
 
 /// What `/proc` knows of a process ends with it, so it is read this often.
 const READ_EVERY: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const HIDDEN_WORK: &str = "The command used far more CPU time than was counted. The kernel hides set-uid and \
-    unreadable programs from perf events.";
+/// A command takes far less before its `exec` and after its exit.
+const UNCOUNTED_CPU_TIME: Duration = Duration::from_millis(50);
+const HIDDEN_WORK: &str =
+    "The kernel hides set-uid programs from perf events, so some of the work is missing.";
 const STALE_VALUES: &str = "The thread ended up to 0.1 s after these were read.";
 
 struct Counting {
     arguments: Stat,
     scope: Scope,
     format: CountFormat,
-    signals: Signals,
+    watch: Watch,
     results: Results,
     /// It is made from the first run's events.
     report: Option<CountReport>,
@@ -51,6 +52,11 @@ fn format(arguments: &Stat) -> CountFormat {
     }
 }
 
+/// The next after `elapsed`. Those that went by while the program was suspended are not made up for.
+fn end_of_interval(interval: Duration, elapsed: Duration) -> Duration {
+    interval.mul_f64(elapsed.div_duration_f64(interval).floor() + 1.0)
+}
+
 impl Counting {
     fn title(&self) -> String {
         let words = || self.arguments.command.iter().map(|word| word.to_string_lossy());
@@ -69,13 +75,13 @@ impl Counting {
         }
     }
 
-    fn start_watching(&self) -> Result<Watch, Failure> {
-        let task = self.arguments.pid.map(Task::Process).or(self.arguments.tid.map(Task::Thread));
-        Ok(Watch::new(
-            self.signals,
-            RunningCommand::start(&self.arguments.command, self.signals)?,
-            task,
-        ))
+    fn start_command(&mut self) -> Result<(), Failure> {
+        self.watch.start(&self.arguments.command)?;
+        if self.arguments.repeat.is_none() {
+            process::release(libc::STDIN_FILENO);
+            process::release(libc::STDOUT_FILENO);
+        }
+        Ok(())
     }
 
     fn interval(&self) -> Option<Duration> {
@@ -86,49 +92,55 @@ impl Counting {
         self.arguments.duration.or(self.arguments.timeout.map(Duration::from_millis))
     }
 
-    fn is_over(&self, watch: &Watch, elapsed: Duration) -> bool {
-        watch.has_ended()
-            || watch.is_interrupted
+    fn is_over(&self, elapsed: Duration) -> bool {
+        self.watch.has_ended()
+            || self.watch.is_interrupted
             || self.time_limit().is_some_and(|limit| elapsed >= limit)
     }
 
-    fn finish(&self, watch: &mut Watch) -> Exit {
+    fn finish(&mut self) -> Exit {
         // As perf does.
         let ends_command = self.arguments.timeout.or(self.arguments.interval_count).is_some();
-        match watch.command.as_ref().filter(|_| ends_command && watch.command_is_running()) {
-            Some(command) => {
-                command.send(libc::SIGTERM);
-                Some(watch.finish())
-                    .filter(|&exit| exit != Exit::Signal(libc::SIGTERM))
-                    .unwrap_or(Exit::SUCCESS)
-            }
-            None => watch.finish(),
+        let Some(command) =
+            self.watch.command.as_ref().filter(|command| ends_command && command.exit.is_none())
+        else {
+            return self.watch.finish();
+        };
+        command.send(libc::SIGTERM);
+        match self.watch.finish() {
+            Exit::Signal(libc::SIGTERM) => Exit::SUCCESS,
+            exit => exit,
         }
     }
 
-    /// Intervals on CPUs, where a kernel timer reads the counters.
+    /// Intervals on CPUs, where a kernel timer reads the counters. A long interval has several ticks, so
+    /// that one soon follows the end.
     fn count_by_series(&mut self, events: &str, interval: Duration) -> Outcome {
-        let mut series = Series::open(events, interval, &self.scope)?;
+        let period = interval / interval.div_duration_f64(READ_EVERY).ceil() as u32;
+        let mut series = Series::open(events, period, &self.scope)?;
         let mut report = CountReport::new(series.events(), self.format);
         let began = Instant::now();
-        let mut watch = self.start_watching()?;
+        self.start_command()?;
         let mut first_tick_ns = None;
-        let mut ticks_left = self.arguments.interval_count.unwrap_or(u64::MAX);
-        let mut is_over = false;
-        while !is_over && ticks_left > 0 {
-            watch.wait_until(Instant::now() + (interval / 4).min(READ_EVERY));
-            is_over = self.is_over(&watch, began.elapsed());
-            while ticks_left > 0
-                && let Some(tick) = series.next_tick(Some(Duration::ZERO))?
-            {
-                let since_first = tick.time_ns - *first_tick_ns.get_or_insert(tick.time_ns);
-                self.results.write(
-                    &report.interval(tick.values, interval + Duration::from_nanos(since_first))?,
-                )?;
-                ticks_left -= 1;
+        let mut intervals_left = self.arguments.interval_count.unwrap_or(u64::MAX);
+        let mut interval_end = interval;
+        let mut ended = None;
+        while intervals_left > 0 {
+            let Some(tick) = series.next_tick(Some(Duration::ZERO))? else {
+                self.watch.wait_until(Instant::now() + period / 4);
+                ended = ended.or(Some(began.elapsed()).filter(|&elapsed| self.is_over(elapsed)));
+                continue;
+            };
+            let elapsed = period
+                + Duration::from_nanos(tick.time_ns - *first_tick_ns.get_or_insert(tick.time_ns));
+            let is_last = ended.is_some_and(|ended| elapsed >= ended);
+            if is_last || elapsed + period / 2 >= interval_end {
+                self.results.write(&report.interval(tick.values, elapsed)?)?;
+                intervals_left = if is_last { 0 } else { intervals_left - 1 };
+                interval_end = end_of_interval(interval, elapsed + period / 2);
             }
         }
-        Ok(self.finish(&mut watch))
+        Ok(self.finish())
     }
 
     /// Reads until the end, and returns the last values. A thread's timer stops while it sleeps, so a series
@@ -136,7 +148,6 @@ impl Counting {
     fn read_to_the_end(
         &mut self,
         counters: &mut Counters,
-        watch: &mut Watch,
         began: Instant,
     ) -> Result<Vec<Value>, Failure> {
         let is_of_task = self.arguments.pid.or(self.arguments.tid).is_some();
@@ -146,9 +157,9 @@ impl Counting {
         let mut next_read = if is_of_task { Duration::ZERO } else { LONGEST_WAIT };
         loop {
             let ends = [interval_end, self.time_limit()].into_iter().flatten();
-            watch.wait_until(began + ends.fold(next_read, Duration::min));
+            self.watch.wait_until(began + ends.fold(next_read, Duration::min));
             let elapsed = began.elapsed();
-            let is_over = self.is_over(watch, elapsed);
+            let is_over = self.is_over(elapsed);
             match counters.read() {
                 Ok(read) => values = read.to_vec(),
                 Err(error) if error.errno() == libc::ESRCH && !values.is_empty() => {
@@ -161,9 +172,7 @@ impl Counting {
             {
                 self.results.write(&report.interval(&values, elapsed)?)?;
                 intervals_left -= 1;
-                // Intervals that went by while the program was suspended are not made up for.
-                interval_end =
-                    Some(interval.mul_f64(elapsed.div_duration_f64(interval).floor() + 1.0));
+                interval_end = Some(end_of_interval(interval, elapsed));
             }
             if is_over || intervals_left == 0 {
                 return Ok(values);
@@ -172,58 +181,65 @@ impl Counting {
         }
     }
 
-    fn has_hidden_work(counters: &Counters, values: &[Value], cpu_time: Duration) -> bool {
-        let mut clocks =
-            counters.events().zip(values).filter(|(event, _)| event.name() == "task-clock");
-        clocks.any(|(_, clock)| {
-            let is_from_perf = !clock.flags.contains(ValueFlags::FROM_RUSAGE);
-            is_from_perf
-                && cpu_time > 2 * Duration::from_nanos(clock.raw) + Duration::from_millis(50)
+    /// The command's own file shows that. A descendant shows only by using CPU time that was not counted.
+    fn has_hidden_work(&self, counters: &Counters, values: &[Value], cpu_time: Duration) -> bool {
+        let is_from_perf = |value: &Value| {
+            !value.flags.intersects(ValueFlags::FROM_RUSAGE | ValueFlags::NOT_COUNTED)
+        };
+        let mut from_perf = counters
+            .events()
+            .zip(values)
+            .filter(|(event, value)| is_from_perf(value) && !event.name().ends_with("_time"));
+        let is_set_id =
+            self.arguments.command.first().is_some_and(|program| process::is_set_id(program));
+        from_perf.any(|(event, value)| {
+            is_set_id
+                || (event.name() == "task-clock"
+                    && cpu_time > 2 * Duration::from_nanos(value.raw) + UNCOUNTED_CPU_TIME)
         })
     }
 
-    /// The watch says how the run ended.
-    fn count_once(&mut self, events: &str) -> Result<Watch, Failure> {
+    fn count_once(&mut self, events: &str) -> Result<(), Failure> {
         let mut counters = events::open(events, &self.scope)?;
         self.report.get_or_insert_with(|| CountReport::new(counters.events(), self.format));
         let cpu_time_before = process::cpu_time_of_commands();
         counters.start()?;
         let began = Instant::now();
-        let mut watch = self.start_watching()?;
-        let values = self.read_to_the_end(&mut counters, &mut watch, began)?;
+        self.start_command()?;
+        let values = self.read_to_the_end(&mut counters, began)?;
         if let Some(report) = &mut self.report {
             report.add_run(&values, began.elapsed())?;
         }
         let cpu_time = process::cpu_time_of_commands() - cpu_time_before;
-        if self.scope == Scope::NextCommand && Self::has_hidden_work(&counters, &values, cpu_time) {
+        if self.scope == Scope::NextCommand && self.has_hidden_work(&counters, &values, cpu_time) {
             self.note(HIDDEN_WORK);
         }
-        Ok(watch)
+        Ok(())
     }
 
     fn summarise(&mut self) -> Result<(), Failure> {
-        match self.report.as_ref().filter(|_| self.interval().is_none()) {
-            Some(report) => self.results.write(&report.summary(&self.title(), &self.notes)),
-            None => Ok(()),
+        let report = self.report.as_ref().filter(|_| self.interval().is_none());
+        if let Some(report) = report {
+            self.results.write(&report.summary(&self.title(), &self.notes))?;
         }
+        if report.is_none() || !matches!(self.format, CountFormat::Text | CountFormat::Json) {
+            self.notes.iter().for_each(|note| say(note));
+        }
+        Ok(())
     }
 
     fn count_all_runs(&mut self, events: &str) -> Outcome {
         let mut exit = Exit::SUCCESS;
         for runs_left in (0..self.arguments.repeat.unwrap_or(1)).rev() {
-            let mut watch = self.count_once(events)?;
-            let is_last = runs_left == 0 || watch.is_interrupted || watch.command_was_interrupted;
-            // The command may run on for long.
-            if is_last {
-                self.summarise()?;
-            }
-            let ended = self.finish(&mut watch);
-            exit = if exit == Exit::SUCCESS { ended } else { exit };
-            if is_last {
+            self.count_once(events)?;
+            if runs_left == 0 || self.watch.is_interrupted || self.watch.command_was_interrupted {
                 break;
             }
+            exit = exit.and(self.finish());
         }
-        Ok(exit)
+        // The command may run on for long.
+        self.summarise()?;
+        Ok(exit.and(self.finish()))
     }
 }
 
@@ -234,13 +250,18 @@ pub fn run(arguments: Stat) -> Outcome {
         scope,
         format: format(&arguments),
         results: Results::open(arguments.output.as_deref(), arguments.append)?,
-        signals: Signals::hold_back(),
+        watch: Watch::new(arguments.pid.map(Task::Process).or(arguments.tid.map(Task::Thread))),
         report: None,
         notes: Vec::new(),
         arguments,
     };
-    match counting.interval().filter(|_| events::is_of_cpus(&counting.scope)) {
+    let outcome = match counting.interval().filter(|_| events::is_of_cpus(&counting.scope)) {
         Some(interval) => counting.count_by_series(&events, interval),
         None => counting.count_all_runs(&events),
-    }
+    };
+    // An error must not leave the command behind.
+    outcome.or_else(|failure| {
+        say(&failure.message);
+        Ok(counting.finish().and(Exit::Code(failure.code)))
+    })
 }

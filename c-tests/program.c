@@ -22,18 +22,17 @@ static void find_programs(void) {
 
 /* Runs it on a command that faults, and forks a child that faults 77 times. Returns what it wrote. */
 static char *run(const char *action, const char *events, const char *option, const char *name) {
-  char faults[16];
+  char faults[16], *path = strdup(scratch_path(name));
   snprintf(faults, sizeof faults, "%d", FAULTS);
   pid_t child = fork();
   if (child == 0) {
     REQUIRE(freopen("/dev/null", "w", stdout));
-    _exit(execl(program, program, action, "-e", events, option, "-o", scratch_path(name), faulter, faults, "fork",
-                (char *)NULL));
+    _exit(execl(program, program, action, "-e", events, option, "-o", path, faulter, faults, "fork", (char *)NULL));
   }
   int status;
   REQUIRE(waitpid(child, &status, 0) == child);
   CHECK_EQ(status, 7 << 8);
-  return take_file(scratch_path(name));
+  return take_file(path);
 }
 
 TEST(program_records_a_command_and_its_child) {

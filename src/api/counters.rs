@@ -29,7 +29,8 @@ pub enum Scope {
     /// The same, and all its descendants, present and future, as far as the caller may inspect them.
     Tree(i32),
     /// The next command that the calling thread starts, from its first instruction, with all that descends
-    /// from it. What comes from rusage covers all of the caller's children.
+    /// from it. Open the counters again for each command. What comes from rusage covers all of the
+    /// caller's children.
     NextCommand,
     /// Everything that runs on the online CPUs that the event's PMU covers.
     AllCpus,

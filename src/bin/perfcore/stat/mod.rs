@@ -20,6 +20,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const UNCOUNTED_CPU_TIME: Duration = Duration::from_millis(50);
 const HIDDEN_WORK: &str =
     "The kernel hides set-uid programs from perf events, so some of the work is missing.";
+const FROM_PROC: &str =
+    "What is from rusage was read every 0.1 s, and misses the last moment of each thread.";
 const STALE_VALUES: &str = "The thread ended up to 0.1 s after these were read.";
 
 struct Counting {
@@ -209,6 +211,11 @@ impl Counting {
         let values = self.read_to_the_end(&mut counters, began)?;
         if let Some(report) = &mut self.report {
             report.add_run(&values, began.elapsed())?;
+        }
+        if self.arguments.pid.is_some()
+            && values.iter().any(|value| value.flags.contains(ValueFlags::FROM_RUSAGE))
+        {
+            self.note(FROM_PROC);
         }
         let cpu_time = process::cpu_time_of_commands() - cpu_time_before;
         if self.scope == Scope::NextCommand && self.has_hidden_work(&counters, &values, cpu_time) {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashSet;
 
 use super::data::{ProfileData, SampledEvent, SingleSample};
 use super::labels::Detail;
-use super::reserved::{MORE_PROCESSES, MORE_THREADS};
-use super::table::{Key, RowKey, Sums, Table};
+use super::reserved::MORE_THREADS;
+use super::table::{RowKey, Sums, Table};
 
 /// The kernel keeps only this much of a name.
 const NAME_BYTES: usize = 15;
@@ -161,12 +161,19 @@ impl ProfileData {
         }
         let mut notes =
             Vec::from_iter((!parts.is_empty()).then(|| format!("Only: {}.", parts.join("; "))));
-        let is_merged = |key: Key| {
-            (key.process == MORE_PROCESSES && !filter.processes.is_empty())
-                || (key.thread == MORE_THREADS && !filter.threads.is_empty())
-        };
-        if self.table.rows().any(|(row, _)| is_merged(row.key)) {
-            notes.push("Some samples have lost their process or thread, and are left out.".into());
+        // The totals of processes and threads are exact, so they show what the table has merged away.
+        let mut in_table = vec![0; self.processes.len()];
+        let mut has_merged_threads = false;
+        for (row, sums) in self.table.rows() {
+            in_table[row.key.process as usize] += sums.weight;
+            has_merged_threads |=
+                row.key.thread == MORE_THREADS && selection.processes[row.key.process as usize];
+        }
+        let wanted = || (0..self.processes.len()).filter(|&number| selection.processes[number]);
+        let exact: u64 = wanted().flat_map(|number| &self.processes[number].weights).sum();
+        let is_short = wanted().map(|number| in_table[number]).sum::<u64>() < exact;
+        if is_short || (has_merged_threads && !filter.threads.is_empty()) {
+            notes.push("The profile was too large to keep the process and the thread of every sample. Those without are left out.".into());
         }
         notes
     }

@@ -152,7 +152,7 @@ impl Table {
 
     /// `time_ns` counts from the start of the profile.
     pub fn add(&mut self, key: Key, time_ns: u64, sums: Sums) {
-        if self.rows.len() >= self.most_rows {
+        if self.is_full() {
             self.make_room();
         }
         let needed_shift = u64::BITS - (time_ns / MOST_BUCKETS).leading_zeros();
@@ -164,9 +164,21 @@ impl Table {
         *self.rows.entry(RowKey { key, bucket }).or_default() += sums;
     }
 
-    /// Frees a quarter of the rows, so that the cost for each sample stays constant.
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= self.most_rows
+    }
+
+    /// Rows that get the same key are added up.
+    pub fn change_keys(&mut self, mut change: impl FnMut(Key) -> Key) {
+        let rows: Vec<(RowKey, Sums)> = self.rows.drain().collect();
+        for (row, sums) in rows {
+            *self.rows.entry(RowKey { key: change(row.key), ..row }).or_default() += sums;
+        }
+    }
+
+    /// Sees that a quarter of the rows is free, so that the cost for each sample stays constant.
     #[cold]
-    fn make_room(&mut self) {
+    pub fn make_room(&mut self) {
         let goal = self.most_rows / 4 * 3;
         for step in STEPS {
             match step {
@@ -177,7 +189,7 @@ impl Table {
                     }
                 }
                 Step::MergeRare(merged) => self.merge_rarest(self.rows.len() / 2, merged),
-                Step::MergeAll(merged) => self.merge_rarest(self.rows.len(), merged),
+                Step::MergeAll(merged) => self.change_keys(merged),
             }
         }
     }

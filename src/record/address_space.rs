@@ -18,7 +18,9 @@ use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 /// In one process.
 const MOST_ANONYMOUS_MAPPINGS: usize = 2048;
 /// In all of them. Anonymous ones get only the first quarter of the list.
-const MOST_MAPPINGS: usize = 1 << 16;
+pub const MOST_MAPPINGS: usize = 1 << 16;
+/// The kernel starts the heap at a random place up to this far above the program.
+const HEAP_RANDOMISATION: u64 = 1 << 30;
 
 /// How a span became known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +109,8 @@ pub struct AddressSpace {
     /// By their starts.
     spans: BTreeMap<u64, Span>,
     heap_start: Option<u64>,
+    /// That of the first file, which after an `exec` is the program.
+    program_end: Option<u64>,
     /// How many it has added to the list.
     anonymous_mappings: usize,
     /// Spaces that have the same one have the same code.
@@ -122,7 +126,14 @@ impl MappingKind {
 
 impl AddressSpace {
     pub fn new(process: u32, heap_start: Option<u64>) -> Self {
-        Self { process, spans: BTreeMap::new(), heap_start, anonymous_mappings: 0, code_version: 0 }
+        Self {
+            process,
+            spans: BTreeMap::new(),
+            heap_start,
+            program_end: None,
+            anonymous_mappings: 0,
+            code_version: 0,
+        }
     }
 
     /// A child's copy. Its memory counts as the parent's until `claim`, as most of it is never touched.
@@ -169,6 +180,18 @@ impl AddressSpace {
     fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = Span> {
         let below_end = self.spans.range(..range.end).rev().map(|(_, &span)| span);
         below_end.take_while(move |span| span.end > range.start)
+    }
+
+    /// For a mapping that a running program has made. The kernel does not call the heap's first piece by
+    /// its name, and a short process is gone before `/proc` can say where that is. Other mappings go far higher.
+    pub fn look_for_heap(&mut self, range: MappedRange, name: &CStr) {
+        let is_near =
+            |end: u64| range.addr.checked_sub(end).is_some_and(|gap| gap <= HEAP_RANDOMISATION);
+        let is_plain =
+            name == c"//anon" && range.prot == (libc::PROT_READ | libc::PROT_WRITE) as u32;
+        if self.heap_start.is_none() && is_plain && self.program_end.is_some_and(is_near) {
+            self.heap_start = Some(range.addr);
+        }
     }
 
     /// Notes that a thread runs on the memory at `address`.
@@ -299,6 +322,9 @@ impl AddressSpace {
         let mapping = self.grow(list, range, &kind).unwrap_or_else(|| self.number(list, kind));
         let Range { start, end } = range.addresses();
         let span = Span { start, end, mapping, origin, prot: range.prot, since: time, evidence };
+        if list.kind(mapping).is_file() {
+            self.program_end.get_or_insert(end);
+        }
         self.remove(start..end);
         self.note_change(span);
         self.spans.insert(start, span);

@@ -11,6 +11,7 @@ pub mod process_symbols;
 mod processes;
 pub mod profile;
 pub mod recorder;
+mod small_processes;
 mod stacks;
 mod symbols;
 mod threads;

@@ -1,6 +1,6 @@
 //! Follows the processes of a profile through their forks, execs and exits.
 //!
-//! No record says that a process has ended: one thread's exit may leave others, and records can be lost. So
+//! No record says that a process with threads has ended: one thread's exit may leave others, and records can be lost. So
 //! `/proc` is asked. It is ahead of the records, so a process that is gone is kept until those reach that time.
 
 use rustc_hash::FxHashMap;
@@ -36,6 +36,8 @@ pub struct LiveProcess {
     pub number: u32,
     pub mappings: MappingTracker,
     pub stage: Stage,
+    /// Otherwise the exit of its main thread is its last record.
+    may_have_other_threads: bool,
     main_thread_has_exited: bool,
     /// It has no records after this time.
     gone_by: Option<u64>,
@@ -65,10 +67,17 @@ fn command_line(arguments: &[u8]) -> String {
     words.join(" ")
 }
 
+fn push(data: &mut ProfileData, process: Process) -> u32 {
+    data.processes.push(Process { weights: vec![0; data.events.len()], ..process });
+    data.processes.len() as u32 - 1
+}
+
 #[derive(Default)]
 pub struct Processes {
     /// By pid.
     pub live: FxHashMap<i32, LiveProcess>,
+    /// How many there have been.
+    pub started: usize,
     further: FxHashMap<String, u32>,
     /// How many were left after the last sweep.
     swept_to: usize,
@@ -76,24 +85,38 @@ pub struct Processes {
 
 impl Processes {
     /// Gives it a place in the profile.
-    pub fn number(&mut self, data: &mut ProfileData, mut process: Process) -> u32 {
-        let number = data.processes.len() as u32;
+    pub fn number(&mut self, data: &mut ProfileData, process: Process) -> u32 {
         if data.processes.len() >= MOST_PROCESSES {
-            match self.further.get(&process.name) {
-                Some(&shared) => return shared,
-                None if self.further.len() == MOST_FURTHER_NAMES => return MORE_PROCESSES,
-                None => self.further.insert(process.name.clone(), number),
-            };
-            process = Process { pid: 0, command_line: String::new(), ..process };
+            self.further(data, &process.name)
+        } else {
+            push(data, process)
         }
-        data.processes.push(Process { weights: vec![0; data.events.len()], ..process });
-        number
+    }
+
+    /// The place that stands for several processes of that name.
+    pub fn further(&mut self, data: &mut ProfileData, name: &str) -> u32 {
+        match self.further.get(name) {
+            Some(&number) => number,
+            None if self.further.len() == MOST_FURTHER_NAMES => MORE_PROCESSES,
+            None => {
+                let number = push(data, Process { name: name.into(), ..Process::default() });
+                self.further.insert(name.into(), number);
+                number
+            }
+        }
     }
 
     pub fn insert(&mut self, pid: i32, number: u32, mappings: MappingTracker, stage: Stage) {
-        let process =
-            LiveProcess { number, mappings, stage, main_thread_has_exited: false, gone_by: None };
+        let process = LiveProcess {
+            number,
+            mappings,
+            stage,
+            may_have_other_threads: false,
+            main_thread_has_exited: false,
+            gone_by: None,
+        };
         self.live.insert(pid, process);
+        self.started += 1;
     }
 
     fn start(
@@ -132,7 +155,9 @@ impl Processes {
         let name = PROC.thread_name(pid, pid).unwrap_or_default();
         let process = Process { pid, name, ..Process::default() };
         self.start(data, process, Program::from_proc(pid), time, Stage::Running);
-        if let Some(process) = self.live.get_mut(&pid).filter(|_| time != 0) {
+        let Some(process) = self.live.get_mut(&pid) else { return };
+        process.may_have_other_threads = true;
+        if time != 0 {
             for NamedRange { range, name } in maps::of_process(pid).unwrap_or_default() {
                 process.mappings.add_reported(list, 0, range, &name);
             }
@@ -140,6 +165,10 @@ impl Processes {
     }
 
     pub fn fork(&mut self, data: &mut ProfileData, task: TaskRecord, time: u64) {
+        if task.pid == task.parent_pid {
+            self.live.entry(task.pid).and_modify(|process| process.may_have_other_threads = true);
+            return;
+        }
         self.live.remove(&task.pid);
         self.sweep_if_due(time);
         let Some(parent) = self.live.get(&task.parent_pid) else { return };
@@ -162,13 +191,15 @@ impl Processes {
         self.start(data, Process { pid, name, ..Process::default() }, program, time, Stage::Begun);
     }
 
-    pub fn exit(&mut self, data: &mut ProfileData, task: TaskRecord, time: u64) {
+    pub fn exit(&mut self, data: &mut ProfileData, task: TaskRecord) {
         let Some(process) = self.live.get_mut(&task.pid) else { return };
         process.main_thread_has_exited |= task.tid == task.pid;
         // The kernel takes the events from a set-uid program as if it had exited, before its first mapping.
         if process.stage == Stage::Begun && task.tid == task.pid {
             data.processes[process.number as usize].is_unseen = true;
-            process.gone_by = Some(time);
+        }
+        if task.tid == task.pid && !process.may_have_other_threads {
+            self.live.remove(&task.pid);
         } else if process.main_thread_has_exited {
             process.is_running(task.pid);
         }

@@ -36,8 +36,8 @@ impl Consumer for SharedRecorder {
         self.0.lock().add_fork(time, task);
     }
 
-    fn exit(&mut self, time: u64, task: TaskRecord) {
-        self.0.lock().add_exit(time, task);
+    fn exit(&mut self, _time: u64, task: TaskRecord) {
+        self.0.lock().add_exit(task);
     }
 
     fn exec(&mut self, origin: Origin, name: &CStr, program: Program) {

@@ -10,6 +10,7 @@ use super::losses::LossEstimate;
 use super::mapping_list::MappingList;
 use super::mappings::MappingTracker;
 use super::processes::{Processes, Stage};
+use super::small_processes::merge_small_processes;
 use super::stacks::Stacks;
 use super::threads::Threads;
 use crate::analysis::data::{
@@ -168,7 +169,7 @@ impl Recorder {
         Progress {
             samples: self.data.events.iter().map(|event| event.samples).sum(),
             lost: self.data.conditions.lost,
-            processes: self.data.processes.len() - 1,
+            processes: self.processes.started,
         }
     }
 
@@ -211,6 +212,9 @@ impl Recorder {
         if !self.has_ended()
             && let Some(process) = self.processes.find(&mut self.data, &mut self.list, pid, time)
         {
+            if process.stage == Stage::Running {
+                process.mappings.space.look_for_heap(range, name);
+            }
             process.mappings.add_reported(&mut self.list, time, range, name);
             if process.stage == Stage::Begun {
                 process.stage = Stage::Loading;
@@ -220,14 +224,12 @@ impl Recorder {
 
     pub fn add_fork(&mut self, time: u64, task: TaskRecord) {
         self.threads.fork(task);
-        if task.pid != task.parent_pid {
-            self.processes.fork(&mut self.data, task, time);
-        }
+        self.processes.fork(&mut self.data, task, time);
     }
 
-    pub fn add_exit(&mut self, time: u64, task: TaskRecord) {
+    pub fn add_exit(&mut self, task: TaskRecord) {
         self.threads.exit(task.tid);
-        self.processes.exit(&mut self.data, task, time);
+        self.processes.exit(&mut self.data, task);
     }
 
     pub fn add_exec(&mut self, Origin { pid, time, .. }: Origin, name: &CStr, program: Program) {
@@ -264,6 +266,9 @@ impl Recorder {
         }
         let Origin { pid, tid, time, .. } = origin;
         let Self { data, list, .. } = self;
+        if data.table.is_full() {
+            merge_small_processes(data, &mut self.processes, list);
+        }
         let Some(process) = self.processes.find(data, list, pid, time) else { return };
         let mappings = &mut process.mappings;
         mappings.recheck_if_due(list, time);

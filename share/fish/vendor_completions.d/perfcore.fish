@@ -32,13 +32,15 @@ complete -c perfcore -n "__fish_perfcore_needs_command" -f -a "diff" -d 'Rank wh
 complete -c perfcore -n "__fish_perfcore_needs_command" -f -a "stat" -d 'Count events for a command, a process or all CPUs'
 complete -c perfcore -n "__fish_perfcore_needs_command" -f -a "list" -d 'List this machine\'s events'
 complete -c perfcore -n "__fish_perfcore_needs_command" -f -a "diagnose" -d 'Say what can be measured here, and what to change for more'
+complete -c perfcore -n "__fish_perfcore_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s e -l event -d 'The events to sample, as for perf record [default: minor-faults,major-faults]' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s o -l output -d 'A file to write, ending in .txt, .html, .folded, .pb.gz or .json, or - for text on stdout. It may be repeated' -r -F
-complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s p -l pid -d 'Record this running process, until it ends or until Ctrl-C' -r
+complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s p -l pid -d 'Record this running process, until it ends or until Ctrl-C. A command only sets how long that lasts' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -l duration -d 'Stop recording after this long, or when all descendants have ended. A command runs on' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s c -l count -d 'Take a sample once in this many events' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s F -l freq -d 'Take this many samples a second' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -l wait -d 'Go on until all descendants have ended too, as for a daemon'
+complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s g -d 'Accepted as by perf. Stacks are always recorded'
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s q -l quiet -d 'Show no status line and no summary'
 complete -c perfcore -n "__fish_perfcore_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c perfcore -n "__fish_perfcore_using_subcommand report" -s o -l output -d 'A file to write, ending in .txt, .html, .folded, .pb.gz or .json. It may be repeated [default: text on stdout]' -r -F
@@ -59,9 +61,9 @@ complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s I -l interval
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l interval-count -d 'Stop counting after this many intervals' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l duration -d 'Stop counting after this long. A command runs on' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l timeout -d 'Stop counting after this many milliseconds, and send a command SIGTERM' -r
-complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s x -l field-separator -d 'Write the same columns with this separator, and no headings' -r
+complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s x -l field-separator -d 'Write the columns of perf stat with this separator' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s o -l output -d 'Write to this file instead of stderr, or with - to stdout' -r -F
-complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s d -l detailed -d 'Also count the first and the last level of cache'
+complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s d -l detailed -d 'Also count the first and the last level of cache. Twice, also the instruction cache and the TLBs'
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s a -l all-cpus -d 'Count everything on all CPUs'
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s j -l json -d 'Write JSON, one line for each report'
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l csv -d 'Write CSV, with headings'
@@ -69,3 +71,10 @@ complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l append -d 'Ad
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c perfcore -n "__fish_perfcore_using_subcommand list" -s h -l help -d 'Print help'
 complete -c perfcore -n "__fish_perfcore_using_subcommand diagnose" -s h -l help -d 'Print help'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "record" -d 'Profile a command or a running process, with all its descendants'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "report" -d 'Show a stored profile, or write it in other formats'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "diff" -d 'Rank what grew and shrank between two stored profiles'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "stat" -d 'Count events for a command, a process or all CPUs'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "list" -d 'List this machine\'s events'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "diagnose" -d 'Say what can be measured here, and what to change for more'
+complete -c perfcore -n "__fish_perfcore_using_subcommand help; and not __fish_seen_subcommand_from record report diff stat list diagnose help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,6 +1,8 @@
 //! Which line of a stack a sample is charged to.
 
-use super::data::{Line, MappingKind, ProfileData};
+use std::cell::Cell;
+
+use super::data::{Line, Location, MappingKind, ProfileData};
 use super::labels::line_label;
 use super::reserved::{BORROWED, CUT_OFF, KERNEL, KERNEL_CODE, LOST};
 
@@ -49,11 +51,22 @@ impl ProfileData {
             _ => all,
         };
         let line = &self.locations[user[0] as usize].lines[0];
-        let own_lines = user
+        let locations = user
             .iter()
             .filter(|&&location| ![CUT_OFF, BORROWED, LOST].contains(&location))
-            .map(|&location| &self.locations[location as usize])
-            .filter(|location| !self.mapping_kind(location.code.mapping).is_system_library())
+            .map(|&location| &self.locations[location as usize]);
+        // A caller is mostly in the same module as its callee.
+        let latest = Cell::new(None);
+        let is_own = |location: &&Location| {
+            let module = location.code.mapping;
+            let known =
+                latest.get().filter(|&(known, _)| known == module).map(|(_, is_own)| is_own);
+            let is_own = known.unwrap_or_else(|| !self.mapping_kind(module).is_system_library());
+            latest.set(Some((module, is_own)));
+            is_own
+        };
+        let own_lines = locations
+            .filter(is_own)
             .flat_map(|location| location.lines.iter().map(|line| (location.code.mapping, line)))
             .filter(|(_, line)| !is_in_system_header(line));
         // In a module that has source lines, code without any is from a static library.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::data::{Line, MappingKind, ProfileData};
 use super::labels::Detail;
-use super::rank::Site;
+use super::table::Key;
 
 /// What GCC and LLVM append to their copies and parts of a function.
 const OPTIMISER_SUFFIXES: [&str; 6] =
@@ -96,19 +96,19 @@ fn stable_name(line: &Line) -> Cow<'_, str> {
     }
 }
 
-fn function(data: &ProfileData, site: Site) -> Option<Cow<'_, str>> {
-    Some(stable_name(data.blame(site.stack).own_line()))
+fn function(data: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
+    Some(stable_name(data.blame(key.stack).own_line()))
 }
 
-fn cause(_: &ProfileData, site: Site) -> Option<Cow<'_, str>> {
-    site.mapping.map(|_| site.cause.name().into())
+fn cause(_: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
+    key.mapping.map(|_| key.cause.name().into())
 }
 
 /// Two builds seldom lie in the same directory.
-fn touched(data: &ProfileData, site: Site) -> Option<Cow<'_, str>> {
-    let label = data.mapping_label(site.mapping?, Detail::KindOnly);
+fn touched(data: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
+    let label = data.mapping_label(key.mapping?, Detail::KindOnly);
     let label = label.trim_end_matches(" (uncertain)");
-    let is_file = matches!(data.mapping_kind(site.mapping?), MappingKind::File { .. });
+    let is_file = matches!(data.mapping_kind(key.mapping?), MappingKind::File { .. });
     Some(label.rsplit('/').next().filter(|_| is_file).unwrap_or(label).to_owned().into())
 }
 
@@ -128,12 +128,15 @@ impl Side<'_> {
 
 fn changes(
     sides: [Side<'_>; 2],
-    name_of: fn(&ProfileData, Site) -> Option<Cow<'_, str>>,
+    name_of: fn(&ProfileData, Key) -> Option<Cow<'_, str>>,
 ) -> Vec<Change> {
     let mut amounts = BTreeMap::<Cow<'_, str>, [f64; 2]>::new();
     for (index, side) in sides.into_iter().enumerate() {
-        let is_measured = |site: &Site| side.measure.events.contains(&site.event);
-        for row in side.data.ranked(|site| name_of(side.data, Some(site).filter(is_measured)?)) {
+        let is_measured = |key: &Key| side.measure.events.contains(&key.event);
+        for row in side.data.ranked(
+            |key| Key { process: 0, thread: 0, ..key },
+            |key| name_of(side.data, Some(key).filter(is_measured)?),
+        ) {
             amounts.entry(row.key).or_default()[index] = side.amount(&row.weights);
         }
     }

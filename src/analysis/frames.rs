@@ -2,7 +2,13 @@
 
 use super::data::{Location, ProfileData};
 use super::interner::Interner;
-use super::rank::Site;
+use super::table::Key;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Path {
+    stack: u32,
+    program: Option<u32>,
+}
 
 pub struct Frames<'a> {
     data: &'a ProfileData,
@@ -32,11 +38,16 @@ impl<'a> Frames<'a> {
         Self { data, names: names.values, functions, programs }
     }
 
+    /// Just what the frames of a row depend on.
+    pub fn path(&self, key: Key) -> Path {
+        Path { stack: key.stack, program: self.programs.get(key.process as usize).copied() }
+    }
+
     /// Outermost first. Among several programs that is the program, which keeps one `main` from another.
-    pub fn at(&self, site: Site) -> Vec<u32> {
-        let locations = self.data.stacks[site.stack as usize].iter();
+    pub fn along(&self, path: Path) -> Vec<u32> {
+        let locations = self.data.stacks[path.stack as usize].iter();
         let functions = locations.flat_map(|&location| &self.functions[location as usize]).rev();
-        self.programs.get(site.process as usize).into_iter().chain(functions).copied().collect()
+        path.program.into_iter().chain(functions.copied()).collect()
     }
 }
 

@@ -4,18 +4,9 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use super::blame::SourceLine;
 use super::data::{Process, ProfileData, SampledEvent, Thread};
-use super::table::{Cause, Key, Sums};
-
-/// A row of the table, over all threads and times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Site {
-    pub stack: u32,
-    pub mapping: Option<u32>,
-    pub event: u32,
-    pub process: u32,
-    pub cause: Cause,
-}
+use super::table::Key;
 
 /// One row of a ranking.
 #[derive(Debug, PartialEq, Eq)]
@@ -31,38 +22,70 @@ impl<K> Ranked<K> {
     }
 }
 
-impl ProfileData {
-    /// In a fixed order, so that equal counts always rank alike.
-    pub fn sites(&self) -> Vec<(Site, Sums)> {
-        let mut sites = FxHashMap::<Site, Sums>::default();
-        for (row, &sums) in self.table.rows() {
-            let Key { stack, mapping, event, process, cause, .. } = row.key;
-            let site = Site { stack, mapping, event, process, cause };
-            *sites.entry(site).or_default() += sums;
-        }
-        let mut sites: Vec<(Site, Sums)> = sites.into_iter().collect();
-        sites.sort_unstable_by_key(|&(site, _)| site);
-        sites
+/// Sums of weights by key, in the order in which the keys first came.
+struct Totals<K> {
+    events: usize,
+    weights: Vec<u64>,
+    positions: FxHashMap<K, usize>,
+}
+
+impl<K: Eq + Hash> Totals<K> {
+    fn new(events: usize) -> Self {
+        Self { events, weights: Vec::new(), positions: FxHashMap::default() }
     }
 
-    /// A site for which `key_of` gives `None` is left out.
-    pub fn ranked<K: Eq + Hash>(&self, key_of: impl Fn(Site) -> Option<K>) -> Vec<Ranked<K>> {
-        let mut weights: Vec<Vec<u64>> = Vec::new();
-        let mut positions = FxHashMap::<K, usize>::default();
-        for (site, sums) in self.sites() {
-            let Some(key) = key_of(site) else { continue };
-            let position = *positions.entry(key).or_insert_with(|| {
-                weights.push(vec![0; self.events.len()]);
-                weights.len() - 1
-            });
-            weights[position][site.event as usize] += sums.weight;
+    /// One for each event.
+    fn weights_of(&mut self, key: K) -> &mut [u64] {
+        let start = *self.positions.entry(key).or_insert(self.weights.len());
+        self.weights.resize(self.weights.len().max(start + self.events), 0);
+        &mut self.weights[start..start + self.events]
+    }
+
+    fn into_rows(self) -> Vec<Ranked<K>> {
+        let mut keys: Vec<(K, usize)> = self.positions.into_iter().collect();
+        keys.sort_unstable_by_key(|&(_, start)| start);
+        let row = |(key, start): (K, usize)| Ranked {
+            key,
+            weights: self.weights[start..start + self.events].to_vec(),
+        };
+        keys.into_iter().map(row).collect()
+    }
+}
+
+impl ProfileData {
+    /// Sums the table by a `part` of its keys, and then those sums by `key_of`, which may be slow. A part for
+    /// which that gives `None` is left out.
+    pub fn ranked<P: Copy + Ord + Hash, K: Eq + Hash>(
+        &self,
+        part: impl Fn(Key) -> P,
+        key_of: impl Fn(P) -> Option<K>,
+    ) -> Vec<Ranked<K>> {
+        let mut by_part = Totals::new(self.events.len());
+        for (row, sums) in self.table.rows() {
+            by_part.weights_of(part(row.key))[row.key.event as usize] += sums.weight;
         }
-        let mut keys: Vec<(K, usize)> = positions.into_iter().collect();
-        keys.sort_unstable_by_key(|&(_, position)| position);
-        let row = |((key, _), weights)| Ranked { key, weights };
-        let mut rows: Vec<Ranked<K>> = keys.into_iter().zip(weights).map(row).collect();
+        // A fixed order makes equal sums always rank alike.
+        let mut parts: Vec<(P, usize)> = by_part.positions.into_iter().collect();
+        parts.sort_unstable();
+        let mut by_key = Totals::new(self.events.len());
+        for (part, start) in parts {
+            let Some(key) = key_of(part) else { continue };
+            for (total, weight) in by_key.weights_of(key).iter_mut().zip(&by_part.weights[start..])
+            {
+                *total += weight;
+            }
+        }
+        let mut rows = by_key.into_rows();
         self.sort_largest_first(&mut rows);
         rows
+    }
+
+    pub fn ranked_lines(&self) -> Vec<Ranked<SourceLine<'_>>> {
+        self.ranked(|key| key.stack, |stack| Some(self.blame(stack).source_line()))
+    }
+
+    pub fn ranked_mappings(&self) -> Vec<Ranked<u32>> {
+        self.ranked(|key| key.mapping, |mapping| mapping)
     }
 
     /// The weight of each event.
@@ -106,7 +129,7 @@ mod tests {
     #[test]
     fn rows_add_up_over_threads_and_times_and_come_largest_first() {
         let data = made_up::profile();
-        let rows = data.ranked(|site| Some(&*data.blame(site.stack).line.function));
+        let rows = data.ranked(|key| key.stack, |stack| Some(&*data.blame(stack).line.function));
         let rows: Vec<_> = rows.iter().map(|row| (row.key, &row.weights[..])).collect();
         assert_eq!(rows, [("memset", &[60, 0][..]), ("mix", &[30, 0]), ("load", &[0, 5])]);
         assert_eq!(data.totals(), [90, 5]);

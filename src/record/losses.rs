@@ -157,16 +157,16 @@ mod tests {
         estimate.add_to(&mut data);
         assert_eq!(data.totals(), [90 + 99_999, 5 + 7]);
         let is_lost = |stack: u32| data.stacks[stack as usize].last() == Some(&LOST);
-        let rows = data.ranked(|site| {
-            (site.event == 0 && is_lost(site.stack))
-                .then(|| &data.blame(site.stack).line.function[..])
-        });
-        assert_eq!(rows.iter().map(|row| row.key).collect::<Vec<_>>(), ["mix", "memset"]);
-        let unplaced = data.sites().into_iter().filter(|(site, _)| site.stack == LOST);
-        assert_eq!(
-            unplaced.map(|(site, sums)| (site.event, sums.weight)).collect::<Vec<_>>(),
-            [(1, 7)]
+        let rows = data.ranked(
+            |key| key,
+            |key| {
+                (key.event == 0 && is_lost(key.stack))
+                    .then(|| &data.blame(key.stack).line.function[..])
+            },
         );
+        assert_eq!(rows.iter().map(|row| row.key).collect::<Vec<_>>(), ["mix", "memset"]);
+        let unplaced = data.ranked(|key| key.stack, |stack| (stack == LOST).then_some(()));
+        assert_eq!(unplaced[0].weights, [0, 7]);
         assert!((11_000..14_000).contains(&rows[1].total()), "{rows:?}");
     }
 }

@@ -93,11 +93,13 @@ impl Stacks {
 
     fn add_chain(&mut self, space: &AddressSpace, list: &MappingList) -> u32 {
         let Chain { in_kernel, kernel_ip, ip, ref return_addresses, gaps, .. } = self.chain;
-        let code_at = |address: u64| {
-            space
-                .find(address)
-                .filter(Span::is_executable)
-                .map(|span| span.offset_of(list, address))
+        // A caller is mostly in the same module as its callee.
+        let mut latest: Option<Span> = None;
+        let mut code_at = |address: u64| {
+            latest = latest
+                .filter(|span| (span.start..span.end).contains(&address))
+                .or_else(|| space.find(address));
+            latest.filter(Span::is_executable).map(|span| span.offset_of(list, address))
         };
         let innermost =
             code_at(ip).unwrap_or(MappedOffset { mapping: UNKNOWN_MAPPING, offset: ip });

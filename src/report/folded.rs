@@ -16,7 +16,10 @@ fn escaped(name: &str) -> Cow<'_, str> {
 pub fn write(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
     let frames = Frames::of(data);
     let names: Vec<Cow<'_, str>> = frames.names.iter().copied().map(escaped).collect();
-    for row in data.ranked(|site| Some((site.event, frames.at(site)))) {
+    for row in data.ranked(
+        |key| (frames.path(key), key.event),
+        |(path, event)| Some((event, frames.along(path))),
+    ) {
         let (event, stack) = &row.key;
         write!(out, "{}", escaped(&data.events[*event as usize].name))?;
         for &frame in stack {

@@ -5,8 +5,8 @@ use crate::analysis::blame::Blame;
 use crate::analysis::caveats::USER_ONLY;
 use crate::analysis::data::{GuardTotals, Line, ProfileData};
 use crate::analysis::labels::Detail;
-use crate::analysis::rank::Site;
 use crate::analysis::reserved::BORROWED;
+use crate::analysis::table::Key;
 use crate::error::{Remedy, Wording};
 
 const MOST_CALLERS: usize = 8;
@@ -25,14 +25,14 @@ fn faults(count: u64, kind: &str) -> String {
     format!("{count} {kind}fault{}", if count == 1 { "" } else { "s" })
 }
 
-fn finding(data: &ProfileData, site: Site, most_callers: usize) -> Option<Finding<'_>> {
-    let blame = data.blame(site.stack);
+fn finding(data: &ProfileData, key: Key, most_callers: usize) -> Option<Finding<'_>> {
+    let blame = data.blame(key.stack);
     let named = blame.own_line();
-    let callers = data.lines(site.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
+    let callers = data.lines(key.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
     Some(Finding {
         blame,
-        touched: data.mapping_label(site.mapping?, Detail::KindOnly),
-        event: site.event,
+        touched: data.mapping_label(key.mapping?, Detail::KindOnly),
+        event: key.event,
         callers: callers.take(most_callers).collect(),
     })
 }
@@ -75,7 +75,7 @@ pub fn text(
         lines.push(about_fill(data, mapping, count));
     }
     let most_callers = if totals.has_callchains { MOST_CALLERS } else { 0 };
-    for row in data.ranked(|site| finding(data, site, most_callers)) {
+    for row in data.ranked(|key| key, |key| finding(data, key, most_callers)) {
         let kind = format!("{} ", data.events[row.key.event as usize].name);
         let place = row.key.blame.label();
         let place = shortened(&place, longest_place);

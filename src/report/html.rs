@@ -11,7 +11,8 @@ use crate::analysis::data::{MappingKind, Process, ProfileData, SampledEvent, Thr
 use crate::analysis::frames::Frames;
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
-use crate::analysis::rank::{Ranked, Site};
+use crate::analysis::rank::Ranked;
+use crate::analysis::table::Key;
 
 const TOP: usize = 50;
 
@@ -81,22 +82,20 @@ fn write_stacks(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
     let frames = Frames::of(data);
     let mut labels = Interner::<String>::default();
     let mut touched = FxHashMap::<u32, u32>::default();
-    for mapping in data.ranked(|site| site.mapping) {
+    for mapping in data.ranked_mappings() {
         let label = labels.number(&data.mapping_label(mapping.key, Detail::KindOnly));
         touched.insert(mapping.key, frames.names.len() as u32 + label);
     }
     let names = frames.names.iter().copied().chain(labels.values.iter().map(String::as_str));
     write_list(out, "names", names.map(Value::from))?;
-    let named = |site: Site| {
-        let touched = site.mapping.map(|mapping| touched[&mapping]);
-        Some(NamedStack { frames: frames.at(site), touched })
-    };
+    let part = |key: Key| (frames.path(key), key.mapping.map(|mapping| touched[&mapping]));
+    let named = |(path, touched)| Some(NamedStack { frames: frames.along(path), touched });
     let to_json = |Ranked { key, weights }: Ranked<NamedStack>| json!({"frames": key.frames, "touched": key.touched, "counts": amounts(data, &weights)});
-    write_list(out, "stacks", data.ranked(named).into_iter().map(to_json))
+    write_list(out, "stacks", data.ranked(part, named).into_iter().map(to_json))
 }
 
 fn all_but_stacks(data: &ProfileData) -> Value {
-    let mappings = data.ranked(|site| site.mapping).into_iter().take(TOP);
+    let mappings = data.ranked_mappings().into_iter().take(TOP);
     let mappings: Vec<Value> = mappings.map(|row| mapping_row(data, row)).collect();
 
     let shift = data.events.iter().map(|event| event.timeline.shift).max().unwrap_or(0);
@@ -108,7 +107,6 @@ fn all_but_stacks(data: &ProfileData) -> Value {
             timeline.cells.iter().map(|&weight| amount(event, weight)).collect::<Vec<Value>>(),
         );
     }
-    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
     json!({
         "program": data.first_process().map(|first| &first.name),
         "kinds": data.events.iter().map(kind).collect::<Vec<String>>(),
@@ -118,7 +116,7 @@ fn all_but_stacks(data: &ProfileData) -> Value {
         "timelines": timelines,
         "cellNs": 1u64 << shift,
         "mappings": mappings,
-        "lines": top_rows(data, lines, SourceLine::label),
+        "lines": top_rows(data, data.ranked_lines(), SourceLine::label),
         "processes": top_rows(data, data.ranked_processes(), Process::label_with_command),
         "threads": top_rows(data, data.ranked_threads(), Thread::label),
     })

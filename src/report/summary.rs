@@ -7,7 +7,7 @@ use super::text::{self, printable, shortened};
 use crate::analysis::blame::SourceLine;
 use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent, Thread};
 use crate::analysis::labels::Detail;
-use crate::analysis::rank::{Ranked, Site};
+use crate::analysis::rank::Ranked;
 
 const TOP: usize = 30;
 /// For the summary of one screen.
@@ -36,10 +36,9 @@ fn total(event: &SampledEvent) -> String {
 }
 
 /// A fault in a system call is the caller's doing, but time in the kernel is not the caller's own.
-fn function(data: &ProfileData, site: Site) -> &str {
-    let blame = data.blame(site.stack);
-    let innermost =
-        data.lines(site.stack).next().filter(|_| blame.in_kernel && site.mapping.is_none());
+fn function(data: &ProfileData, stack: u32, is_fault: bool) -> &str {
+    let blame = data.blame(stack);
+    let innermost = data.lines(stack).next().filter(|_| blame.in_kernel && !is_fault);
     &innermost.unwrap_or(blame.line).function
 }
 
@@ -121,12 +120,15 @@ pub fn text(data: &ProfileData) -> String {
     if data.has_several_processes() {
         text += &std::mem::take(&mut processes);
     }
-    let functions = data.ranked(|site| Some(function(data, site)));
+    let functions = data.ranked(
+        |key| (key.stack, key.mapping.is_some()),
+        |(stack, is_fault)| Some(function(data, stack, is_fault)),
+    );
     text += &ranking(data, "function", TOP, functions, str::to_owned);
-    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
+    let lines = data.ranked_lines();
     text += &ranking(data, "source line", TOP, lines, SourceLine::label);
     let mapping_label = |mapping: u32| data.mapping_label(mapping, Detail::WithRange);
-    text += &ranking(data, "mapping", TOP, data.ranked(|site| site.mapping), mapping_label);
+    text += &ranking(data, "mapping", TOP, data.ranked_mappings(), mapping_label);
     text += &processes;
     text += &ranking(data, "thread", TOP, data.ranked_threads(), Thread::label);
     text + &first_touches(data)
@@ -143,12 +145,13 @@ pub fn brief(data: &ProfileData, columns: usize) -> String {
         let label = |process: &Process| short(process.label_with_command());
         text += &ranking(data, "process", BRIEF_PROCESSES, data.ranked_processes(), label);
     }
-    let lines = data.ranked(|site| Some(data.blame(site.stack).source_line()));
+    let lines = data.ranked_lines();
     text += &ranking(data, "source line", BRIEF_LINES, lines, |line| {
         let whole = line.label_with(without_arguments);
         let fits = whole.chars().count() <= room;
         short(if fits { whole } else { line.without_callee().label_with(without_arguments) })
     });
-    let kinds = data.ranked(|site| Some(data.mapping_label(site.mapping?, Detail::KindOnly)));
+    let kinds = data
+        .ranked(|key| key.mapping, |mapping| Some(data.mapping_label(mapping?, Detail::KindOnly)));
     text + &ranking(data, "touched", BRIEF_MAPPINGS, kinds, short)
 }

@@ -191,7 +191,7 @@ impl ProcessCode<'_> {
     }
 
     /// `None` if there is no code there.
-    #[inline]
+    #[inline(always)]
     pub fn rule_at(&mut self, address: u64) -> Option<Rule> {
         if !self.is_code(address) {
             return None;

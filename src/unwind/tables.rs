@@ -28,6 +28,7 @@ const ENTRY_BYTES: u64 = 256;
 /// `mov x8, #__NR_rt_sigreturn; svc #0`, for which the kernel gives no table.
 const ARM64_SIGRETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 pub const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+const MOST_SHARED_RULES: usize = 256;
 const MOST_REMEMBERED_RULES: usize = 1 << 15;
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
@@ -44,7 +45,7 @@ impl UnwindContextStorage<usize> for SmallRows {
 pub type Scratch = UnwindContext<usize, SmallRows>;
 
 /// One row of a table. The *CFA* is the caller's stack pointer. A register without a rule is unchanged.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Row {
     pub cfa: CfaRule<usize>,
     pub return_address: Option<RegisterRule<usize>>,
@@ -54,7 +55,7 @@ pub struct Row {
     pub is_signal_frame: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Rule {
     Row(Row),
     /// It is the first function of its thread.
@@ -225,19 +226,20 @@ pub struct Tables {
     pub file: Arc<HeldFile>,
     /// `Some(None)` if it is not a 64-bit ELF file.
     layout: Option<Option<Layout>>,
-    /// By offset in the file.
-    rules: FxHashMap<u64, Rule>,
+    /// By offset in the file, a place in `distinct`. Most code shares a few rules, which then stay in the cache.
+    rules: FxHashMap<u64, u32>,
+    distinct: Vec<Rule>,
 }
 
 impl Tables {
     pub fn new(file: Arc<HeldFile>) -> Self {
-        Self { file, layout: None, rules: FxHashMap::default() }
+        Self { file, layout: None, rules: FxHashMap::default(), distinct: Vec::new() }
     }
 
     #[inline]
     pub fn rule_at(&mut self, offset: u64, scratch: &mut Scratch) -> Rule {
         match self.rules.get(&offset) {
-            Some(rule) => rule.clone(),
+            Some(&place) => self.distinct[place as usize].clone(),
             None => self.read_rule(offset, scratch),
         }
     }
@@ -250,8 +252,13 @@ impl Tables {
         });
         if self.rules.len() >= MOST_REMEMBERED_RULES {
             self.rules.clear();
+            self.distinct.clear();
         }
-        self.rules.entry(offset).or_insert(rule.unwrap_or(Rule::NoTable)).clone()
+        let rule = rule.unwrap_or(Rule::NoTable);
+        let known = self.distinct.iter().take(MOST_SHARED_RULES).position(|known| *known == rule);
+        self.rules.insert(offset, known.unwrap_or(self.distinct.len()) as u32);
+        self.distinct.extend(known.is_none().then(|| rule.clone()));
+        rule
     }
 
     /// One that a row of these tables refers to.

@@ -116,7 +116,7 @@ impl Walk<'_, '_> {
     }
 
     /// The caller's value of a register that now has the value `present`.
-    #[inline]
+    #[inline(always)]
     fn restore(
         &self,
         rule: &Option<RegisterRule<usize>>,

@@ -3,16 +3,26 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use perfcore::{Filter, ProfileFormat, Snapshot};
+use perfcore::{Error, Filter, ProfileFormat, Snapshot};
 
 use crate::arguments::Report;
 use crate::outcome::{ERROR_CODE, Exit, Outcome, print, say};
 
 /// One that fails does not stop the others. Returns whether all were written.
 pub fn write_all(snapshot: &Snapshot, outputs: &[PathBuf]) -> bool {
-    let errors = outputs.iter().filter_map(|path| snapshot.write(path).err());
+    let write = |paths: Vec<&PathBuf>| -> Vec<Error> {
+        paths.into_iter().filter_map(|path| snapshot.write(path).err()).collect()
+    };
+    // Compressing takes as long as any two other formats.
+    let (stored, others) =
+        outputs.iter().partition(|path| ProfileFormat::of_path(path) == Some(ProfileFormat::Pprof));
+    let errors = std::thread::scope(|scope| {
+        let storing = scope.spawn(|| write(stored));
+        [write(others), storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))]
+            .concat()
+    });
     // A reader such as `head` has seen all that it wants.
-    let errors = errors.filter(|error| error.errno() != libc::EPIPE);
+    let errors = errors.into_iter().filter(|error| error.errno() != libc::EPIPE);
     errors.map(|error| say(&error.to_string())).count() == 0
 }
 

@@ -43,7 +43,7 @@ pub struct ValueType {
     pub unit: u32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Label {
     #[prost(uint32, tag = 1)]
     pub key: u32,

@@ -34,6 +34,8 @@ struct Tables<'a> {
     data: &'a ProfileData,
     strings: FxHashMap<Cow<'a, str>, u32>,
     functions: Interner<FunctionKey>,
+    /// By their keys, and the places of what they name.
+    labels: FxHashMap<(&'static str, u32), proto::Label>,
 }
 
 /// The rows of one pprof sample differ only in their event and their time.
@@ -63,29 +65,43 @@ impl<'a> Tables<'a> {
         }
     }
 
-    fn labels(&mut self, key: Key) -> Vec<proto::Label> {
+    fn label(
+        &mut self,
+        key: &'static str,
+        place: u32,
+        text: impl FnOnce() -> String,
+    ) -> proto::Label {
+        if let Some(known) = self.labels.get(&(key, place)) {
+            return known.clone();
+        }
+        let label = proto::Label { key: self.string(key), text: self.string(text()) };
+        self.labels.insert((key, place), label.clone());
+        label
+    }
+
+    fn labels(&mut self, Key { process, thread, mapping, cause, .. }: Key) -> Vec<proto::Label> {
         let data = self.data;
-        let mut labels = Vec::new();
-        let mut add = |key: &'static str, text: String| {
-            labels.push(proto::Label { key: self.string(key), text: self.string(text) });
-        };
-        if let Some(mapping) = key.mapping {
-            add(TOUCHED, data.mapping_label(mapping, Detail::KindOnly));
-            add(CAUSE, key.cause.name().into());
+        let mut labels = Vec::with_capacity(4);
+        if let Some(mapping) = mapping {
+            labels.push(
+                self.label(TOUCHED, mapping, || data.mapping_label(mapping, Detail::KindOnly)),
+            );
+            labels.push(self.label(CAUSE, cause as u32, || cause.name().into()));
         }
         if data.first_process().is_some() {
-            add("process", data.processes[key.process as usize].label());
-            add("thread", data.threads[key.thread as usize].label());
+            labels
+                .push(self.label("process", process, || data.processes[process as usize].label()));
+            labels.push(self.label("thread", thread, || data.threads[thread as usize].label()));
         }
         labels
     }
 
-    fn sample(&mut self, rows: &[(&RowKey, &Sums)]) -> proto::Sample {
+    fn sample(&mut self, rows: &[(RowKey, Sums)]) -> proto::Sample {
         let key = rows[0].0.key;
         let Key { process, thread, stack, mapping, .. } = key;
         let mut value = vec![0; self.data.events.len()];
         let mut details = SampleDetails { process, thread, stack, mapping, rows: Vec::new() };
-        for &(&RowKey { key: Key { event, .. }, bucket }, &Sums { samples, weight }) in rows {
+        for &(RowKey { key: Key { event, .. }, bucket }, Sums { samples, weight }) in rows {
             value[event as usize] += weight;
             details.rows.push(details::Row { event, bucket, samples, weight });
         }
@@ -164,12 +180,18 @@ fn profile_details(data: &ProfileData) -> ProfileDetails {
 fn write_messages(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
     let mut put = |part: proto::Profile| out.write_all(&part.encode_to_vec());
     let empty = proto::Profile::default;
-    let mut tables = Tables { data, strings: FxHashMap::default(), functions: Interner::default() };
+    let mut tables = Tables {
+        data,
+        strings: FxHashMap::default(),
+        functions: Interner::default(),
+        labels: FxHashMap::default(),
+    };
     // The format reserves the first string.
     tables.string("");
     put(tables.heading())?;
-    let mut rows: Vec<(&RowKey, &Sums)> = data.table.rows().collect();
-    rows.sort_unstable_by_key(|&(row, _)| (sample_key(row), row));
+    let mut rows: Vec<(RowKey, Sums)> =
+        data.table.rows().map(|(&row, &sums)| (row, sums)).collect();
+    rows.sort_unstable_by_key(|(row, _)| (sample_key(row), row.key.event, row.bucket));
     for rows in rows.chunk_by(|(one, _), (next, _)| sample_key(one) == sample_key(next)) {
         put(proto::Profile { sample: vec![tables.sample(rows)], ..empty() })?;
     }
@@ -192,7 +214,7 @@ fn write_messages(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn write(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
-    let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+    let mut gzip = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::fast()));
     write_messages(data, &mut gzip)?;
     gzip.into_inner()?.finish().map(drop)
 }

@@ -260,8 +260,7 @@ class symbolizer : public detail::handle<perfcore_symbolizer, perfcore_symbolize
     std::vector<perfcore_frame> frames(2 * length);
     for (std::size_t room = 0; room < frames.size();) {
       room = frames.size();
-      int count = detail::check(perfcore_symbolize(get(), chain, length, frames.data(), room));
-      frames.resize(static_cast<std::size_t>(count));
+      frames.resize(detail::check(perfcore_symbolize(get(), chain, length, frames.data(), room)));
     }
     return frames;
   }

@@ -82,6 +82,7 @@ void bench_losses(void);
 void bench_clock(void);
 void bench_guard(void);
 void bench_profile(void);
+void bench_prefault(void);
 void bench_calls(void);
 void bench_first(void);
 

@@ -149,6 +149,14 @@ static void call_each_row(void) {
   ROW(perfcore_profile_write(HANDLE(profile), NEEDED(path, scratch_path("never.txt"))));
   ROW(perfcore_profile_stop(HANDLE(profile)));
 
+  ROW(perfcore_prefault(outputs.text, sizeof outputs.text, 0));
+  ROW(perfcore_prefault_stack(1, 0));
+  /* The sanitizer has a malloc of its own. */
+  if (!IS_SANITIZED) {
+    ROW(perfcore_prefault_heap(1, 0));
+  }
+  ROW(perfcore_prefault_program(0));
+
   ROW(perfcore_symbolizer_open(0, OUT(symbolizer)));
   ROW(perfcore_symbolize(HANDLE(symbolizer), NEEDED(chain, &(uint64_t){1}), 1, OUTPUT(frames), 1));
 }

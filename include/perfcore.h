@@ -218,6 +218,16 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_PROFILE_CHILDREN 1
 
 /**
+ * For perfcore_prefault: so that writes do not fault either. The other three always do that.
+ */
+#define PERFCORE_PREFAULT_WRITE 1
+
+/**
+ * Also keep it in memory.
+ */
+#define PERFCORE_PREFAULT_LOCK 2
+
+/**
  * A set of counters. Any thread may use it, one call at a time.
  */
 struct perfcore_counters;
@@ -924,6 +934,32 @@ PERFCORE_API int perfcore_profile_stop(struct perfcore_profile *profile);
 PERFCORE_API int perfcore_profile_write(struct perfcore_profile *profile, const char *path);
 
 PERFCORE_API void perfcore_profile_close(struct perfcore_profile *profile);
+
+/**
+ * Takes now the faults that using a range would. It may have any alignment. Like the next three, this never
+ * changes what memory holds. -ENOMEM for a range with a hole, or at the limit on locked memory.
+ */
+PERFCORE_API
+int perfcore_prefault(void *addr,
+                      size_t len,
+                      uint32_t flags);
+
+/**
+ * The same for that much of this thread's stack, below the caller. -ERANGE if it has less left.
+ */
+PERFCORE_API int perfcore_prefault_stack(size_t bytes, uint32_t flags);
+
+/**
+ * The same for that much memory for this thread's malloc, which keeps all its memory from then on.
+ * -ENOTSUP if malloc is not glibc's.
+ */
+PERFCORE_API int perfcore_prefault_heap(size_t bytes, uint32_t flags);
+
+/**
+ * The same for all loaded code, and for writing all static data and this thread's thread-local data.
+ */
+PERFCORE_API
+int perfcore_prefault_program(uint32_t flags);
 
 /**
  * A `pid` of 0 is the caller's. It keeps the files that it has seen, so it still works after they are

@@ -118,6 +118,18 @@ struct sized_copy {
 }  // namespace detail
 
 inline std::string diagnose() { return detail::text(perfcore_diagnose); }
+
+// Take page faults in advance. The flags are PERFCORE_PREFAULT_*.
+inline void prefault(const void *address, std::size_t bytes, std::uint32_t flags = 0) {
+  detail::check(perfcore_prefault(const_cast<void *>(address), bytes, flags));
+}
+inline void prefault_stack(std::size_t bytes, std::uint32_t flags = 0) {
+  detail::check(perfcore_prefault_stack(bytes, flags));
+}
+inline void prefault_heap(std::size_t bytes, std::uint32_t flags = 0) {
+  detail::check(perfcore_prefault_heap(bytes, flags));
+}
+inline void prefault_program(std::uint32_t flags = 0) { detail::check(perfcore_prefault_program(flags)); }
 inline std::string list_events() { return detail::text(perfcore_list_events); }
 
 inline std::chrono::nanoseconds clock_offset(int clock) {

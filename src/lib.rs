@@ -16,6 +16,7 @@
 //! | How does a counter move over time? | [`Series`] |
 //! | Did this real-time block fault, and where? | [`Guard`] |
 //! | Which lines fault, and on what? | [`Profile`] |
+//! | How do I take those faults in advance? | [`prefault()`] and its kin |
 //! | Give me each sample | [`Session`] |
 //! | What may I measure here? | [`diagnose()`], [`list_events`] |
 //!
@@ -51,6 +52,7 @@ mod faultless;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod guard;
+mod prefault;
 #[cfg(c_abi)]
 mod preload;
 mod record;
@@ -69,6 +71,9 @@ pub use self::api::diff::Diff;
 pub use self::api::faults::{FaultCounter, FaultKinds};
 pub use self::api::guard::{Block, Guard, GuardOptions, GuardedFault};
 pub use self::api::listener::{Listener, NewMapping, Sample, Task};
+pub use self::api::prefault::{
+    PrefaultFlags, prefault, prefault_heap, prefault_program, prefault_stack,
+};
 pub use self::api::profile::{Profile, ProfileOptions, ProfileTarget};
 pub use self::api::regions::{Region, RegionFormat, RegionStats, Regions};
 pub use self::api::series::{Series, Tick};

@@ -56,6 +56,7 @@ fn perfcore_h_is_current() {
             "clock.rs",
             "guard.rs",
             "profile.rs",
+            "prefault.rs",
             "symbolizer.rs",
         ],
     );

@@ -8,7 +8,7 @@ use syn::UseTree;
 use syn::visit::{self, Visit};
 
 /// From the top. A module may use only those after it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "preload",
     "capi",
     "api",
@@ -17,6 +17,7 @@ const LAYERS: [&str; 19] = [
     "guard",
     "count",
     "clock",
+    "prefault",
     "session",
     "unwind",
     "attach",

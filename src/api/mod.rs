@@ -14,6 +14,7 @@ pub mod guard;
 mod limits;
 pub mod listener;
 pub mod output;
+pub mod prefault;
 pub mod profile;
 pub mod regions;
 pub mod series;

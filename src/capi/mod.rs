@@ -11,6 +11,7 @@ pub mod error;
 mod guard;
 mod machine;
 mod pagefault;
+mod prefault;
 mod profile;
 mod regions;
 mod series;

@@ -1,6 +1,7 @@
 //! The dynamic loader. A statically linked program has none.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicUsize;
@@ -125,6 +126,48 @@ pub fn thread_local_bytes() -> usize {
     // SAFETY: `add` gets a pointer to the type that it expects.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut total).cast()) };
     total as usize
+}
+
+/// Where the loaded objects are.
+#[derive(Default)]
+pub struct LoadedRanges {
+    pub segments: Vec<Range<u64>>,
+    /// The calling thread's, as far as it has any yet.
+    pub thread_locals: Vec<Range<u64>>,
+}
+
+pub fn loaded_ranges() -> LoadedRanges {
+    /// # Safety
+    ///
+    /// `object` must describe a loaded object, and `ranges` must point to a `LoadedRanges`.
+    unsafe extern "C" fn add(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        ranges: *mut c_void,
+    ) -> i32 {
+        // SAFETY: libc describes a loaded object, and `ranges` is the one below.
+        let (object, ranges) = unsafe { (&*object, &mut *ranges.cast::<LoadedRanges>()) };
+        // SAFETY: the same.
+        for segment in
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) }
+        {
+            let from = |start: u64| start..start + segment.p_memsz;
+            match segment.p_type {
+                libc::PT_LOAD => {
+                    ranges.segments.push(from(object.dlpi_addr.wrapping_add(segment.p_vaddr)))
+                }
+                libc::PT_TLS if !object.dlpi_tls_data.is_null() => {
+                    ranges.thread_locals.push(from(object.dlpi_tls_data.addr() as u64));
+                }
+                _ => {}
+            }
+        }
+        0
+    }
+    let mut ranges = LoadedRanges::default();
+    // SAFETY: `add` gets a pointer to the type that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut ranges).cast()) };
+    ranges
 }
 
 /// Keeps the object that holds `code` loaded for good, be it our library or a plug-in with our

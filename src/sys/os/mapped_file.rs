@@ -8,7 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::mapping::Mmap;
-use crate::sys::{Errno, SysResult, syscall};
+use super::populate::{self, Access};
+use crate::sys::{Errno, SysResult};
 
 /// As for the program's own code, reading it is fatal if someone truncates the file meanwhile.
 pub struct MappedFile {
@@ -45,13 +46,8 @@ impl MappedFile {
 
     /// Whether its last page can still be read. Where we would get `SIGBUS`, the kernel gives an error.
     pub fn is_whole(&self) -> bool {
-        let last_word = self.mapping.base.wrapping_add(self.mapping.len.saturating_sub(1) & !3);
-        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
-        // SAFETY: the kernel only reads the word and the time.
-        let outcome =
-            unsafe { syscall!(SYS_futex, last_word, operation, u32::MAX, &raw const no_wait) };
-        outcome != Err(Errno(libc::EFAULT))
+        let last_byte = self.mapping.base.addr() + self.mapping.len.saturating_sub(1);
+        populate::touch(last_byte as u64, Access::Read) != Err(Errno(libc::EFAULT))
     }
 }
 

@@ -7,6 +7,7 @@ pub mod environment;
 pub mod epoch;
 #[cfg_attr(not(feature = "own-heap"), allow(dead_code))]
 pub mod heap;
+pub mod host_malloc;
 pub mod loader;
 pub mod lock;
 pub mod mailbox;
@@ -15,6 +16,7 @@ pub mod mapping;
 pub mod marked_fd;
 pub mod output;
 pub mod poll;
+pub mod populate;
 pub mod process;
 pub mod process_local;
 pub mod residency;

@@ -1,11 +1,15 @@
 //! A stack of our own, for work that needs more than the caller's thread or fiber may have.
 
+use std::ops::Range;
+
 use corosensei::stack::valgrind::ValgrindStackRegistration;
 use corosensei::stack::{Stack, StackPointer};
 
 use super::mapping::{Mmap, page_size};
 use super::signals::with_signals_blocked;
+use super::thread::pthread_result;
 use crate::sys::SysResult;
+use crate::sys::cancellation::Uncancellable;
 
 /// Compressing takes some 300 KB, and demangling recurses.
 const STACK_BYTES: usize = 2 << 20;
@@ -34,6 +38,21 @@ pub fn on_large_stack<T>(work: impl FnOnce() -> T) -> SysResult<T> {
     let registration = ValgrindStackRegistration::new(mapping.base, mapping.len);
     let stack = OwnStack { _registration: registration, mapping };
     Ok(with_signals_blocked(|| corosensei::on_stack(stack, work)))
+}
+
+/// The addresses that the calling thread's own stack may take, without its guard.
+pub fn of_this_thread() -> SysResult<Range<u64>> {
+    let _held_off = Uncancellable::begin();
+    let mut lowest = std::ptr::null_mut();
+    let mut bytes = 0;
+    // SAFETY: the attributes are initialised by the first call, and the outputs are writable.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        pthread_result(libc::pthread_getattr_np(libc::pthread_self(), &mut attributes))?;
+        libc::pthread_attr_getstack(&attributes, &mut lowest, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    Ok(lowest.addr() as u64..(lowest.addr() + bytes) as u64)
 }
 
 /// A return address without the signature that arm64's pointer authentication puts in its upper bits.

@@ -83,6 +83,7 @@ void bench_clock(void);
 void bench_guard(void);
 void bench_profile(void);
 void bench_prefault(void);
+void bench_fault_time(void);
 void bench_calls(void);
 void bench_first(void);
 

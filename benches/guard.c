@@ -20,7 +20,7 @@ static double our_clean_scope(long repeats) {
 static double our_capabilities(long repeats) { return TIME_OF(repeats, guard_capabilities(guard)); }
 static double rusage_block(long repeats) { return 2 * time_getrusage(repeats); }
 
-static double time_take(long pages, uint32_t *flags) {
+static double time_take(long pages, struct perfcore_fault_details *details) {
   static struct perfcore_fault faults[PAGES];
   static uint64_t chains[PAGES * DEPTH];
   guard_t chained = guard_open(PERFCORE_GUARD_CALLCHAINS);
@@ -28,7 +28,7 @@ static double time_take(long pages, uint32_t *flags) {
   perfcore_guard *handle = C_HANDLE(chained);
   int taken;
   double ns =
-      TIME_OF(1, taken = flags ? perfcore_guard_faults_with_chain_flags(handle, faults, PAGES, chains, DEPTH, flags)
+      TIME_OF(1, taken = details ? perfcore_guard_faults_with_details(handle, faults, PAGES, chains, DEPTH, details)
                                : perfcore_guard_faults_with_callchains(handle, faults, PAGES, chains, DEPTH));
   REQUIRE(taken == pages);
   guard_close(chained);
@@ -37,9 +37,9 @@ static double time_take(long pages, uint32_t *flags) {
 
 static double our_take_with_callchains(long pages) { return time_take(pages, NULL); }
 
-static double our_take_with_chain_flags(long pages) {
-  static uint32_t flags[PAGES];
-  return time_take(pages, flags);
+static double our_take_with_details(long pages) {
+  static struct perfcore_fault_details details[PAGES];
+  return time_take(pages, details);
 }
 
 static void our_life(long unused, double *ns) {
@@ -93,6 +93,6 @@ void bench_guard(void) {
   COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);
   COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 21);
   if (!IS_RUST) time_alone("faults_with_callchains: take 100", our_take_with_callchains, PAGES, 21);
-  if (!IS_RUST) time_alone("faults_with_chain_flags: take 100", our_take_with_chain_flags, PAGES, 21);
+  if (!IS_RUST) time_alone("faults_with_details: take 100", our_take_with_details, PAGES, 21);
   compare_steps(reports, LENGTH(reports) - IS_RUST, our_reports, NULL, BY_THREADS, 3);
 }

@@ -14,7 +14,7 @@ static const struct {
     {"regions", bench_regions},     {"guard", bench_guard},       {"series", bench_series},
     {"session", bench_session},     {"delivery", bench_delivery}, {"losses", bench_losses},
     {"clock", bench_clock},         {"calls", bench_calls},       {"first", bench_first},
-    {"profile", bench_profile},     {"prefault", bench_prefault},
+    {"profile", bench_profile},     {"prefault", bench_prefault}, {"fault-time", bench_fault_time},
 };
 
 /* One suite to a process, so that its idle events do not slow the next. */

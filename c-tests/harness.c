@@ -94,6 +94,22 @@ long weight_of(const char *folded, const char *part, const char *other_part) {
   return sum;
 }
 
+char *text_of(perfcore_profile *profile, const char *name) {
+  CHECK_EQ(perfcore_profile_write(profile, scratch_path(name)), 0);
+  char *text = take_file(scratch_path(name));
+  if (strstr(text, "[lost]")) skip("the reader fell behind, and lost samples");
+  return text;
+}
+
+long faults_of_cause(const char *text, const char *cause) {
+  long minor, major;
+  char name[32];
+  const char *line = strstr(text, "  cause\n");
+  while (line && (line = strchr(line, '\n')) && sscanf(++line, "%ld %ld %*f %31s", &minor, &major, name) == 3)
+    if (strcmp(name, cause) == 0) return minor + major;
+  return 0;
+}
+
 void check_no_leak(void) {
 #ifdef __SANITIZE_ADDRESS__
   CHECK_EQ(__lsan_do_recoverable_leak_check(), 0);

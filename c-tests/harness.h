@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <measure_pagefault.h>
+#include <perfcore.h>
 #include <string.h>
 
 #include "support/support.h"
@@ -54,6 +55,11 @@ const char *scratch_path(const char *name);
 char *take_file(const char *path);
 /* The weight of the folded stacks that have both of these parts. */
 long weight_of(const char *folded, const char *part, const char *other_part);
+
+/* A profile in the format of that name. It skips the test if samples were lost, as under emulation they can be. */
+char *text_of(perfcore_profile *profile, const char *name);
+/* The minor and major ones in a text report's table of causes. */
+long faults_of_cause(const char *text, const char *cause);
 
 /* Does something only under LeakSanitizer. */
 void check_no_leak(void);

@@ -141,7 +141,7 @@ static void call_each_row(void) {
   ROW(perfcore_guard_leave_scope_clean(HANDLE(guard), 1));
   ROW(perfcore_guard_faults(HANDLE(guard), OUTPUT(faults), 1));
   ROW(perfcore_guard_faults_with_callchains(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1));
-  ROW(perfcore_guard_faults_with_chain_flags(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1, NULL));
+  ROW(perfcore_guard_faults_with_details(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1, NULL));
   ROW(perfcore_guard_report(HANDLE(guard), OUTPUT(text), sizeof outputs.text));
   ROW(perfcore_guard_capabilities(NEEDED(guard, live.guard)));
 

@@ -46,7 +46,7 @@ TEST(profile_names_whole_stacks_with_inlined_frames) {
   fill_buffer(memory, 40);
   read_pages(file + 3 * page_size, 2), read_pages(file, 1);
   CHECK_EQ(perfcore_profile_stop(profile), 0);
-  char *folded = written("a.folded"), *text = written("a.TXT"), order[64];
+  char *folded = written("a.folded"), *text = written("a.full.TXT"), order[64];
   CHECK_EQ(weight_of(folded, ";test_profile_names_whole_stacks_with_inlined_frames;fill_buffer;inlined_store ", ""),
            40);
   CHECK_EQ(weight_of(folded, "major-faults;", ";read_pages "), 3);
@@ -69,7 +69,7 @@ TEST(profile_tells_heap_stacks_and_anonymous_memory_apart) {
   use_stack(NULL);
   pthread_t thread = spawn(use_stack, NULL);
   join(thread);
-  char *text = written("b.txt");
+  char *text = written("b.full.txt");
   CHECK_RANGE(count_of(text, "the heap"), 50, 60);
   CHECK_RANGE(count_of(text, "a thread's stack"), (128 << 10) / page_size - 1, (128 << 10) / page_size + 4);
   CHECK_RANGE(count_of(text, "the main thread's stack"), 4, (128 << 10) / page_size);
@@ -91,7 +91,7 @@ TEST(profile_uses_the_mappings_of_the_time) {
   pin_to_cpu(nth_cpu(1));
   write_pages(map_file_at(address, "second", 64), 22);
   munmap(address, 64 * page_size);
-  char *text = written("c.txt");
+  char *text = written("c.full.txt");
   CHECK(count_of(text, "-first\n") == 11);
   CHECK(count_of(text, "-second\n") == 22);
 }
@@ -105,7 +105,7 @@ TEST(profile_labels_what_mremap_makes_uncertain) {
   write_pages(address, 33);
   REQUIRE(mremap(grown, page_size, 100 * page_size, 0) == grown);
   write_pages(grown + page_size, 77);
-  char *text = written("d.txt");
+  char *text = written("d.full.txt");
   CHECK_EQ(count_of(text, "-gone (uncertain)"), 33);
   CHECK_EQ(count_of(text, "000) (uncertain)"), 77);
 }
@@ -127,7 +127,7 @@ TEST(profile_weights_each_sample_by_its_period) {
   pin_to_cpu(nth_cpu(0));
   open_profile("minor-faults/period=10/");
   fill_buffer(memory, 1000);
-  char *text = written("h.txt");
+  char *text = written("h.full.txt");
   CHECK_EQ(count_of(text, "inlined_store"), 1000);
   CHECK_CONTAINS(text, "(for 100");
 }
@@ -138,7 +138,7 @@ TEST(profile_does_not_charge_time_in_the_kernel_to_the_caller) {
   open_profile("cpu-clock");
   for (int64_t end = clock_ns(CLOCK_THREAD_CPUTIME_ID) + 200000000; clock_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
     REQUIRE(read(zeros, buffer, sizeof buffer) > 0);
-  char *text = written("i.txt");
+  char *text = written("i.full.txt");
   if (strstr(text, "CAP_PERFMON") || IS_SANITIZED)
     skip("kernel mode is not permitted, or the sanitizer takes the time");
   CHECK(count_of(text, "[kernel]\n") > 10);
@@ -149,7 +149,7 @@ TEST(profile_does_not_charge_time_in_the_kernel_to_the_caller) {
 TEST(profile_samples_any_event) {
   open_profile("cpu-clock");
   spin_ms(200);
-  char *text = written("e.txt");
+  char *text = written("e.full.txt");
   CHECK(count_of(text, "spin_ms") > 10);
   CHECK(!strstr(text, "mapping"));
 }
@@ -181,7 +181,7 @@ TEST(profile_leaves_out_its_own_work_and_survives_a_failed_write) {
   set_limit(RLIMIT_FSIZE, limit.rlim_cur, limit.rlim_max);
   CHECK_EQ(result, -EFBIG);
   fill_buffer(memory + 10 * page_size, 10);
-  char *text = written("f.txt");
+  char *text = written("f.full.txt");
   CHECK_CONTAINS(take_file(scratch_path("f.html")), "</html>");
   CHECK_EQ(count_of(text, "inlined_store"), 20);
   CHECK_RANGE(atol(text + strlen("Samples: ")), 20, 30);

@@ -16,13 +16,6 @@ static void open_profile(pid_t pid, uint32_t flags) {
   CHECK_EQ(perfcore_profile_open(NULL, &opts, &profile), 0);
 }
 
-static char *written(const char *name) {
-  CHECK_EQ(perfcore_profile_write(profile, scratch_path(name)), 0);
-  char *text = take_file(scratch_path(name));
-  if (strstr(text, "[lost]")) skip("the reader fell behind, and lost samples");
-  return text;
-}
-
 /* Only the stores in here fault. */
 #define FAULTING(name)                                                                        \
   __attribute__((noipa)) static void name(volatile char *memory, size_t pages, size_t step) { \
@@ -63,13 +56,13 @@ TEST(profile_follows_its_own_children_only_on_request) {
     if (child == 0) run_child_and_grandchild();
     check_child(child);
     fault_in_parent(fresh_pages(10), 10, page_size);
-    char *folded = written("tree.folded");
+    char *folded = text_of(profile, "tree.folded");
     CHECK_WEIGHT(folded, "fault_in_parent", 10);
     CHECK_EQ(strstr(folded, "fault_in_child") != NULL, flags);
     if (flags) {
       CHECK_WEIGHT(folded, "fault_in_child", 20);
       CHECK_WEIGHT(folded, "fault_in_grandchild", 30);
-      CHECK_CONTAINS(written("tree.txt"), "grandchild (");
+      CHECK_CONTAINS(text_of(profile, "tree.txt"), "grandchild (");
     }
     perfcore_profile_close(profile);
   }
@@ -83,7 +76,7 @@ TEST(profile_of_another_process_leaves_out_the_caller) {
   kill(child, SIGCONT);
   check_child(child);
   fault_in_parent(fresh_pages(10), 10, page_size);
-  char *folded = written("other.folded");
+  char *folded = text_of(profile, "other.folded");
   CHECK_WEIGHT(folded, "fault_in_child", 20);
   CHECK(!strstr(folded, "fault_in_parent"));
   CHECK(!strstr(folded, "fault_in_grandchild"));
@@ -104,7 +97,7 @@ TEST(profile_of_another_process_has_the_children_that_it_had_already) {
   open_profile(child, PERFCORE_PROFILE_CHILDREN);
   kill(grandchild, SIGCONT);
   check_child(child);
-  CHECK_WEIGHT(written("existing.folded"), "fault_in_grandchild", 30);
+  CHECK_WEIGHT(text_of(profile, "existing.folded"), "fault_in_grandchild", 30);
 }
 
 static void become_another_program(void) {
@@ -120,7 +113,7 @@ TEST(profile_follows_an_exec_only_on_request_and_says_when_it_does_not) {
     open_profile(child, flags);
     kill(child, SIGCONT);
     REQUIRE(waitpid(child, NULL, 0) == child);
-    char *text = written("exec.txt"), label[64];
+    char *text = text_of(profile, "exec.txt"), label[64];
     snprintf(label, sizeof label, "exe (%d)", child);
     CHECK_EQ(strstr(text, label) != NULL, flags);
     CHECK_EQ(strstr(text, "became another program") != NULL, !flags);
@@ -138,7 +131,7 @@ TEST(profile_names_the_descendants_that_are_still_running) {
   open_profile(child, PERFCORE_PROFILE_CHILDREN);
   kill(child, SIGCONT);
   check_child(child);
-  CHECK_CONTAINS(written("running.txt"), "descendants were still running");
+  CHECK_CONTAINS(text_of(profile, "running.txt"), "descendants were still running");
 }
 
 TEST(profile_refuses_a_process_that_does_not_exist) {

@@ -318,9 +318,9 @@ TEST(stacks_of_a_guard_are_those_of_backtrace) {
     fault_and_backtrace();
     CHECK_EQ(perfcore_guard_leave(guard), 1);
     struct perfcore_fault fault;
-    uint32_t flags;
-    CHECK_EQ(perfcore_guard_faults_with_chain_flags(guard, &fault, 1, chain, depth, &flags), 1);
-    CHECK_EQ(flags, depth == 2 ? PERFCORE_CHAIN_CUT : 0);
+    struct perfcore_fault_details details;
+    CHECK_EQ(perfcore_guard_faults_with_details(guard, &fault, 1, chain, depth, &details), 1);
+    CHECK_EQ(details.callchain_flags, depth == 2 ? PERFCORE_CHAIN_CUT : 0);
   }
   while (chain[chain_len]) chain_len++;
   check_against_backtrace();
@@ -354,9 +354,9 @@ TEST(stacks_of_a_guard_include_the_latest_block_after_many_that_nobody_collected
     CHECK_EQ(perfcore_guard_leave(guard), 1);
   }
   struct perfcore_fault fault;
-  uint32_t flags;
+  struct perfcore_fault_details details;
   for (int block = 0; block <= BLOCKS; block++)
-    CHECK_EQ(perfcore_guard_faults_with_chain_flags(guard, &fault, 1, chain, DEEPEST, &flags), 1);
-  CHECK_EQ(flags, 0);
+    CHECK_EQ(perfcore_guard_faults_with_details(guard, &fault, 1, chain, DEEPEST, &details), 1);
+  CHECK_EQ(details.callchain_flags, 0);
   CHECK_RANGE(chain[1] - (uintptr_t)second_caller, 1, 40);
 }

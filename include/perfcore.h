@@ -563,6 +563,22 @@ struct perfcore_fault {
   uint32_t in_kernel;
 };
 
+struct perfcore_fault_details {
+  /**
+   * UINT64_MAX if it is unknown.
+   */
+  uint64_t duration_ns;
+  /**
+   * Such as "first-touch", as in a report. The string is never freed.
+   */
+  const char *cause;
+  /**
+   * PERFCORE_CHAIN_*
+   */
+  uint32_t callchain_flags;
+  uint32_t reserved;
+};
+
 struct perfcore_profile_opts {
   size_t size;
   /**
@@ -891,15 +907,15 @@ int perfcore_guard_faults_with_callchains(struct perfcore_guard *guard,
                                           size_t depth);
 
 /**
- * The same, and fills `flags`, unless it is NULL, with each chain's PERFCORE_CHAIN_*.
+ * The same, and fills `details` for each, unless it is NULL.
  */
 PERFCORE_API
-int perfcore_guard_faults_with_chain_flags(struct perfcore_guard *guard,
-                                           struct perfcore_fault *faults,
-                                           size_t capacity,
-                                           uint64_t *callchains,
-                                           size_t depth,
-                                           uint32_t *flags);
+int perfcore_guard_faults_with_details(struct perfcore_guard *guard,
+                                       struct perfcore_fault *faults,
+                                       size_t capacity,
+                                       uint64_t *callchains,
+                                       size_t depth,
+                                       struct perfcore_fault_details *details);
 
 /**
  * All guarded faults since the open, by function, source line and what was touched. Like snprintf.

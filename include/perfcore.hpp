@@ -220,6 +220,21 @@ class guard : public detail::handle<perfcore_guard, perfcore_guard_close> {
     return static_cast<std::uint32_t>(detail::check(perfcore_guard_capabilities(get())));
   }
 
+  struct detailed_fault : perfcore_fault, perfcore_fault_details {};
+
+  // The same as take_faults, with each fault's duration and cause.
+  std::vector<detailed_fault> take_detailed_faults() const {
+    constexpr std::size_t batch = 32;
+    std::vector<detailed_fault> all;
+    perfcore_fault faults[batch];
+    perfcore_fault_details details[batch];
+    for (std::size_t taken = batch; taken == batch;) {
+      taken = detail::check(perfcore_guard_faults_with_details(get(), faults, batch, nullptr, 0, details));
+      for (std::size_t index = 0; index < taken; index++) all.push_back({faults[index], details[index]});
+    }
+    return all;
+  }
+
   std::vector<perfcore_fault> take_faults() const {
     constexpr std::size_t batch = 256;
     std::vector<perfcore_fault> faults;

@@ -62,6 +62,7 @@ mod session;
 mod sys;
 mod unwind;
 
+pub use self::analysis::cause::Cause;
 pub use self::analysis::compare::{Change, Comparison};
 pub use self::analysis::filter::Filter;
 pub use self::api::count_report::CountReport;

@@ -1,7 +1,11 @@
 // Appended to a profile's page. Uses it as a person would, and leaves the verdict in the title.
 const frames = () => [...document.querySelectorAll("#flame div")];
 const named = part => frames().find(frame => frame.textContent.includes(part));
+const show = name => [...document.querySelectorAll("#kinds button")].find(button => button.textContent.endsWith(name)).click();
 const checks = {
+  "it opens with the time": () => byId("cost").textContent.startsWith("Faults took") && byId("causes").innerText.includes("first-touch")
+    && document.querySelector("#kinds [aria-pressed=true]").textContent.endsWith("fault-time"),
+  "counts can be shown": () => (show("minor-faults"), named("second_plugin").title.includes(": 22 (")),
   "names are text": () => named("<img src=x") && !document.querySelector("img") && document.body.innerText.includes("<b>"),
   "search marks frames": () => {
     byId("search").value = " IMG ";
@@ -28,6 +32,6 @@ const checks = {
   },
   "zoom resets": () => (byId("reset").click(), named("second_plugin")),
   "pages and time are drawn": () => document.querySelector("#mappings .strip span") && document.querySelector("#timeline div div"),
-  "an event can be hidden": () => (document.querySelector("#kinds button").click(), !named("<img")),
+  "one measure is shown at a time": () => (show("major-faults"), !named("<img")),
 };
 document.title = "failed: " + (Object.keys(checks).filter(name => !checks[name]()).join(", ") || "none");

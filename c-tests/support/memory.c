@@ -35,6 +35,20 @@ char *fresh_pages(size_t pages) {
   return memory;
 }
 
+size_t huge_page_size(void) {
+  char text[32] = "";
+  int file = open("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", O_RDONLY);
+  if (file >= 0) REQUIRE(read(file, text, sizeof text - 1) > 0 && close(file) == 0);
+  return (size_t)atol(text);
+}
+
+char *huge_pages(size_t pages) {
+  size_t size = huge_page_size();
+  if (size == 0) return NULL;
+  char *room = fresh_pages((pages + 1) * size / page_size), *memory = room + -(uintptr_t)room % size;
+  return madvise(memory, pages * size, MADV_HUGEPAGE) == 0 ? memory : NULL;
+}
+
 void discard_pages(char *memory, size_t pages) { REQUIRE(madvise(memory, pages * page_size, MADV_DONTNEED) == 0); }
 
 char *uncached_pages(size_t pages) {

@@ -39,6 +39,13 @@ static int can_open(int exclude_kernel) {
 int perf_events_allowed(void) { return can_open(1); }
 int kernel_events_allowed(void) { return can_open(0); }
 
+int page_sizes_are_sampled(void) {
+  struct perf_event_attr attr = software_attr(PERF_COUNT_SW_DUMMY);
+  attr.exclude_kernel = 1, attr.sample_type = PERF_SAMPLE_DATA_PAGE_SIZE;
+  int event = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+  return event >= 0 && close(event) == 0;
+}
+
 long paranoid_level(void) {
   long level;
   FILE *file = fopen("/proc/sys/kernel/perf_event_paranoid", "r");

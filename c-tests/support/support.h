@@ -31,6 +31,9 @@ char *fresh_pages(size_t pages);
 void discard_pages(char *memory, size_t pages);
 /* Each page takes one hard fault when it is read. NULL where the file system cannot do that. */
 char *uncached_pages(size_t pages);
+/* 0 and NULL without transparent huge pages. The kernel may still give small ones. */
+size_t huge_page_size(void);
+char *huge_pages(size_t pages);
 /* Both return the address after the last page. */
 char *write_pages(char *memory, size_t pages);
 char *read_pages(char *memory, size_t pages);
@@ -45,6 +48,7 @@ struct perf_event_attr software_attr(uint64_t config);
 int open_event(struct perf_event_attr *attr, pid_t tid, int cpu, int group);
 int perf_events_allowed(void);
 int kernel_events_allowed(void);
+int page_sizes_are_sampled(void);
 long paranoid_level(void);
 /* Each makes a system call fail in this thread and its future children. */
 void deny_syscall(long number, int error);

@@ -83,7 +83,7 @@ impl ProfileData {
 }
 
 /// Just what the label of a blame shows, so that equal labels can be added up before they are written.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceLine<'a> {
     in_kernel: bool,
     /// The function of the system's that it called.

@@ -1,5 +1,6 @@
 //! What a reader should know before trusting the rest of a report.
 
+use super::cause::Cause;
 use super::data::{Conditions, Process, ProfileData};
 use super::labels::Detail;
 use super::reserved::{BORROWED, CUT_OFF};
@@ -50,6 +51,12 @@ fn about_recording(conditions: Conditions) -> Vec<String> {
     if conditions.lost_descriptors {
         caveats.push(LOST_DESCRIPTORS.into());
     }
+    if conditions.lacks_page_sizes {
+        caveats.push("This kernel does not say which page a fault mapped, so most causes are unknown. That needs Linux 5.11.".into());
+    }
+    if conditions.has_numa_balancing {
+        caveats.push("NUMA balancing is on, so copy-on-write and shared-write include the faults by which the kernel sees who uses a page.".into());
+    }
     if conditions.some_cpus {
         caveats.push("One kind of core lacks an event, which is sampled only on the other.".into());
     }
@@ -75,6 +82,9 @@ impl ProfileData {
                 "\"Uncertain\" marks memory that the kernel did not report, as after mremap."
                     .into(),
             );
+        }
+        if self.durations.contains_key(&Cause::Swap) {
+            caveats.push("With swapping, first-touch and retouch include pages that were swapped out but still in memory.".into());
         }
         caveats.extend(self.about_unconfirmed_files());
         let explanations = [

@@ -60,10 +60,10 @@ struct Measure {
     events: Vec<u32>,
 }
 
-/// Each event by itself, after all faults together if the profile has those.
+/// The time of faults is left out, as it varies from run to run. Each event by itself, after all faults together if the profile has those.
 fn measures(data: &ProfileData, spell: fn(&str) -> String) -> Vec<Measure> {
     let mut measures = Vec::new();
-    for (number, event) in (0..).zip(&data.events) {
+    for (number, event) in (0..).zip(data.sampled_events()) {
         measures.push(Measure {
             name: spell(&event.name),
             is_time: event.is_time,

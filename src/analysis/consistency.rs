@@ -1,9 +1,11 @@
 //! Checks a profile that came from a file, so that the rest can index and add without a doubt.
 
+use super::cause::Cause;
 use super::data::ProfileData;
+use super::durations::MOST_CELLS;
 use super::histogram::Histogram;
 use super::reserved::LOCATIONS;
-use super::table::{Cause, Key};
+use super::table::Key;
 
 /// These leave room for the sums and the products that reports form.
 const MOST_WEIGHT: u128 = 1 << 63;
@@ -53,7 +55,7 @@ impl ProfileData {
                 .all(|owner| has(&self.processes, owner))
             && self.threads.iter().all(|thread| has(&self.processes, thread.process))
             && self.first_touches.iter().all(|touch| has(&self.mappings, touch.mapping))
-            && self.earliest.iter().all(|sample| {
+            && self.earliest.iter().chain(&self.slowest).all(|sample| {
                 self.has_all_of(Key {
                     event: sample.event,
                     process: sample.process,
@@ -75,7 +77,10 @@ impl ProfileData {
             .all(|weights| weights.len() == self.events.len())
             && sum(of_processes.flatten()) < MOST_WEIGHT
             && sum(of_threads.flatten()) < MOST_WEIGHT
-            && sum(of_rows().map(|sums| &sums.weight)) < MOST_WEIGHT
+            && sum(of_rows().flat_map(|sums| [&sums.weight, &sums.fault_ns, &sums.in_order]))
+                < MOST_WEIGHT
+            && sum(self.durations.values().flat_map(|durations| &durations.cells)) < MOST_WEIGHT
+            && self.durations.values().all(|durations| durations.cells.len() <= MOST_CELLS)
             && sum(of_rows().map(|sums| &sums.samples)) < MOST_SAMPLES
             && sum(self.events.iter().map(|event| &event.samples)) < MOST_SAMPLES
     }
@@ -93,7 +98,7 @@ impl ProfileData {
     }
 
     pub fn is_consistent(&self) -> bool {
-        (1..=MOST_EVENTS).contains(&self.events.len())
+        (1..=MOST_EVENTS).contains(&self.sampled_events().len())
             && self.refers_only_to_itself()
             && self.has_sound_sums()
             && self.has_sound_scales()

@@ -5,14 +5,18 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::cause::Cause;
+use super::durations::Durations;
 use super::histogram::Histogram;
 use super::reserved::{self, FIRST_PROCESS, MORE_MAPPINGS};
 use super::table::{Key, Sums, Table};
 
+pub const FAULT_TIME: &str = "fault-time";
 pub const MOST_FIRST_TOUCHES: usize = 1 << 15;
 
 #[derive(Clone)]
 pub struct ProfileData {
+    /// If faults were timed, the last is not an event but `FAULT_TIME`, which has no rows of its own.
     pub events: Vec<SampledEvent>,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
@@ -25,6 +29,10 @@ pub struct ProfileData {
     pub first_touches: Vec<FilePage>,
     /// The earliest samples, one by one.
     pub earliest: Vec<SingleSample>,
+    /// The slowest faults, the slowest first.
+    pub slowest: Vec<SingleSample>,
+    /// Of the faults that were timed, by their general cause.
+    pub durations: BTreeMap<Cause, Durations>,
     /// CLOCK_MONOTONIC.
     pub began_ns: u64,
     pub duration_ns: u64,
@@ -201,6 +209,9 @@ pub struct SingleSample {
     pub event: u32,
     pub stack: u32,
     pub touched: Option<MappedOffset>,
+    pub cause: Cause,
+    /// For a fault that was timed.
+    pub duration_ns: Option<u64>,
 }
 
 /// What may have kept the profile from being complete.
@@ -222,6 +233,10 @@ pub struct Conditions {
     pub stacks_were_cut: bool,
     /// The process became another program, which was not followed.
     pub ends_at_exec: bool,
+    /// The kernel does not say which page was mapped, so only disk and swap can be told.
+    pub lacks_page_sizes: bool,
+    /// The kernel makes pages fault to see who uses them.
+    pub has_numa_balancing: bool,
     /// A later version is meant to replace it.
     pub is_interim: bool,
 }
@@ -271,6 +286,8 @@ impl ProfileData {
             table: Table::default(),
             first_touches: Vec::new(),
             earliest: Vec::new(),
+            slowest: Vec::new(),
+            durations: BTreeMap::new(),
             began_ns,
             duration_ns: 0,
             page_bytes,
@@ -295,11 +312,33 @@ impl ProfileData {
 
     /// For a row that is in the table already.
     pub fn add_to_totals(&mut self, key: Key, elapsed: u64, sums: Sums) {
-        let event = &mut self.events[key.event as usize];
-        event.timeline.add(elapsed, sums.weight);
-        event.samples += sums.samples;
-        self.processes[key.process as usize].weights[key.event as usize] += sums.weight;
-        self.threads[key.thread as usize].weights[key.event as usize] += sums.weight;
+        self.events[key.event as usize].samples += sums.samples;
+        for (column, weight) in self.weights_of(key.event, sums) {
+            self.events[column].timeline.add(elapsed, weight);
+            self.processes[key.process as usize].weights[column] += weight;
+            self.threads[key.thread as usize].weights[column] += weight;
+        }
+    }
+
+    /// The place of `FAULT_TIME` among the events.
+    #[inline]
+    pub fn fault_time(&self) -> Option<usize> {
+        let is_it = |last: &SampledEvent| last.is_time && last.name == FAULT_TIME;
+        self.events.last().is_some_and(is_it).then(|| self.events.len() - 1)
+    }
+
+    /// The events that have samples.
+    pub fn sampled_events(&self) -> &[SampledEvent] {
+        &self.events[..self.fault_time().unwrap_or(self.events.len())]
+    }
+
+    /// What a row of that event adds, by places among the events.
+    #[inline]
+    pub fn weights_of(&self, event: u32, sums: Sums) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let time = self.fault_time().filter(|_| sums.fault_ns > 0);
+        [(event as usize, sums.weight)]
+            .into_iter()
+            .chain(time.map(|column| (column, sums.fault_ns)))
     }
 
     pub fn mapping_kind(&self, mapping: u32) -> &MappingKind {

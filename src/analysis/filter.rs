@@ -1,9 +1,11 @@
 //! Cuts a profile down to some of its processes, threads, mappings and time.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
+use super::cause::Cause;
 use super::data::{ProfileData, SampledEvent, SingleSample};
 use super::labels::Detail;
 use super::reserved::MORE_THREADS;
@@ -170,7 +172,9 @@ impl ProfileData {
                 row.key.thread == MORE_THREADS && selection.processes[row.key.process as usize];
         }
         let wanted = || (0..self.processes.len()).filter(|&number| selection.processes[number]);
-        let exact: u64 = wanted().flat_map(|number| &self.processes[number].weights).sum();
+        let exact: u64 = wanted()
+            .flat_map(|number| &self.processes[number].weights[..self.sampled_events().len()])
+            .sum();
         let is_short = wanted().map(|number| in_table[number]).sum::<u64>() < exact;
         if is_short || (has_merged_threads && !filter.threads.is_empty()) {
             notes.push("The profile was too large to keep the process and the thread of every sample. Those without are left out.".into());
@@ -219,7 +223,7 @@ impl ProfileData {
             self.threads.iter().zip(&selection.threads).filter(|&(_, &is_wanted)| is_wanted);
         let threads: FxHashSet<(u32, i32)> =
             threads.map(|(thread, _)| (thread.process, thread.tid)).collect();
-        data.earliest.retain(|&SingleSample { time_ns, process, tid, touched, .. }| {
+        let is_kept = |&SingleSample { time_ns, process, tid, touched, .. }: &SingleSample| {
             let bucket = time_ns.saturating_sub(self.began_ns) >> shift;
             threads.contains(&(process, tid))
                 && selection.has_all_but_thread(
@@ -227,7 +231,16 @@ impl ProfileData {
                     touched.map(|touched| touched.mapping),
                     bucket,
                 )
-        });
+        };
+        data.earliest.retain(is_kept);
+        data.slowest.retain(is_kept);
+        // Nor can durations be told apart within one cause.
+        let counts = |data: &Self| -> BTreeMap<Cause, Vec<u64>> {
+            data.ranked_causes().into_iter().map(|row| (row.key, row.weights)).collect()
+        };
+        let left = counts(&data);
+        let all = counts(self);
+        data.durations.retain(|cause, _| left.get(cause) == all.get(cause));
         Ok(data)
     }
 }

@@ -1,11 +1,12 @@
 //! A small profile for the tests of analysis and reports, which need no kernel.
 
+use super::cause::Cause;
 use super::data::{
-    FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
+    FAULT_TIME, FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
     SampledEvent, SingleSample, Thread,
 };
 use super::reserved::{BORROWED, CUT_OFF, FIRST_PROCESS, KERNEL, LOST, MORE_MAPPINGS, TOO_MANY};
-use super::table::{Cause, Key, Sums};
+use super::table::{Key, Sums};
 
 const PROGRAM: u32 = 4;
 pub const LIBC: u32 = 5;
@@ -100,7 +101,43 @@ pub fn tree() -> ProfileData {
         cause: Cause::Unknown,
     };
     data.duration_ns = 1_500_000_000;
-    data.add(key, 1_000_000_000, Sums { samples: 7, weight: 7 });
+    data.add(key, 1_000_000_000, Sums::of(7, 7));
+    data
+}
+
+/// A second in which faults were timed. Each row is a cause, a mapping, a count, how many of those were in
+/// order, and the duration of each.
+pub fn timed(rows: &[(Cause, u32, u64, u64, u64)]) -> ProfileData {
+    let mut data = without_samples();
+    data.events.push(SampledEvent::new(FAULT_TIME.into(), true));
+    data.processes.iter_mut().for_each(|process| process.weights.push(0));
+    data.threads.iter_mut().for_each(|thread| thread.weights.push(0));
+    data.duration_ns = 1_000_000_000;
+    for &(cause, mapping, count, in_order, each_ns) in rows {
+        let event = matches!(cause, Cause::Disk | Cause::Swap).into();
+        let stack = if event == 1 { IN_KERNEL } else { IN_LIBC };
+        let key =
+            Key { event, process: FIRST_PROCESS, thread: 1, stack, mapping: Some(mapping), cause };
+        data.add(
+            key,
+            0,
+            Sums { samples: count, weight: count, fault_ns: count * each_ns, in_order },
+        );
+        (0..count).for_each(|_| data.durations.entry(cause.general()).or_default().add(each_ns));
+        let touched = Some(MappedOffset { mapping, offset: 0 });
+        let duration_ns = Some(each_ns);
+        data.slowest.push(SingleSample {
+            time_ns: data.began_ns,
+            process: FIRST_PROCESS,
+            tid: 10,
+            event,
+            stack,
+            touched,
+            cause,
+            duration_ns,
+        });
+    }
+    data.slowest.sort_by_key(|sample| std::cmp::Reverse(sample.duration_ns));
     data
 }
 
@@ -124,7 +161,7 @@ pub fn with_period(period: u64) -> ProfileData {
                 mapping: Some(mapping),
                 cause: Cause::Unknown,
             };
-            data.add(key, time, Sums { samples: 1, weight: period });
+            data.add(key, time, Sums::of(1, period));
             data.mappings[mapping as usize].touches.pages.add(page, period);
             let touched = Some(MappedOffset { mapping, offset: page * 4096 });
             let tid = data.threads[thread as usize].tid;
@@ -135,6 +172,8 @@ pub fn with_period(period: u64) -> ProfileData {
                 event,
                 stack,
                 touched,
+                cause: Cause::Unknown,
+                duration_ns: None,
             });
         }
     }

@@ -2,11 +2,14 @@
 //!
 //! Nothing here touches a live process, a file or the kernel, and nothing here imports another layer.
 
+pub mod advice;
 pub mod blame;
+pub mod cause;
 pub mod caveats;
 pub mod compare;
 mod consistency;
 pub mod data;
+pub mod durations;
 pub mod filter;
 pub mod frames;
 pub mod histogram;

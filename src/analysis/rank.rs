@@ -5,6 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::blame::SourceLine;
+use super::cause::Cause;
 use super::data::{Process, ProfileData, SampledEvent, Thread};
 use super::table::Key;
 
@@ -17,8 +18,8 @@ pub struct Ranked<K> {
 }
 
 impl<K> Ranked<K> {
-    pub fn total(&self) -> u64 {
-        self.weights.iter().sum()
+    pub fn is_empty(&self) -> bool {
+        self.weights.iter().all(|&weight| weight == 0)
     }
 }
 
@@ -62,7 +63,9 @@ impl ProfileData {
     ) -> Vec<Ranked<K>> {
         let mut by_part = Totals::new(self.events.len());
         for (row, sums) in self.table.rows() {
-            by_part.weights_of(part(row.key))[row.key.event as usize] += sums.weight;
+            let weights = by_part.weights_of(part(row.key));
+            self.weights_of(row.key.event, *sums)
+                .for_each(|(column, weight)| weights[column] += weight);
         }
         // A fixed order makes equal sums always rank alike.
         let mut parts: Vec<(P, usize)> = by_part.positions.into_iter().collect();
@@ -84,6 +87,11 @@ impl ProfileData {
         self.ranked(|key| key.stack, |stack| Some(self.blame(stack).source_line()))
     }
 
+    /// By their general causes.
+    pub fn ranked_causes(&self) -> Vec<Ranked<Cause>> {
+        self.ranked(|key| key.mapping.map(|_| key.cause.general()), |cause| cause)
+    }
+
     pub fn ranked_mappings(&self) -> Vec<Ranked<u32>> {
         self.ranked(|key| key.mapping, |mapping| mapping)
     }
@@ -97,7 +105,7 @@ impl ProfileData {
     pub fn ranked_processes(&self) -> Vec<Ranked<&Process>> {
         let known = self.processes.iter().filter(|_| self.first_process().is_some());
         let rows = known.map(|key| Ranked { key, weights: key.weights.clone() });
-        let mut rows: Vec<Ranked<&Process>> = rows.filter(|row| row.total() > 0).collect();
+        let mut rows: Vec<Ranked<&Process>> = rows.filter(|row| !row.is_empty()).collect();
         self.sort_largest_first(&mut rows);
         rows
     }
@@ -108,15 +116,19 @@ impl ProfileData {
         let mut threads: Vec<&Thread> = known.collect();
         threads.sort_by_key(|thread| thread.tid);
         let rows = threads.into_iter().map(|key| Ranked { key, weights: key.weights.clone() });
-        let mut rows: Vec<Ranked<&Thread>> = rows.filter(|row| row.total() > 0).collect();
+        let mut rows: Vec<Ranked<&Thread>> = rows.filter(|row| !row.is_empty()).collect();
         self.sort_largest_first(&mut rows);
         rows
     }
 
-    /// A millisecond ranks as one event does, or a clock would drown every other event.
+    /// By time, if faults were timed. Otherwise a millisecond ranks as one event does, or a clock would drown
+    /// every other event.
     fn sort_largest_first<K>(&self, rows: &mut [Ranked<K>]) {
+        let by_time = self.fault_time().is_some();
         let size = |row: &Ranked<K>| -> f64 {
-            self.events.iter().zip(&row.weights).map(|(event, &weight)| event.amount(weight)).sum()
+            let columns =
+                self.events.iter().zip(&row.weights).filter(|(event, _)| event.is_time || !by_time);
+            columns.map(|(event, &weight)| event.amount(weight)).sum()
         };
         rows.sort_by(|left, right| size(right).total_cmp(&size(left)));
     }
@@ -139,8 +151,10 @@ mod tests {
     fn threads_without_samples_are_left_out() {
         let data = made_up::profile();
         let threads = data.ranked_threads();
-        let threads: Vec<_> =
-            threads.iter().map(|row| (row.key.name.as_str(), row.total())).collect();
+        let threads: Vec<_> = threads
+            .iter()
+            .map(|row| (row.key.name.as_str(), row.weights.iter().sum::<u64>()))
+            .collect();
         assert_eq!(threads, [("audio", 70), ("player", 25)]);
     }
 }

@@ -6,38 +6,12 @@
 
 use rustc_hash::FxHashMap;
 
+use super::cause::Cause;
 use super::reserved::{MORE_MAPPINGS, MORE_PROCESSES, MORE_THREADS, TOO_MANY};
 
 /// This many fit in a hash table of 2^18 slots.
 const MOST_ROWS: usize = 200_000;
 const MOST_BUCKETS: u64 = 512;
-
-/// Why a fault happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Cause {
-    /// The sample does not tell, or is not a fault.
-    Unknown,
-    /// A file's page had to be read.
-    Disk,
-    /// An anonymous page had to be read.
-    Swap,
-}
-
-impl Cause {
-    const ALL: [Self; 3] = [Self::Unknown, Self::Disk, Self::Swap];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unknown => "unknown",
-            Self::Disk => "disk",
-            Self::Swap => "swap",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|cause| cause.name() == name)
-    }
-}
 
 /// What a sample is of. The numbers are places in the lists of `ProfileData`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,12 +37,24 @@ pub struct Sums {
     pub samples: u64,
     /// How many events those stand for: the sum of their periods. For a clock, that is nanoseconds.
     pub weight: u64,
+    /// How long they took, if they are faults that were timed.
+    pub fault_ns: u64,
+    /// How many of them were faults on the page next to one of their thread's last few.
+    pub in_order: u64,
+}
+
+impl Sums {
+    pub fn of(samples: u64, weight: u64) -> Self {
+        Self { samples, weight, ..Self::default() }
+    }
 }
 
 impl std::ops::AddAssign for Sums {
     fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
+        self.samples = self.samples.saturating_add(other.samples);
         self.weight = self.weight.saturating_add(other.weight);
+        self.fault_ns = self.fault_ns.saturating_add(other.fault_ns);
+        self.in_order = self.in_order.saturating_add(other.in_order);
     }
 }
 
@@ -128,9 +114,10 @@ impl Table {
         Self { rows: FxHashMap::default(), bucket_shift: 0, last_bucket: 0, most_rows }
     }
 
-    /// The keys must differ.
     pub fn from_rows(bucket_shift: u32, rows: impl IntoIterator<Item = (RowKey, Sums)>) -> Self {
-        let rows: FxHashMap<RowKey, Sums> = rows.into_iter().collect();
+        let mut summed = FxHashMap::<RowKey, Sums>::default();
+        rows.into_iter().for_each(|(row, sums)| *summed.entry(row).or_default() += sums);
+        let rows = summed;
         let last_bucket = rows.keys().map(|row| row.bucket).max().unwrap_or(0);
         Self { rows, bucket_shift, last_bucket, most_rows: MOST_ROWS }
     }
@@ -225,7 +212,7 @@ mod tests {
 
     use super::*;
 
-    const ONE: Sums = Sums { samples: 1, weight: 1 };
+    const ONE: Sums = Sums { samples: 1, weight: 1, fault_ns: 0, in_order: 0 };
 
     fn key(thread: u32, stack: u32) -> Key {
         Key { event: 0, process: 0, thread, stack, mapping: Some(7), cause: Cause::Unknown }
@@ -247,13 +234,13 @@ mod tests {
             let mut table = Table::with_limit(32);
             for &(event, thread, stack, mapping, time, shift, weight) in &samples {
                 let key = Key { event, process: thread / 2, mapping: Some(mapping), ..key(thread, stack) };
-                table.add(key, time >> shift, Sums { samples: 1, weight });
+                table.add(key, time >> shift, Sums::of(1, weight));
                 prop_assert!(table.rows.len() <= 32);
             }
             let mut expected = BTreeMap::<(u32, u32), Sums>::new();
             for &(event, _, _, _, time, shift, weight) in &samples {
                 let bucket = (time >> shift).unbounded_shr(table.bucket_shift) as u32;
-                *expected.entry((event, bucket)).or_default() += Sums { samples: 1, weight };
+                *expected.entry((event, bucket)).or_default() += Sums::of(1, weight);
             }
             prop_assert_eq!(sum_by(&table, |row| (row.key.event, row.bucket)), expected);
         }

@@ -4,11 +4,14 @@ use std::cell::OnceCell;
 use std::hint::black_box;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::time::Duration;
 
 use super::{Rehearsal, limits};
+use crate::analysis::cause::Cause;
 use crate::error::{Context, Error, Remedy, Result, Wording};
 use crate::guard::{self, Blocks, Capabilities, Record, RecordBody, Settings};
 use crate::record::guard::GuardLog;
+use crate::record::timing;
 use crate::report;
 use crate::sys::os::mapping::ScratchPage;
 use crate::sys::os::stack::on_large_stack;
@@ -55,6 +58,10 @@ pub struct GuardedFault {
     pub is_major: bool,
     /// The kernel took it for the thread.
     pub in_kernel: bool,
+    /// `None` if the sample from its start is missing.
+    pub duration: Option<Duration>,
+    /// Why it happened.
+    pub cause: Cause,
     /// Innermost first. Empty without [`GuardOptions::callchains`].
     pub callchain: Vec<u64>,
     /// Whether that is cut or borrowed.
@@ -152,6 +159,7 @@ impl Guard {
         }
         let tid = tid.map_or_else(|| Ok(thread::id()), limits::task_id)?;
         let open = || {
+            timing::calibrate();
             let (blocks, collector) = guard::open(Settings { tid, callchains, capacity })?;
             Result::Ok(Box::new(Self { blocks, log: GuardLog::new(collector)? }))
         };
@@ -275,7 +283,10 @@ impl Guard {
     pub(crate) fn take_at_most(&self, most: usize) -> Result<impl Iterator<Item = GuardedFault>> {
         let depth = if self.log.has_callchains { guard::DEEPEST_CHAIN } else { 0 };
         let to_fault = move |Record { label, body }: Record| {
-            let RecordBody::Fault { fault, mut callchain, mut gaps } = body else { return None };
+            let RecordBody::Fault { fault, mut callchain, mut gaps, cost, .. } = body else {
+                return None;
+            };
+            let cost = cost.unwrap_or_default();
             gaps.is_cut |= callchain.len() > depth;
             callchain.truncate(depth);
             Some(GuardedFault {
@@ -285,6 +296,8 @@ impl Guard {
                 block: label.block,
                 is_major: fault.is_major(),
                 in_kernel: fault.in_kernel(),
+                duration: cost.duration_ns.map(Duration::from_nanos),
+                cause: cost.cause,
                 callchain,
                 callchain_gaps: gaps,
             })

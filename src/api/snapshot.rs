@@ -60,7 +60,7 @@ impl Snapshot {
         data.map(Self).map_err(|why| read_failed(path, why))
     }
 
-    /// The caveats and the top few processes, lines and kinds of memory, on one screen that is so wide.
+    /// The totals, the top few processes and lines, and the first advice, on one screen that is so wide.
     pub fn summary(&self, columns: usize) -> String {
         summary::brief(&self.0, columns)
     }

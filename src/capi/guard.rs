@@ -54,6 +54,17 @@ pub struct perfcore_fault {
     pub in_kernel: u32,
 }
 
+#[repr(C)]
+pub struct perfcore_fault_details {
+    /// UINT64_MAX if it is unknown.
+    pub duration_ns: u64,
+    /// Such as "first-touch", as in a report. The string is never freed.
+    pub cause: *const c_char,
+    /// PERFCORE_CHAIN_*
+    pub callchain_flags: u32,
+    pub reserved: u32,
+}
+
 /// # Safety
 ///
 /// `guard` must be NULL or an open handle.
@@ -288,7 +299,7 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL.
     unsafe {
-        perfcore_guard_faults_with_chain_flags(
+        perfcore_guard_faults_with_details(
             guard,
             faults,
             capacity,
@@ -299,20 +310,20 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_callchains(
     }
 }
 
-/// The same, and fills `flags`, unless it is NULL, with each chain's PERFCORE_CHAIN_*.
+/// The same, and fills `details` for each, unless it is NULL.
 ///
 /// # Safety
 ///
-/// `guard` must be NULL or an open handle. `faults` and `flags` must be NULL or have room for `capacity`
+/// `guard` must be NULL or an open handle. `faults` and `details` must be NULL or have room for `capacity`
 /// values. `callchains` must be NULL or have room for `capacity` times `depth` addresses.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn perfcore_guard_faults_with_chain_flags(
+pub unsafe extern "C" fn perfcore_guard_faults_with_details(
     guard: *mut perfcore_guard,
     faults: *mut perfcore_fault,
     capacity: usize,
     callchains: *mut u64,
     depth: usize,
-    flags: *mut u32,
+    details: *mut perfcore_fault_details,
 ) -> c_int {
     // SAFETY: the caller passes valid pointers or NULL, with that much room.
     count(|| unsafe {
@@ -320,7 +331,7 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_chain_flags(
         let capacity = capacity.min(2 * LARGEST_CAPACITY);
         let out = array_mut(faults, capacity, "faults")?;
         let chains = array_mut(callchains, capacity.saturating_mul(depth), "callchains")?;
-        let flags = array_mut(flags, if flags.is_null() { 0 } else { capacity }, "flags")?;
+        let details = array_mut(details, if details.is_null() { 0 } else { capacity }, "details")?;
         let mut taken = 0;
         for mut fault in guard.take_at_most(capacity)? {
             out[taken].write(perfcore_fault {
@@ -332,8 +343,15 @@ pub unsafe extern "C" fn perfcore_guard_faults_with_chain_flags(
                 in_kernel: fault.in_kernel.into(),
             });
             fault.callchain_gaps.is_cut |= fault.callchain.len() > depth;
-            if let Some(place) = flags.get_mut(taken) {
-                place.write(chain_flags(fault.callchain_gaps));
+            if let Some(place) = details.get_mut(taken) {
+                place.write(perfcore_fault_details {
+                    duration_ns: fault
+                        .duration
+                        .map_or(u64::MAX, |duration| duration.as_nanos() as u64),
+                    cause: fault.cause.c_name().as_ptr(),
+                    callchain_flags: chain_flags(fault.callchain_gaps),
+                    reserved: 0,
+                });
             }
             let addresses = fault.callchain.into_iter().chain(std::iter::repeat(0));
             for (place, address) in chains[taken * depth..][..depth].iter_mut().zip(addresses) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::channel::Channel;
+use super::entries::Entries;
 use super::events::{Events, Sampling, rusage_total};
 use super::interrupting::InterruptingBlocks;
 use super::stack_copies::StackCopies;
@@ -108,6 +109,7 @@ impl Blocks {
         total.forget_fills(|| Who::Thread(tid).faults().ok().map(Faults::total));
         self.channel.clear();
         self.events.iter().flat_map(|events| &events.stack_copies).for_each(StackCopies::clear);
+        self.events.iter().flat_map(|events| &events.entries).for_each(Entries::clear);
         self.thread_side.give_to(tid);
     }
 

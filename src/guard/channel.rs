@@ -150,7 +150,13 @@ impl Channel {
             let callchain = tail.iter().copied().take_while(|&address| address != 0).collect();
             accept(
                 queued.label,
-                RecordBody::Fault { fault: queued.fault, callchain, gaps: ChainGaps::default() },
+                RecordBody::Fault {
+                    fault: queued.fault,
+                    callchain,
+                    gaps: ChainGaps::default(),
+                    entry: None,
+                    cost: None,
+                },
             )
         });
         self.mappings.pop_while(|&label, tail| {

@@ -4,9 +4,11 @@
 //! are read from the ring itself, and may be handed over later too. Each record has its position in the
 //! ring, and the channel knows up to which position they have been collected, so none comes twice.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::channel::Channel;
+use super::entries::Entry;
 use super::events::Events;
 use super::record::{Label, Record, RecordBody};
 use super::{Capabilities, Settings};
@@ -32,6 +34,9 @@ pub struct Collector {
     clock: EventClock,
     /// The time of the last copy of the stack that was collected.
     copied_until: u64,
+    /// In order. Their faults have not been collected.
+    entries: VecDeque<Entry>,
+    entered_until: u64,
 }
 
 impl Collector {
@@ -40,7 +45,19 @@ impl Collector {
         channel: Arc<Channel>,
         options: Settings,
     ) -> Self {
-        Self { channel, events, options, clock: EventClock::new(), copied_until: 0 }
+        Self {
+            channel,
+            events,
+            options,
+            clock: EventClock::new(),
+            copied_until: 0,
+            entries: VecDeque::new(),
+            entered_until: 0,
+        }
+    }
+
+    pub fn times_faults(&self) -> bool {
+        self.events.as_ref().is_some_and(|events| events.entries.is_some())
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -101,13 +118,25 @@ impl Collector {
             record.label.position >= self.channel.seen_to()
                 || matches!(record.body, RecordBody::Fill(_))
         });
+        if let Some(entries) = &events.entries {
+            entries.collect(self.channel.open_block().is_some(), |entry| {
+                if entry.time > self.entered_until {
+                    self.entered_until = entry.time;
+                    self.entries.push_back(entry);
+                }
+            });
+        }
         for record in &mut batch.records {
             self.channel.advance_seen_to(record.label.position + 1);
-            if let RecordBody::Fault { fault, .. } = &mut record.body {
+            if let RecordBody::Fault { fault, entry, .. } = &mut record.body {
+                let earlier = self.entries.partition_point(|entry| entry.time <= fault.time);
+                *entry = self.entries.drain(..earlier).next_back();
+                entry.iter_mut().for_each(|entry| entry.time = self.clock.to_monotonic(entry.time));
                 fault.time = self.clock.to_monotonic(fault.time);
                 fault.set_major(events.is_major(fault.event_id));
             }
         }
+        self.entries.drain(..self.entries.len().saturating_sub(self.options.capacity));
         batch
     }
 }

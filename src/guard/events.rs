@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings as abi;
 
+use super::entries::Entries;
 use super::remaps::Remaps;
 use super::stack_copies::StackCopies;
 use super::{DEEPEST_CHAIN, Settings};
@@ -32,6 +33,7 @@ pub struct Events {
     major_backup: OverwriteRing,
     remaps: Option<Arc<OverwriteRing>>,
     pub stack_copies: Option<StackCopies>,
+    pub entries: Option<Entries>,
     pub layout: Layout,
     pub sees_kernel: bool,
 }
@@ -41,6 +43,7 @@ pub struct Readers {
     pub ring: Ring,
     pub remaps: Option<Remaps>,
     pub stack_copies: Option<Ring>,
+    pub entries: Option<Ring>,
 }
 
 pub struct Sampling {
@@ -90,6 +93,8 @@ impl Events {
         };
         ring.reserve_for_any_record();
         major.perf_fd().redirect_to(minor.perf_fd()).context("share a ring")?;
+        let (entries, entries_ring) =
+            Entries::open(major_attr, tid, capacity, ring.bytes() / 2).unzip();
         let copies_bytes = ring.bytes() * if callchains { 4 } else { 2 };
         let (stack_copies, copies_ring) =
             StackCopies::open(major_attr, tid, callchains, copies_bytes).unzip();
@@ -101,10 +106,11 @@ impl Events {
             major_backup,
             remaps: remaps.as_ref().map(Remaps::ring),
             stack_copies,
+            entries,
             layout,
             sees_kernel: !user_only,
         };
-        let readers = Readers { ring, remaps, stack_copies: copies_ring };
+        let readers = Readers { ring, remaps, stack_copies: copies_ring, entries: entries_ring };
         Ok(Some(Sampling { events: Arc::new(events), readers }))
     }
 

@@ -6,6 +6,7 @@
 mod blocks;
 mod channel;
 mod collector;
+mod entries;
 mod events;
 mod fills;
 mod interrupting;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub use self::blocks::{BlockId, Blocks, Unknown};
 use self::channel::Channel;
 pub use self::collector::Collector;
+pub use self::entries::Entry;
 use self::events::Events;
 pub use self::record::{Record, RecordBody};
 use crate::error::{Context, Result};
@@ -52,7 +54,8 @@ pub fn open(options: Settings) -> Result<(Blocks, Collector)> {
         return Err(attach::no_such_thread(process::id(), options.tid));
     }
     let layout = if options.callchains { Layout::BASIC.with_callchain() } else { Layout::BASIC }
-        .with_registers();
+        .with_registers()
+        .with_page_size();
     let sampling = match Events::open(options, layout) {
         Err(error) if diagnose::may_fall_back(error.errno) => None,
         opened => opened?,

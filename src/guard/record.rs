@@ -4,6 +4,8 @@ use std::ffi::CString;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::entries::{Entry, NO_PAGE_SIZE};
+use crate::analysis::cause::Cost;
 use crate::sys::perf::record::{
     self, Body, ChainGaps, Layout, Origin, Raw, SampleRecord, UserState,
 };
@@ -31,6 +33,7 @@ pub struct Fault {
     sp: u64,
     fp: u64,
     extra: u64,
+    page_bytes: u64,
 }
 
 /// Faults that the kernel took to fill memory that a block mapped or grew.
@@ -49,6 +52,10 @@ pub enum RecordBody {
         /// By the frame pointers, until it has been unwound.
         callchain: Vec<u64>,
         gaps: ChainGaps,
+        /// The last that came before it, once it has been collected.
+        entry: Option<Entry>,
+        /// Once a profile has taken it in.
+        cost: Option<Cost>,
     },
     Mapping {
         range: MappedRange,
@@ -77,6 +84,7 @@ impl Fault {
             sp: user.sp,
             fp: user.fp,
             extra: user.extra,
+            page_bytes: sample.page_bytes.unwrap_or(NO_PAGE_SIZE),
         }
     }
 
@@ -99,6 +107,7 @@ impl Fault {
             addr: self.addr,
             in_kernel: self.in_kernel(),
             period: 1,
+            page_bytes: Some(self.page_bytes).filter(|&bytes| bytes != NO_PAGE_SIZE),
             callchain,
             user,
             gaps,
@@ -116,6 +125,8 @@ impl RecordBody {
                     .take_while(|&address| address != 0)
                     .collect(),
                 gaps: ChainGaps::default(),
+                entry: None,
+                cost: None,
             }),
             (_, Body::Mmap(range, name)) => Some(Self::Mapping { range, name: name.into() }),
             _ => None,

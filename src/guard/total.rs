@@ -150,6 +150,9 @@ impl Totals {
         {
             copies.hand_over(ring, block.is_some());
         }
+        if let Some((entries, ring)) = events.entries.as_ref().zip(readers.entries.as_mut()) {
+            entries.hand_over(ring, block.is_some());
+        }
         let backup_head = events.major_backup_head();
         let mut lacks_major_record = backup_head != self.major_backup_head;
         self.major_backup_head = backup_head;

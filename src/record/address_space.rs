@@ -40,6 +40,7 @@ pub struct Span {
     /// An address minus this is its offset in the mapping.
     origin: u64,
     prot: u32,
+    pub is_shared: bool,
     /// The time from which it is known to be there.
     pub since: u64,
     pub evidence: Evidence,
@@ -48,6 +49,10 @@ pub struct Span {
 impl Span {
     pub fn is_accessible(&self) -> bool {
         self.prot != 0
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.prot & libc::PROT_WRITE as u32 != 0
     }
 
     pub fn is_executable(&self) -> bool {
@@ -118,7 +123,7 @@ pub struct AddressSpace {
 }
 
 impl MappingKind {
-    fn is_anonymous(&self) -> bool {
+    pub(super) fn is_anonymous(&self) -> bool {
         use MappingKind::{Anonymous, Heap, MainStack, MoreAnonymous, ThreadStack};
         matches!(self, Anonymous { .. } | ThreadStack { .. } | MoreAnonymous | Heap | MainStack)
     }
@@ -321,7 +326,16 @@ impl AddressSpace {
         };
         let mapping = self.grow(list, range, &kind).unwrap_or_else(|| self.number(list, kind));
         let Range { start, end } = range.addresses();
-        let span = Span { start, end, mapping, origin, prot: range.prot, since: time, evidence };
+        let span = Span {
+            start,
+            end,
+            mapping,
+            origin,
+            prot: range.prot,
+            is_shared: range.is_shared,
+            since: time,
+            evidence,
+        };
         if list.kind(mapping).is_file() {
             self.program_end.get_or_insert(end);
         }
@@ -410,7 +424,7 @@ mod tests {
     ) -> [Option<(u64, u64)>; 60] {
         let mut model = [None; 60];
         for (inode, &(addr, len, offset)) in (0..).zip(mappings) {
-            let range = MappedRange { addr, len, offset, inode, prot: 1, is_locked: false };
+            let range = MappedRange { addr, len, offset, inode, prot: 1, ..MappedRange::default() };
             space.insert(list, inode, range, c"/file", Evidence::Record);
             (0..len).for_each(|step| model[(addr + step) as usize] = Some((inode, offset + step)));
         }
@@ -442,7 +456,7 @@ mod tests {
             let mut addr = 0;
             for (inode, (gap, len)) in (100..).zip(listed) {
                 addr += gap;
-                let range = MappedRange { addr, len, offset: 50, inode, prot: 1, is_locked: false };
+                let range = MappedRange { addr, len, offset: 50, inode, prot: 1, ..MappedRange::default() };
                 listing.push(NamedRange { range, name: c"/listed".into() });
                 (0..len).for_each(|step| _ = model[(addr + step) as usize].get_or_insert((inode, 50 + step)));
                 addr += len;

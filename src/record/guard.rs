@@ -9,10 +9,12 @@ use super::mapping_list::MappingList;
 use super::mappings::{MappingTracker, Reported};
 use super::recorder::{RecordedEvent, Recorder, SampleKind};
 use super::symbols::Symbols;
+use super::timing::FaultEntry;
+use crate::analysis::cause::Cost;
 use crate::analysis::data::{GuardTotals, ProfileData};
 use crate::analysis::reserved::FIRST_PROCESS;
 use crate::error::{Context, Error, Result};
-use crate::guard::{Capabilities, Collector, Record, RecordBody};
+use crate::guard::{Capabilities, Collector, Entry, Record, RecordBody};
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::{process, stack};
@@ -43,14 +45,14 @@ fn empty_space() -> AddressSpace {
 }
 
 impl BlockProfile {
-    fn new(tid: i32, mappings: MappingTracker, files: Arc<HeldFiles>) -> Self {
+    fn new(tid: i32, mappings: MappingTracker, times_faults: bool, files: Arc<HeldFiles>) -> Self {
         let events = [
             RecordedEvent { name: "minor".into(), kind: SampleKind::Fault },
             RecordedEvent { name: "major".into(), kind: SampleKind::MajorFault },
         ];
         let pid = process::id();
         let symbols = Symbols::new(files.clone());
-        let mut recorder = Recorder::new(&events, files);
+        let mut recorder = Recorder::new(&events, times_faults, files);
         recorder.add_process(pid, mappings);
         Self { pid, tid, recorder, totals: GuardTotals::default(), symbols, named: None }
     }
@@ -74,7 +76,9 @@ impl BlockProfile {
     }
 
     /// What a block mapped itself holds for that block. For the rest there is only the last look at `/proc`.
-    fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) {
+    /// Returns the cost of each fault.
+    fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) -> Vec<Cost> {
+        let mut costs = Vec::new();
         self.named = None;
         self.change_mappings(MappingTracker::reconcile);
         let mut mapped = Vec::new();
@@ -86,13 +90,21 @@ impl BlockProfile {
                 self.change_mappings(MappingTracker::reconcile);
             }
             match body {
-                RecordBody::Fault { fault, callchain, gaps } => {
+                RecordBody::Fault { fault, callchain, gaps, entry, cost } => {
+                    if let Some(entry) = entry {
+                        let Entry { time, addr, .. } = *entry;
+                        self.recorder.add_fault_entry(
+                            self.tid,
+                            FaultEntry { time, addr, page_bytes: entry.page_bytes() },
+                        );
+                    }
                     let origin = Origin { id: 0, pid: self.pid, tid: self.tid, time: fault.time };
-                    self.recorder.add_sample(
+                    costs.push(self.recorder.add_sample(
                         fault.is_major().into(),
                         origin,
                         &fault.sample(callchain, *gaps),
-                    );
+                        *cost,
+                    ));
                 }
                 RecordBody::Mapping { range, name } => {
                     self.change_mappings(|mappings, list| {
@@ -113,6 +125,7 @@ impl BlockProfile {
             }
         }
         self.forget(&mut mapped, false);
+        costs
     }
 
     fn examine<T>(
@@ -167,7 +180,7 @@ impl Collected {
             self.unwinder.add_copy(origin(time), copy, samples.before_sample_of(time));
         });
         for record in records {
-            if let RecordBody::Fault { fault, callchain, gaps } = &mut record.body {
+            if let RecordBody::Fault { fault, callchain, gaps, .. } = &mut record.body {
                 let unwound =
                     self.unwinder.unwind(origin(fault.time), fault.sample(callchain, *gaps));
                 *gaps = unwound.gaps;
@@ -187,7 +200,12 @@ impl Collected {
         };
         self.all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
         self.unwind(&mut batch.records);
-        self.all_blocks.add(&batch.records);
+        let mut costs = self.all_blocks.add(&batch.records).into_iter();
+        for record in &mut batch.records {
+            if let RecordBody::Fault { cost, .. } = &mut record.body {
+                *cost = costs.next();
+            }
+        }
 
         // Twice the queue, so that a report between two takes costs no record.
         let most = 2 * self.collector.options.capacity;
@@ -216,7 +234,8 @@ impl GuardLog {
         let capabilities = collector.capabilities();
         let files = Arc::<HeldFiles>::default();
         let mappings = MappingTracker::new(process::id(), Reported::Partly, empty_space(), 0);
-        let mut all_blocks = BlockProfile::new(tid, mappings, files.clone());
+        let mut all_blocks =
+            BlockProfile::new(tid, mappings, collector.times_faults(), files.clone());
         if capabilities.has_locations {
             all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
             all_blocks.change_mappings(MappingTracker::reconcile);
@@ -265,7 +284,12 @@ impl GuardLog {
         let mut profile = self.with_all_collected(|collected| {
             let mappings = collected.all_blocks.mappings().with_same_listing(empty_space());
             let files = collected.all_blocks.recorder.list.files.clone();
-            let mut profile = Box::new(BlockProfile::new(self.tid, mappings, files));
+            let mut profile = Box::new(BlockProfile::new(
+                self.tid,
+                mappings,
+                collected.collector.times_faults(),
+                files,
+            ));
             let records =
                 collected.latest_block.iter().filter(|record| record.label.block == block);
             let mut later: u64 = records.clone().map(Record::faults).sum();

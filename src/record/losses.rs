@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::cause::Cause;
 use crate::analysis::data::ProfileData;
 use crate::analysis::reserved::{LOST, MORE_PROCESSES, MORE_THREADS};
-use crate::analysis::table::{Cause, Key, RowKey, Sums, Table};
+use crate::analysis::table::{Key, RowKey, Sums, Table};
 
 /// On average one sample in this many is remembered.
 const MEAN_STRIDE: u64 = 8;
@@ -29,8 +30,8 @@ struct Loss {
 
 #[derive(Clone, Default)]
 pub struct LossEstimate {
-    /// The latest first.
-    recent: VecDeque<Key>,
+    /// With their durations. The latest first.
+    recent: VecDeque<(Key, u64)>,
     to_skip: u64,
     /// A fixed stride could keep step with a loop of the program.
     random: u64,
@@ -45,7 +46,7 @@ pub struct LossEstimate {
 
 impl LossEstimate {
     #[inline]
-    pub fn add_sample(&mut self, key: Key, elapsed: u64) {
+    pub fn add_sample(&mut self, key: Key, elapsed: u64, fault_ns: u64) {
         if self.to_skip > 0 {
             self.to_skip -= 1;
             return;
@@ -54,7 +55,7 @@ impl LossEstimate {
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         self.to_skip = (self.random >> 33) % (2 * MEAN_STRIDE - 1);
         self.recent.truncate(MOST_REMEMBERED - 1);
-        self.recent.push_front(key);
+        self.recent.push_front((key, fault_ns));
     }
 
     pub fn add_loss(&mut self, elapsed: u64, records: u64) {
@@ -83,9 +84,9 @@ impl LossEstimate {
             self.pending.pop_front();
             let wanted = (loss.records / MEAN_STRIDE) as usize;
             let count = wanted.max(FEWEST_REMEMBERED).min(self.recent.len());
-            for &key in self.recent.iter().take(count) {
+            for &(key, fault_ns) in self.recent.iter().take(count) {
                 let weight = loss.records.saturating_mul(SHARES_PER_RECORD) / count as u64;
-                self.shape.add(key, loss.elapsed, Sums { samples: 1, weight });
+                self.shape.add(key, loss.elapsed, Sums { fault_ns, ..Sums::of(1, weight) });
             }
         }
     }
@@ -93,7 +94,9 @@ impl LossEstimate {
     /// Adds the weight of the lost samples, under stacks that end in `LOST`.
     pub fn add_to(&self, data: &mut ProfileData) {
         let mut marked_stacks = FxHashMap::<u32, u32>::default();
-        for (&event, &all_lost) in &self.lost_samples {
+        let events = data.sampled_events().len() as u32;
+        // The spec after the last event samples the entries of faults.
+        for (&event, &all_lost) in self.lost_samples.iter().filter(|&(&event, _)| event < events) {
             let samples = all_lost - self.own_samples.get(&event).unwrap_or(&0);
             let sampled = &data.events[event as usize];
             let mean = sampled.weight().checked_div(sampled.samples).unwrap_or(1);
@@ -115,7 +118,8 @@ impl LossEstimate {
                             .push([&data.stacks[row.key.stack as usize][..], &[LOST]].concat());
                         data.stacks.len() as u32 - 1
                     });
-                    let sums = Sums { samples: 0, weight };
+                    let fault_ns = (sums.fault_ns / sums.samples).saturating_mul(weight);
+                    let sums = Sums { fault_ns, ..Sums::of(0, weight) };
                     data.add(Key { stack, ..row.key }, self.shape.time_of(row.bucket), sums);
                 }
             }
@@ -128,7 +132,7 @@ impl LossEstimate {
                     mapping: None,
                     cause: Cause::Unknown,
                 };
-                data.add(key, 0, Sums { samples: 0, weight: total - given });
+                data.add(key, 0, Sums::of(0, total - given));
             }
         }
     }
@@ -148,9 +152,9 @@ mod tests {
         let mut estimate = LossEstimate::default();
         estimate.add_loss(50_000, 100_000);
         for time in 0..50_000 {
-            estimate.add_sample(key(if time % 8 == 0 { IN_LIBC } else { IN_OWN_CODE }), time);
+            estimate.add_sample(key(if time % 8 == 0 { IN_LIBC } else { IN_OWN_CODE }), time, 0);
         }
-        (50_001..90_000).for_each(|time| estimate.add_sample(key(IN_LIBC), time));
+        (50_001..90_000).for_each(|time| estimate.add_sample(key(IN_LIBC), time, 0));
         estimate.set_lost_samples(0, 99_999);
         estimate.set_lost_samples(1, 7);
         let mut data = made_up::profile();
@@ -167,6 +171,6 @@ mod tests {
         assert_eq!(rows.iter().map(|row| row.key).collect::<Vec<_>>(), ["mix", "memset"]);
         let unplaced = data.ranked(|key| key.stack, |stack| (stack == LOST).then_some(()));
         assert_eq!(unplaced[0].weights, [0, 7]);
-        assert!((11_000..14_000).contains(&rows[1].total()), "{rows:?}");
+        assert!((11_000..14_000).contains(&rows[1].weights[0]), "{rows:?}");
     }
 }

@@ -206,12 +206,13 @@ impl MappingTracker {
         time: u64,
         weight: u64,
         page_bytes: u64,
-    ) -> MappedOffset {
+    ) -> (MappedOffset, Option<Span>) {
         let known = self.space.find(address).filter(Span::is_accessible);
         let is_certain = known.is_some_and(|span| {
             span.evidence == Evidence::Record || self.reported == Reported::Partly
         });
-        let place = match known.or_else(|| self.find_in_proc(list, address, time)) {
+        let span = known.or_else(|| self.find_in_proc(list, address, time));
+        let place = match span {
             Some(span) => self.space.claim(list, span).offset_of(list, address),
             None => MappedOffset { mapping: UNKNOWN_MAPPING, offset: 0 },
         };
@@ -219,6 +220,6 @@ impl MappingTracker {
         touches.is_uncertain |= !is_certain;
         touches.pages.add(place.offset >> page_bytes.ilog2(), weight);
         self.latest_faults.insert(place.mapping, time);
-        place
+        (place, span)
     }
 }

@@ -3,6 +3,7 @@
 //! This is the only place where a profile reads `/proc` or the program's files.
 
 mod address_space;
+mod causes;
 pub mod guard;
 mod losses;
 mod mapping_list;
@@ -15,3 +16,4 @@ mod small_processes;
 mod stacks;
 mod symbols;
 mod threads;
+pub mod timing;

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
+use super::causes::AnonymousPages;
 use super::mapping_list::MappingList;
 use super::mappings::{MappingTracker, Reported};
 use crate::analysis::data::{Process, ProfileData};
@@ -36,6 +37,7 @@ pub struct LiveProcess {
     pub number: u32,
     pub mappings: MappingTracker,
     pub stage: Stage,
+    pub anonymous_pages: AnonymousPages,
     /// Otherwise the exit of its main thread is its last record.
     may_have_other_threads: bool,
     main_thread_has_exited: bool,
@@ -111,6 +113,7 @@ impl Processes {
             number,
             mappings,
             stage,
+            anonymous_pages: AnonymousPages::default(),
             may_have_other_threads: false,
             main_thread_has_exited: false,
             gone_by: None,
@@ -178,6 +181,12 @@ impl Processes {
         let space = self.live[&task.parent_pid].mappings.space.forked(number);
         let mappings = MappingTracker::new(task.pid, Reported::All, space, time);
         self.insert(task.pid, number, mappings, Stage::Running);
+        self.note_fork(task.pid);
+    }
+
+    /// For the parent and for the child.
+    pub fn note_fork(&mut self, pid: i32) {
+        self.live.entry(pid).and_modify(|process| process.anonymous_pages.forks += 1);
     }
 
     pub fn exec(

@@ -3,15 +3,19 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
+use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS;
+
 use super::recorder::{Progress, RecordedEvent, Recorder};
 use super::symbols::Symbols;
+use super::timing;
 use crate::analysis::data::{Conditions, ProfileData};
 use crate::attach::Reach;
 use crate::error::{Context, Result};
-use crate::event::Event;
+use crate::event::{self, Event};
 use crate::session::{Config, Consumer, Program, Rate, SampleStream, SessionStats, Spec};
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::stack;
+use crate::sys::perf::event::Attr;
 use crate::sys::perf::record::{Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
@@ -25,7 +29,7 @@ struct SharedRecorder(Arc<Mutex<Recorder>>);
 
 impl Consumer for SharedRecorder {
     fn sample(&mut self, spec: u32, _cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
-        self.0.lock().add_sample(spec, origin, sample);
+        self.0.lock().add_sample(spec, origin, sample, None);
     }
 
     fn mapping(&mut self, origin: Origin, range: MappedRange, name: &CStr) {
@@ -61,6 +65,22 @@ impl Consumer for SharedRecorder {
     }
 }
 
+/// The spec that times faults, if each one is sampled as it ends.
+fn fault_entries(events: &[Event], rate: Rate) -> Result<Option<Spec>> {
+    let attrs = || events.iter().flat_map(|event| &event.parts).map(|part| &part.attr);
+    let faults = || attrs().filter(|attr| event::is_fault(attr));
+    let is_each_end = |attr: &Attr| {
+        let is_each = attr.freq() == 0 && attr.sample_period <= 1;
+        is_each && !event::is_software(attr, PERF_COUNT_SW_PAGE_FAULTS)
+    };
+    let can_time = matches!(rate, Rate::Default | Rate::Period(1))
+        && faults().count() > 0
+        && faults().all(is_each_end);
+    let spec =
+        || Ok(Spec { events: event::parse("page-faults")?, thread: None, rate: Rate::Period(1) });
+    can_time.then(spec).transpose()
+}
+
 pub struct Recording {
     session: Arc<SampleStream<SharedRecorder>>,
     recorder: Arc<Mutex<Recorder>>,
@@ -78,7 +98,11 @@ impl Recording {
     ) -> Result<Self> {
         let recorded: Vec<RecordedEvent> = events.iter().map(RecordedEvent::of).collect();
         let files = Arc::<HeldFiles>::default();
-        let mut recorder = Recorder::new(&recorded, files.clone());
+        let entries = fault_entries(&events, rate)?;
+        if entries.is_some() {
+            timing::calibrate();
+        }
+        let mut recorder = Recorder::new(&recorded, entries.is_some(), files.clone());
         recorder.follows_execs = reach.has_children();
         let recorder = Arc::new(Mutex::new(recorder));
 
@@ -86,6 +110,8 @@ impl Recording {
             events.into_iter().map(|event| Spec { events: vec![event], thread: None, rate });
         let mut config = Config::new(specs.collect(), pid);
         config.unwind(files.clone());
+        config.fault_entries = entries.as_ref().map(|_| config.specs.len() as u32);
+        config.specs.extend(entries);
         config.reach = reach;
         config.kernel_chains = false;
         config.mappings = true;

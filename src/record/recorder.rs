@@ -1,11 +1,13 @@
 //! Adds records to a profile. Each list has a limit, so memory does not grow with time.
 
+use std::cell::OnceCell;
 use std::ffi::CStr;
 use std::sync::Arc;
 
 use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS_MAJ;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::causes::Fault;
 use super::losses::LossEstimate;
 use super::mapping_list::MappingList;
 use super::mappings::MappingTracker;
@@ -13,12 +15,14 @@ use super::processes::{Processes, Stage};
 use super::small_processes::merge_small_processes;
 use super::stacks::Stacks;
 use super::threads::Threads;
+use super::timing::FaultEntry;
+use crate::analysis::cause::{Cause, Cost};
 use crate::analysis::data::{
-    FilePage, Location, MOST_FIRST_TOUCHES, MappedOffset, MappingKind, Process, ProfileData,
+    FAULT_TIME, FilePage, Location, MOST_FIRST_TOUCHES, MappedOffset, Process, ProfileData,
     SampledEvent, SingleSample,
 };
 use crate::analysis::reserved::KERNEL;
-use crate::analysis::table::{Cause, Key, Sums};
+use crate::analysis::table::{Key, Sums};
 use crate::event::{self, Event};
 use crate::session::Program;
 use crate::sys::os::clock;
@@ -28,6 +32,7 @@ use crate::sys::proc::maps::MappedRange;
 use crate::sys::proc::procfs::PROC;
 use crate::unwind::HeldFiles;
 
+const MOST_SLOWEST: usize = 10;
 const MOST_SINGLE_SAMPLES: usize = 10_000;
 
 /// What an event's samples are.
@@ -73,14 +78,6 @@ pub struct Progress {
     pub processes: usize,
 }
 
-fn cause_of_major_fault(kind: &MappingKind) -> Cause {
-    match kind {
-        MappingKind::File { .. } => Cause::Disk,
-        MappingKind::Unknown | MappingKind::More | MappingKind::Named(_) => Cause::Unknown,
-        _ => Cause::Swap,
-    }
-}
-
 /// Records must come in time order.
 pub struct Recorder {
     /// Without its mappings, locations and stacks, which `snapshot` adds.
@@ -92,23 +89,25 @@ pub struct Recorder {
     stacks: Stacks,
     pub losses: LossEstimate,
     touched_pages: FxHashSet<FilePage>,
+    /// By event, how long its latest faults took.
+    usual_ns: Vec<u64>,
+    has_swap: OnceCell<bool>,
     stopped_ns: Option<u64>,
     /// Otherwise an `exec` ends the profile.
     pub follows_execs: bool,
 }
 
 impl Recorder {
-    pub fn new(events: &[RecordedEvent], files: Arc<HeldFiles>) -> Self {
+    /// With `times_faults`, their entries are added too.
+    pub fn new(events: &[RecordedEvent], times_faults: bool, files: Arc<HeldFiles>) -> Self {
         let sampled = |event: &RecordedEvent| {
             SampledEvent::new(event.name.clone(), event.kind == SampleKind::Clock)
         };
+        let fault_time = times_faults.then(|| SampledEvent::new(FAULT_TIME.into(), true));
+        let all_events = events.iter().map(sampled).chain(fault_time).collect();
         let began_ns = clock::now_ns(libc::CLOCK_MONOTONIC);
         Self {
-            data: ProfileData::new(
-                events.iter().map(sampled).collect(),
-                began_ns,
-                page_size() as u64,
-            ),
+            data: ProfileData::new(all_events, began_ns, page_size() as u64),
             sample_kinds: events.iter().map(|event| event.kind).collect(),
             list: MappingList::new(files),
             processes: Processes::default(),
@@ -116,6 +115,8 @@ impl Recorder {
             stacks: Stacks::new(),
             losses: LossEstimate::default(),
             touched_pages: FxHashSet::default(),
+            usual_ns: vec![0; events.len()],
+            has_swap: OnceCell::new(),
             stopped_ns: None,
             follows_execs: false,
         }
@@ -223,8 +224,13 @@ impl Recorder {
     }
 
     pub fn add_fork(&mut self, time: u64, task: TaskRecord) {
-        self.threads.fork(task);
-        self.processes.fork(&mut self.data, task, time);
+        if task.pid != task.parent_pid {
+            self.processes.note_fork(task.parent_pid);
+        }
+        if task.pid == task.parent_pid || self.follows_execs {
+            self.threads.fork(task);
+            self.processes.fork(&mut self.data, task, time);
+        }
     }
 
     pub fn add_exit(&mut self, task: TaskRecord) {
@@ -260,16 +266,56 @@ impl Recorder {
         }
     }
 
-    pub fn add_sample(&mut self, event: u32, origin: Origin, sample: &SampleRecord<'_>) {
-        if self.has_ended() {
-            return;
+    pub fn add_fault_entry(&mut self, tid: i32, entry: FaultEntry) {
+        self.data.conditions.lacks_page_sizes |= entry.page_bytes.is_none();
+        self.threads.find(tid).entry = Some(entry);
+    }
+
+    /// Returns the time to charge it with, which for one that was not timed is the usual time of its kind.
+    fn add_duration(&mut self, sample: SingleSample) -> u64 {
+        let ProfileData { durations, slowest, .. } = &mut self.data;
+        let usual_ns = &mut self.usual_ns[sample.event as usize];
+        let Some(duration_ns) = sample.duration_ns else { return *usual_ns };
+        // It moves towards the median, and no slow fault can pull it far.
+        *usual_ns = match *usual_ns {
+            0 => duration_ns,
+            usual => duration_ns.clamp(usual - usual / 16, usual + usual.div_ceil(16)),
+        };
+        durations.entry(sample.cause.general()).or_default().add(duration_ns);
+        let place = slowest.partition_point(|slower| slower.duration_ns >= sample.duration_ns);
+        if place < MOST_SLOWEST {
+            slowest.truncate(MOST_SLOWEST - 1);
+            slowest.insert(place, sample);
         }
+        duration_ns
+    }
+
+    /// `known` is from a recorder that has seen more of what came before.
+    pub fn add_sample(
+        &mut self,
+        event: u32,
+        origin: Origin,
+        sample: &SampleRecord<'_>,
+        known: Option<Cost>,
+    ) -> Cost {
         let Origin { pid, tid, time, .. } = origin;
+        let Some(&kind) = self.sample_kinds.get(event as usize) else {
+            self.add_fault_entry(
+                tid,
+                FaultEntry { time, addr: sample.addr, page_bytes: sample.page_bytes },
+            );
+            return Cost::default();
+        };
+        if self.has_ended() {
+            return Cost::default();
+        }
         let Self { data, list, .. } = self;
         if data.table.is_full() {
             merge_small_processes(data, &mut self.processes, list);
         }
-        let Some(process) = self.processes.find(data, list, pid, time) else { return };
+        let Some(process) = self.processes.find(data, list, pid, time) else {
+            return Cost::default();
+        };
         let mappings = &mut process.mappings;
         mappings.recheck_if_due(list, time);
         if !sample.in_kernel {
@@ -279,39 +325,75 @@ impl Recorder {
             process.stage != Stage::Running && mappings.space.find(sample.user.ip).is_none();
 
         let thread = self.threads.find(tid);
-        let stack_page = sample.user.sp >> data.page_bytes.ilog2();
+        let page_shift = data.page_bytes.ilog2();
+        let stack_page = sample.user.sp >> page_shift;
         if !is_in_exec && std::mem::replace(&mut thread.stack_page, stack_page) != stack_page {
             mappings.space.mark_stack(list, sample.user.sp);
         }
-        let thread = thread.number(data, origin, process.number);
 
-        let kind = self.sample_kinds[event as usize];
-        let weight = sample.period.max(1);
         let is_fault = matches!(kind, SampleKind::Fault | SampleKind::MajorFault);
-        let touched =
-            is_fault.then(|| mappings.add_fault(list, sample.addr, time, weight, data.page_bytes));
-        let mapping = touched.map(|touched| touched.mapping);
-        let cause = match mapping {
-            Some(mapping) if kind == SampleKind::MajorFault => {
-                cause_of_major_fault(list.kind(mapping))
-            }
-            _ => Cause::Unknown,
-        };
+        let mut sums = Sums::of(1, sample.period.max(1));
+        let mut cost = Cost::default();
+        let mut touched = None;
+        if is_fault {
+            let (place, span) =
+                mappings.add_fault(list, sample.addr, time, sums.weight, data.page_bytes);
+            let entry = thread.entry.take();
+            cost.duration_ns =
+                entry.and_then(|entry| entry.duration_until(time, sample.addr, data.page_bytes));
+            let in_pages = |bytes: u64| bytes >> page_shift;
+            let is_major = kind == SampleKind::MajorFault;
+            let fault = Fault {
+                page: in_pages(sample.addr),
+                is_major,
+                pages_before: cost
+                    .duration_ns
+                    .and(entry)
+                    .and_then(|entry| entry.page_bytes)
+                    .map(in_pages),
+                pages_after: sample.page_bytes.map(in_pages),
+                kind: list.kind(place.mapping),
+                span,
+                has_swap: is_major && *self.has_swap.get_or_init(|| PROC.has_swap()),
+            };
+            cost.cause = fault.cause(&mut process.anonymous_pages);
+            sums.in_order = thread.add_fault(fault.page).into();
+            touched = Some(place);
+        }
         let stack = match is_in_exec {
             true => KERNEL,
             false => self.stacks.number(&mappings.space, list, sample, is_fault),
         };
 
         let process = process.number;
-        let elapsed = time.saturating_sub(data.began_ns);
-        let key = Key { event, process, thread, stack, mapping, cause };
-        data.add(key, elapsed, Sums { samples: 1, weight });
-        self.losses.add_sample(key, elapsed);
-        if data.earliest.len() < MOST_SINGLE_SAMPLES {
-            data.earliest.push(SingleSample { time_ns: time, process, tid, event, stack, touched });
-        }
-        if let Some(touched) = touched {
+        let thread = thread.number(data, origin, process);
+        let Cost { cause, duration_ns } = known.unwrap_or(cost);
+        let key = Key {
+            event,
+            process,
+            thread,
+            stack,
+            mapping: touched.map(|touched| touched.mapping),
+            cause,
+        };
+        self.add_to_data(
+            key,
+            sums,
+            SingleSample { time_ns: time, process, tid, event, stack, touched, cause, duration_ns },
+        );
+        cost
+    }
+
+    fn add_to_data(&mut self, key: Key, mut sums: Sums, sample: SingleSample) {
+        if let Some(touched) = sample.touched {
             self.note_first_touch(touched);
+            sums.fault_ns = self.add_duration(sample);
+        }
+        let elapsed = sample.time_ns.saturating_sub(self.data.began_ns);
+        self.data.add(key, elapsed, sums);
+        self.losses.add_sample(key, elapsed, sums.fault_ns);
+        if self.data.earliest.len() < MOST_SINGLE_SAMPLES {
+            self.data.earliest.push(sample);
         }
     }
 
@@ -330,6 +412,11 @@ impl Recorder {
         };
         let ended_ns = self.stopped_ns.unwrap_or_else(|| clock::now_ns(libc::CLOCK_MONOTONIC));
         data.duration_ns = ended_ns.saturating_sub(data.began_ns);
+        let writes_to_present_pages = [Cause::CopyOnWrite, Cause::SharedWrite]
+            .iter()
+            .any(|cause| data.durations.contains_key(cause));
+        data.conditions.has_numa_balancing = writes_to_present_pages
+            && PROC.kernel_setting("numa_balancing").is_some_and(|mode| mode != 0);
         data.conditions.stacks_were_cut = self.stacks.were_cut;
         self.losses.add_to(&mut data);
         data

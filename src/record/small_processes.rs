@@ -57,10 +57,11 @@ pub fn merge_small_processes(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::cause::Cause;
     use crate::analysis::data::Process;
     use crate::analysis::filter::Filter;
     use crate::analysis::made_up::{self, IN_LIBC};
-    use crate::analysis::table::{Cause, Sums};
+    use crate::analysis::table::Sums;
 
     #[test]
     fn small_processes_keep_their_name_and_their_time_and_a_large_one_its_pid() {
@@ -77,7 +78,7 @@ mod tests {
                 mapping: None,
                 cause: Cause::Unknown,
             };
-            data.add(key, 1_200_000_000, Sums { samples: 1, weight: 1 });
+            data.add(key, 1_200_000_000, Sums::of(1, 1));
         }
         merge_small_processes(&mut data, &mut processes, &mut MappingList::new(Default::default()));
         assert!(data.table.rows().count() < 300);

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::timing::FaultEntry;
 use crate::analysis::data::{ProfileData, Thread};
 use crate::analysis::reserved::MORE_THREADS;
 use crate::sys::perf::record::{Origin, TaskRecord};
@@ -16,9 +17,22 @@ pub struct LiveThread {
     name: Option<String>,
     /// The page of its stack that it was last seen on.
     pub stack_page: u64,
+    /// Of the fault that it is in.
+    pub entry: Option<FaultEntry>,
+    /// The last page of each of its latest runs of faults. A copy or a merge has several at once.
+    runs: [u64; 4],
 }
 
 impl LiveThread {
+    /// Returns whether the fault goes on with a run, upwards or downwards.
+    pub fn add_fault(&mut self, page: u64) -> bool {
+        let run = self.runs.iter().position(|last| last.abs_diff(page) == 1);
+        let replaced = run.unwrap_or(self.runs.len() - 1);
+        self.runs[..=replaced].rotate_right(1);
+        self.runs[0] = page;
+        run.is_some()
+    }
+
     /// Its place in the profile.
     #[inline]
     pub fn number(&mut self, data: &mut ProfileData, origin: Origin, process: u32) -> u32 {

@@ -25,7 +25,7 @@ pub fn write(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
         for &frame in stack {
             write!(out, ";{}", names[frame as usize])?;
         }
-        writeln!(out, " {}", row.total())?;
+        writeln!(out, " {}", row.weights[*event as usize])?;
     }
     let missing = data.conditions.skipped;
     if missing > 0 {

@@ -2,8 +2,10 @@
 
 use super::text::{printable, shortened};
 use crate::analysis::blame::Blame;
+use crate::analysis::cause::Cause;
 use crate::analysis::caveats::USER_ONLY;
-use crate::analysis::data::{GuardTotals, Line, ProfileData};
+use crate::analysis::data::{GuardTotals, Line, ProfileData, SampledEvent};
+use crate::analysis::durations::readable;
 use crate::analysis::labels::Detail;
 use crate::analysis::reserved::BORROWED;
 use crate::analysis::table::Key;
@@ -17,6 +19,7 @@ struct Finding<'a> {
     blame: Blame<'a>,
     touched: String,
     event: u32,
+    cause: Cause,
     /// Those outside the line that is blamed.
     callers: Vec<&'a Line>,
 }
@@ -33,6 +36,7 @@ fn finding(data: &ProfileData, key: Key, most_callers: usize) -> Option<Finding<
         blame,
         touched: data.mapping_label(key.mapping?, Detail::KindOnly),
         event: key.event,
+        cause: key.cause.general(),
         callers: callers.take(most_callers).collect(),
     })
 }
@@ -79,10 +83,14 @@ pub fn text(
         let kind = format!("{} ", data.events[row.key.event as usize].name);
         let place = row.key.blame.label();
         let place = shortened(&place, longest_place);
+        let count = faults(row.weights[row.key.event as usize], &kind);
+        let time = data.fault_time().map(|column| row.weights[column]).filter(|&time| time > 0);
+        let cost: Vec<String> =
+            [row.key.cause.name().into()].into_iter().chain(time.map(readable)).collect();
         lines.push(format!(
-            "{} in {place}, touching {}",
-            faults(row.total(), &kind),
-            row.key.touched
+            "{count} in {place}, touching {} ({})",
+            row.key.touched,
+            cost.join(", ")
         ));
         lines.extend(row.key.callers.iter().map(|line| format!("    from {}", line.label())));
     }
@@ -92,7 +100,12 @@ pub fn text(
         lines
             .push(format!("The callers of {count} are borrowed from others that looked the same."));
     }
-    let recorded: u64 = data.totals().iter().chain(totals.filled.values()).sum();
+    let recorded: u64 = data
+        .sampled_events()
+        .iter()
+        .map(SampledEvent::weight)
+        .chain(totals.filled.values().copied())
+        .sum();
     if totals.faults > recorded {
         lines.push(about_unrecorded(totals.faults - recorded, totals.has_locations, wording));
     } else if recorded == 0 && totals.blocks_on_other_threads == 0 {

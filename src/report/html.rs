@@ -1,11 +1,13 @@
 //! One self-contained page. Names reach it only as JSON, and its script shows them only as text.
 
+use std::cmp::Reverse;
 use std::io;
 use std::io::Write;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::costs;
 use crate::analysis::blame::SourceLine;
 use crate::analysis::data::{MappingKind, Process, ProfileData, SampledEvent, Thread};
 use crate::analysis::frames::Frames;
@@ -44,11 +46,27 @@ fn mapping_row(data: &ProfileData, row: Ranked<u32>) -> Value {
     })
 }
 
-fn top_rows<K>(data: &ProfileData, rows: Vec<Ranked<K>>, label: fn(K) -> String) -> Vec<Value> {
-    rows.into_iter()
-        .take(TOP)
-        .map(|row| json!({"label": label(row.key), "counts": amounts(data, &row.weights)}))
-        .collect()
+/// Those that are among the first for any one measure.
+fn top<K>(data: &ProfileData, mut rows: Vec<Ranked<K>>) -> Vec<Ranked<K>> {
+    let mut is_kept = vec![false; rows.len()];
+    for measure in 0..data.events.len() {
+        let mut order: Vec<usize> = (0..rows.len()).collect();
+        order.sort_by_key(|&row| Reverse(rows[row].weights[measure]));
+        order.into_iter().take(TOP).for_each(|row| is_kept[row] = true);
+    }
+    let mut is_kept = is_kept.into_iter();
+    rows.retain(|_| is_kept.next() == Some(true));
+    rows
+}
+
+fn top_rows<K>(
+    data: &ProfileData,
+    rows: Vec<Ranked<K>>,
+    label: impl Fn(K) -> String,
+) -> Vec<Value> {
+    let to_json =
+        |row: Ranked<K>| json!({"label": label(row.key), "counts": amounts(data, &row.weights)});
+    top(data, rows).into_iter().map(to_json).collect()
 }
 
 /// A stack as the flame graph shows it, by places in a list of names.
@@ -95,7 +113,7 @@ fn write_stacks(data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn all_but_stacks(data: &ProfileData) -> Value {
-    let mappings = data.ranked_mappings().into_iter().take(TOP);
+    let mappings = top(data, data.ranked_mappings()).into_iter();
     let mappings: Vec<Value> = mappings.map(|row| mapping_row(data, row)).collect();
 
     let shift = data.events.iter().map(|event| event.timeline.shift).max().unwrap_or(0);
@@ -113,6 +131,11 @@ fn all_but_stacks(data: &ProfileData) -> Value {
         "totals": amounts(data, &data.totals()),
         "lost": data.conditions.lost,
         "caveats": data.caveats(),
+        "firstKind": data.fault_time().unwrap_or(0),
+        "cost": costs::share_of_run(data),
+        "advice": data.advice().iter().map(|advice| costs::advice(data, advice)).collect::<Vec<_>>(),
+        "causes": top_rows(data, data.ranked_causes(), |cause| costs::cause_label(data, cause)),
+        "slowest": data.slowest.iter().map(|sample| costs::slow_fault(data, sample)).collect::<Vec<_>>(),
         "timelines": timelines,
         "cellNs": 1u64 << shift,
         "mappings": mappings,

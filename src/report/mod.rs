@@ -1,7 +1,9 @@
 //! Results as text and as bytes. These functions are pure: they read no file and ask the kernel nothing.
 
+mod costs;
 pub mod counts;
 pub mod diff;
+mod file_order;
 mod folded;
 pub mod guard;
 mod html;

@@ -4,15 +4,18 @@ use std::io;
 use std::io::Write;
 use std::path::Path;
 
-use super::{folded, html, pprof, summary, trace};
+use super::summary::{self, Length};
+use super::{folded, html, pprof, trace};
 use crate::analysis::data::ProfileData;
 
 /// How a profile is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ProfileFormat {
-    /// `.txt`: tables by function, source line, mapping and thread.
+    /// `.txt`: on two screens, advice and tables by cause, function, source line, mapping and thread.
     Text,
+    /// `.full.txt`: longer tables, and the whole order in which files' pages first faulted.
+    FullText,
     /// `.html`: one page that works offline.
     Html,
     /// `.folded`: folded stacks, for flame-graph tools.
@@ -24,12 +27,13 @@ pub enum ProfileFormat {
 }
 
 impl ProfileFormat {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
+    pub(super) const ALL: [Self; 6] =
+        [Self::FullText, Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
 
     fn ending(self) -> &'static str {
         match self {
             Self::Text => ".txt",
+            Self::FullText => ".full.txt",
             Self::Html => ".html",
             Self::Folded => ".folded",
             Self::Pprof => ".pb.gz",
@@ -46,7 +50,8 @@ impl ProfileFormat {
     /// It makes many small writes. Long names make some formats far larger than the profile is.
     pub(crate) fn write(self, data: &ProfileData, out: &mut dyn Write) -> io::Result<()> {
         match self {
-            Self::Text => out.write_all(summary::text(data).as_bytes()),
+            Self::Text => out.write_all(summary::text(data, Length::TwoScreens).as_bytes()),
+            Self::FullText => out.write_all(summary::text(data, Length::Full).as_bytes()),
             Self::Html => html::write(data, out),
             Self::Folded => folded::write(data, out),
             Self::Pprof => pprof::write(data, out),

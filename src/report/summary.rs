@@ -1,28 +1,39 @@
 //! A profile as plain text.
 
-use std::fmt::Write;
-
 use super::short_names::without_arguments;
 use super::text::{self, printable, shortened};
+use super::{costs, file_order};
 use crate::analysis::blame::SourceLine;
-use crate::analysis::data::{MOST_FIRST_TOUCHES, Process, ProfileData, SampledEvent, Thread};
+use crate::analysis::data::{FAULT_TIME, Process, ProfileData, SampledEvent, Thread};
 use crate::analysis::labels::Detail;
 use crate::analysis::rank::Ranked;
 
-const TOP: usize = 30;
+const FULL_ROWS: usize = 30;
 /// For the summary of one screen.
-const BRIEF_PROCESSES: usize = 3;
-const BRIEF_LINES: usize = 5;
-const BRIEF_MAPPINGS: usize = 2;
+const BRIEF_PROCESSES: usize = 2;
+const BRIEF_LINES: usize = 4;
 const SHORTEST_LABEL: usize = 30;
-const RANGES_PER_LINE: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Length {
+    TwoScreens,
+    Full,
+}
 
 fn heading(event: &SampledEvent) -> String {
-    if event.is_time { format!("{} (ms)", event.name) } else { event.name.clone() }
+    match event.name.as_str() {
+        FAULT_TIME if event.is_time => "ms".into(),
+        name if event.is_time => format!("{name} (ms)"),
+        name => name.into(),
+    }
 }
 
 fn figure(event: &SampledEvent, weight: u64) -> String {
-    if event.is_time { format!("{:.1}", event.amount(weight)) } else { weight.to_string() }
+    match event.name.as_str() {
+        FAULT_TIME if event.is_time => format!("{:.3}", event.amount(weight)),
+        _ if event.is_time => format!("{:.1}", event.amount(weight)),
+        _ => weight.to_string(),
+    }
 }
 
 /// Its samples and, where that is another number, what they stand for.
@@ -68,55 +79,50 @@ fn ranking<K>(
     format!("\n{}", text::table(&lines, |column| column == events))
 }
 
-/// The pages of one file, in the order of their first faults.
-struct TouchedFile {
-    mapping: u32,
-    pages: Vec<u64>,
-}
-
-fn first_touches(data: &ProfileData) -> String {
-    let mut files: Vec<TouchedFile> = Vec::new();
-    for touch in &data.first_touches {
-        match files.iter_mut().rfind(|file| file.mapping == touch.mapping) {
-            Some(file) => file.pages.push(touch.page),
-            None => files.push(TouchedFile { mapping: touch.mapping, pages: vec![touch.page] }),
-        }
-    }
-    if files.is_empty() {
-        return String::new();
-    }
-    let mut text = "\nFile offsets, in the order that their pages first faulted".to_owned();
-    if data.first_touches.len() == MOST_FIRST_TOUCHES {
-        let _ = write!(text, " (the first {MOST_FIRST_TOUCHES})");
-    }
-    text.push('\n');
-    let range = |run: &[u64]| match run {
-        [first, .., last] => {
-            format!("{:#x}-{:#x}", first * data.page_bytes, last * data.page_bytes)
-        }
-        _ => format!("{:#x}", run[0] * data.page_bytes),
-    };
-    for file in files {
-        let _ =
-            writeln!(text, "  {}", printable(&data.mapping_label(file.mapping, Detail::WithRange)));
-        let ranges: Vec<String> =
-            file.pages.chunk_by(|before, after| before + 1 == *after).map(range).collect();
-        text.extend(ranges.chunks(RANGES_PER_LINE).map(|line| format!("    {}\n", line.join(" "))));
-    }
-    text
-}
-
 fn opening(data: &ProfileData) -> String {
-    let totals: Vec<String> = data.events.iter().map(total).collect();
+    let totals: Vec<String> = data.sampled_events().iter().map(total).collect();
     let mut text = format!("Samples: {}; {} lost\n", totals.join(", "), data.conditions.lost);
-    text.extend(data.caveats().iter().map(|caveat| printable(caveat) + "\n"));
+    text.extend(
+        costs::share_of_run(data)
+            .into_iter()
+            .chain(data.caveats())
+            .map(|line| printable(&line) + "\n"),
+    );
     text
 }
 
-pub fn text(data: &ProfileData) -> String {
-    let mut text = opening(data);
+fn advice(data: &ProfileData, most: usize) -> String {
+    let mut text = String::new();
+    for (number, advice) in (1..).zip(data.advice().iter().take(most)) {
+        let [problem, place, remedy] = costs::advice(data, advice).map(|line| printable(&line));
+        text += &format!("{number}. {problem}\n   {place}\n   {remedy}\n");
+    }
+    if text.is_empty() { text } else { format!("\nWhat to change\n{text}") }
+}
+
+fn causes(data: &ProfileData) -> String {
+    let rows = if data.fault_time().is_some() { data.ranked_causes() } else { Vec::new() };
+    ranking(data, "cause", usize::MAX, rows, |cause| costs::cause_label(data, cause))
+}
+
+fn slowest(data: &ProfileData, most: usize) -> String {
+    let mut text = String::new();
+    for sample in data.slowest.iter().take(most) {
+        let lines = costs::slow_fault(data, sample).into_iter().zip(["  ", "      "]);
+        text.extend(
+            lines
+                .filter(|(line, _)| !line.is_empty())
+                .map(|(line, indent)| format!("{indent}{}\n", printable(&line))),
+        );
+    }
+    if text.is_empty() { text } else { format!("\nThe slowest faults\n{text}") }
+}
+
+pub fn text(data: &ProfileData, length: Length) -> String {
+    let rows = |brief: usize| if length == Length::Full { FULL_ROWS } else { brief };
+    let mut text = opening(data) + &advice(data, usize::MAX) + &causes(data);
     let mut processes =
-        ranking(data, "process", TOP, data.ranked_processes(), Process::label_with_command);
+        ranking(data, "process", rows(4), data.ranked_processes(), Process::label_with_command);
     if data.has_several_processes() {
         text += &std::mem::take(&mut processes);
     }
@@ -124,14 +130,14 @@ pub fn text(data: &ProfileData) -> String {
         |key| (key.stack, key.mapping.is_some()),
         |(stack, is_fault)| Some(function(data, stack, is_fault)),
     );
-    text += &ranking(data, "function", TOP, functions, str::to_owned);
-    let lines = data.ranked_lines();
-    text += &ranking(data, "source line", TOP, lines, SourceLine::label);
+    text += &ranking(data, "function", rows(8), functions, str::to_owned);
+    text += &ranking(data, "source line", rows(10), data.ranked_lines(), SourceLine::label);
     let mapping_label = |mapping: u32| data.mapping_label(mapping, Detail::WithRange);
-    text += &ranking(data, "mapping", TOP, data.ranked_mappings(), mapping_label);
+    text += &ranking(data, "mapping", rows(6), data.ranked_mappings(), mapping_label);
     text += &processes;
-    text += &ranking(data, "thread", TOP, data.ranked_threads(), Thread::label);
-    text + &first_touches(data)
+    text += &ranking(data, "thread", rows(4), data.ranked_threads(), Thread::label);
+    text += &slowest(data, rows(3));
+    text + &if length == Length::Full { file_order::whole(data) } else { file_order::summary(data) }
 }
 
 /// The main things, on one screen.
@@ -145,13 +151,10 @@ pub fn brief(data: &ProfileData, columns: usize) -> String {
         let label = |process: &Process| short(process.label_with_command());
         text += &ranking(data, "process", BRIEF_PROCESSES, data.ranked_processes(), label);
     }
-    let lines = data.ranked_lines();
-    text += &ranking(data, "source line", BRIEF_LINES, lines, |line| {
+    text += &ranking(data, "source line", BRIEF_LINES, data.ranked_lines(), |line| {
         let whole = line.label_with(without_arguments);
         let fits = whole.chars().count() <= room;
         short(if fits { whole } else { line.without_callee().label_with(without_arguments) })
     });
-    let kinds = data
-        .ranked(|key| key.mapping, |mapping| Some(data.mapping_label(mapping?, Detail::KindOnly)));
-    text + &ranking(data, "touched", BRIEF_MAPPINGS, kinds, short)
+    text + &advice(data, 1)
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::guard;
 use super::profile::ProfileFormat;
+use crate::analysis::cause::Cause;
 use crate::analysis::data::{GuardTotals, Line, ProfileData};
 use crate::analysis::made_up::{self, BUFFER};
 use crate::error::Remedy;
@@ -63,7 +64,25 @@ File offsets, in the order that their pages first faulted
   /data/piano.wav
     0x0-0x2000 0x8000 0x4000
 ";
-    assert_eq!(text_of(ProfileFormat::Text, &made_up::profile()), expected);
+    assert_eq!(text_of(ProfileFormat::FullText, &made_up::profile()), expected);
+}
+
+#[test]
+fn few_slow_faults_rank_above_many_quick_ones() {
+    let data = made_up::timed(&[
+        (Cause::FirstTouch, BUFFER, 4096, 0, 1000),
+        (Cause::Disk, made_up::SAMPLES_FILE, 256, 0, 1_000_000),
+    ]);
+    let text = text_of(ProfileFormat::Text, &data);
+    let expected = [
+        "Faults took 260 ms, 26.0% of the run's 1.0 s: median 1.0 us, 99th percentile 1.0 ms.\n",
+        "1. A file is read from disk as it is touched: 256 ms in 256 faults.\n",
+        "           0           256  256.000  load\n        4096             0    4.096  memset\n",
+        "  1.0 ms, disk: the kernel, for load (main.c:7), touching /data/piano.wav\n      from play < main\n",
+    ];
+    for part in expected {
+        assert!(text.contains(part), "{part} is not in {text}");
+    }
 }
 
 #[test]

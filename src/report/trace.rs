@@ -53,7 +53,7 @@ pub fn json(data: &ProfileData) -> String {
     }
     let pid = data.first_process().map_or(0, |first| first.pid);
     // Every sample is in a counter, whose value is the weight in the interval that starts there.
-    for event in &data.events {
+    for event in data.sampled_events() {
         let unit = match event.is_time {
             true => "nanoseconds",
             false if event.weight() != event.samples => "events",
@@ -76,6 +76,8 @@ pub fn json(data: &ProfileData) -> String {
         let mut details = json!({"where": caption.place});
         if let Some(touched) = sample.touched {
             details["touched"] = data.mapping_label(touched.mapping, Detail::WithRange).into();
+            details["cause"] = sample.cause.name().into();
+            details["nanoseconds"] = sample.duration_ns.into();
             if data.mapping_kind(touched.mapping).is_file() {
                 details["offset"] = touched.offset.into();
             }

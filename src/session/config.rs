@@ -56,6 +56,8 @@ pub struct Config {
     pub execs: bool,
     /// Lost samples are told from other lost records, though that can take one more event.
     pub counts_lost_samples: bool,
+    /// The spec that samples `page-faults` only to time and explain the faults of the others.
+    pub fault_entries: Option<u32>,
     pub max_rounds: u32,
     pub budget: BudgetRules,
 }
@@ -78,6 +80,7 @@ impl Config {
             mappings: false,
             execs: false,
             counts_lost_samples: false,
+            fault_entries: None,
             max_rounds: 100,
             budget: BudgetRules::default(),
         }

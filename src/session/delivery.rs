@@ -117,6 +117,8 @@ pub struct Delivery {
     pub saw_child: bool,
     /// Otherwise they are recorded only for unwinding.
     pub delivers_mappings: bool,
+    /// Also of children that are not followed, as a fork explains the parent's faults.
+    delivers_all_forks: bool,
     /// The sample in hand without its copy of the stack, kept to save an allocation.
     short_sample: Vec<u64>,
     /// The library's reader thread and the one before it.
@@ -185,6 +187,7 @@ impl Delivery {
         Self {
             outlet: Outlet { attributions, time_offset, stack_copies, stats },
             delivers_mappings: config.mappings,
+            delivers_all_forks: config.fault_entries.is_some(),
             short_sample: Vec::new(),
             order: config.time_ordered.then(|| Order::new(config.tick() / 2)),
             only_pid: (!config.reach.has_children()).then_some(config.pid),
@@ -266,7 +269,7 @@ impl Delivery {
         let writer = writers.find(origin.id);
         let planned_index = match writer {
             Some(index) => Some(writers.all[index].planned as usize),
-            None if is_sample => foreign::attribute(origin.id, origin.tid, plan),
+            None if is_sample => foreign::attribute(origin, raw, plan),
             None => None,
         };
         let Some(planned_index) = planned_index else {
@@ -302,7 +305,12 @@ impl Delivery {
                 *switches += 1;
                 planned.switch_period.is_some_and(|period| *switches % period == 0)
             }
-            Body::Fork(task) => self.is_wanted(task.pid, task.tid, origin.time),
+            Body::Fork(task) => {
+                self.is_wanted(task.pid, task.tid, origin.time)
+                    || (self.delivers_all_forks
+                        && task.pid != task.parent_pid
+                        && self.only_pid == Some(task.parent_pid))
+            }
             Body::Exit(task) => {
                 for reader in self.readers.iter_mut().filter(|reader| reader.tid == task.tid) {
                     reader.exited = origin.time.min(reader.exited);

@@ -6,7 +6,7 @@
 use super::dedup::Occurrence;
 use super::plan::{Plan, Planned};
 use super::sampler_ids::{can_share, config_of};
-use crate::sys::perf::record::{Body, Origin};
+use crate::sys::perf::record::{Body, Layout, Origin, Raw};
 
 fn candidates(
     plan: &Plan,
@@ -23,8 +23,15 @@ fn candidates(
 
 /// Which planned event took the sample, unless it could be of several kinds.
 #[cold]
-pub fn attribute(id: u64, tid: i32, plan: &Plan) -> Option<usize> {
-    let mut candidates = candidates(plan, tid, config_of(id));
+pub fn attribute(origin: Origin, raw: Raw<'_>, plan: &Plan) -> Option<usize> {
+    let config = config_of(origin.id);
+    // Where there are entries of faults, every other sample has registers.
+    let is_short = raw.0.len() <= Layout::BASIC_WORDS + 1;
+    let has_entries = plan.events.iter().any(|planned| planned.is_fault_entry);
+    let fits = |(_, planned): &(usize, &Planned)| {
+        config.is_some() || !has_entries || planned.is_fault_entry == is_short
+    };
+    let mut candidates = candidates(plan, origin.tid, config).filter(fits);
     let (index, first) = candidates.next()?;
     candidates.all(|(_, other)| other.attr.config == first.attr.config).then_some(index)
 }

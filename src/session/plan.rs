@@ -36,6 +36,8 @@ pub struct Planned {
     pub has_sibling: bool,
     /// It only copies the stack for another event's samples, into a ring of their own. See `stack_copies`.
     pub is_companion: bool,
+    /// Its samples only say when a fault began, and what was mapped then.
+    pub is_fault_entry: bool,
 }
 
 impl Planned {
@@ -152,7 +154,11 @@ impl Plan {
     /// Gives each sampler a companion, or else a copy of the stack in its own samples.
     fn copy_stacks(&mut self, config: &Config) {
         let mut companions = Vec::new();
-        for planned in self.events.iter_mut().filter(|planned| planned.attr.sample_period != 0) {
+        for planned in self
+            .events
+            .iter_mut()
+            .filter(|planned| planned.attr.sample_period != 0 && !planned.is_fault_entry)
+        {
             if !config.kernel_chains {
                 planned.attr.set_exclude_callchain_kernel(1);
             }
@@ -209,6 +215,7 @@ impl Plan {
                 switch_period: None,
                 has_sibling: false,
                 is_companion: false,
+                is_fault_entry: false,
             };
             self.push(config, dummy);
         }
@@ -277,18 +284,26 @@ impl Plan {
         let is_silent = attr.exclude_kernel() == 1 && event::is_kernel_only(&attr);
         let switch_period =
             is_silent.then(|| replace_kernel_only(name, &mut attr, was_denied)).transpose()?;
+        let is_fault_entry = config.fault_entries == Some(index as u32);
+        let mut layout = if is_fault_entry { Layout::BASIC } else { config.layout };
+        if config.fault_entries.is_some() && event::is_fault(&attr) {
+            layout = layout.with_page_size();
+        }
+        // It then fires last, so that no other sampler's cost passes for the fault's.
+        attr.set_pinned(attr.pinned() | u64::from(is_fault_entry));
         self.push(
             config,
             Planned {
                 spec: index as u32,
                 name: name.into(),
                 attr,
-                layout: config.layout,
+                layout,
                 thread: spec.thread,
                 cores,
                 switch_period,
                 has_sibling: false,
                 is_companion: false,
+                is_fault_entry,
             },
         );
         Ok(())

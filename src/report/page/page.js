@@ -3,8 +3,9 @@ const byId = id => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const COLOURS = ["#f08c00", "#c2255c", "#1971c2", "#2f9e44", "#7048e8"];
 const ROW_PIXELS = 21, NARROWEST_FRAME = 0.001, SHOWN_ROWS = 10;
-const shown = data.kinds.map(() => true);
-const sum = counts => counts.reduce((total, count, kind) => total + (shown[kind] ? count : 0), 0);
+// One measure is shown at a time, so that unlike things are never added.
+let shown = data.firstKind;
+const sum = counts => counts[shown];
 const number = value => value.toLocaleString("en-US");
 const percent = (part, whole) => (100 * part / (whole || 1)).toFixed(1) + "%";
 let root, zoomed;
@@ -91,7 +92,7 @@ function drawTimeline() {
     const column = add(byId("timeline"), "div");
     column.title = `${duration(cell * data.cellNs)}: ${number(sum(counts))}`;
     counts.forEach((count, kind) => {
-      if (count && shown[kind]) Object.assign(add(column, "div").style, {height: `max(1px, ${100 * count / peak}%)`, background: COLOURS[kind % COLOURS.length]});
+      if (count && kind === shown) Object.assign(add(column, "div").style, {height: `max(1px, ${100 * count / peak}%)`, background: COLOURS[kind % COLOURS.length]});
     });
   });
   byId("peak").textContent = `At most ${number(peak)} in ${duration(data.cellNs)}`;
@@ -127,10 +128,12 @@ function drawTable(id, drawMore = () => {}, limit = SHOWN_ROWS) {
 }
 
 function drawAll() {
+  byId("kinds").querySelectorAll("button").forEach((button, kind) => button.setAttribute("aria-pressed", kind === shown));
   buildTree();
   drawFlame();
   drawTimeline();
   drawTable("mappings", drawPages);
+  drawTable("causes");
   drawTable("processes");
   drawTable("lines");
   drawTable("threads");
@@ -140,11 +143,19 @@ document.title = byId("title").textContent = data.program ? `Profile of ${data.p
 data.kinds.forEach((name, kind) => {
   const button = add(byId("kinds"), "button", `${number(data.totals[kind])} ${name}`);
   button.style.setProperty("--colour", COLOURS[kind % COLOURS.length]);
-  button.setAttribute("aria-pressed", true);
-  button.onclick = () => { button.setAttribute("aria-pressed", shown[kind] = !shown[kind]); drawAll(); };
+  button.onclick = () => { shown = kind; drawAll(); };
 });
 add(byId("kinds"), "span", `\u2003${number(data.lost)} lost`, "faint");
 for (const caveat of data.caveats) add(byId("caveats"), "li", caveat);
+byId("cost").textContent = data.cost;
+for (const id of ["advice", "slowest"]) {
+  for (const lines of data[id]) {
+    const item = add(byId(id), "li");
+    for (const line of lines) add(item, "p", line);
+  }
+}
+byId("advice-section").hidden = data.advice.length === 0;
+byId("faults-section").hidden = data.slowest.length === 0;
 byId("mappings-section").hidden = data.mappings.length === 0;
 byId("show-touched").onchange = drawAll;
 byId("search").oninput = drawFlame;

@@ -50,6 +50,8 @@ convert_both_ways!(
     lost_descriptors,
     stacks_were_cut,
     ends_at_exec,
+    lacks_page_sizes,
+    has_numa_balancing,
     is_interim
 );
 

@@ -37,9 +37,13 @@ pub struct ProfileDetails {
     pub first_touches: Vec<Place>,
     #[prost(message, repeated, tag = 12)]
     pub earliest: Vec<SingleSample>,
-    /// Those that only `earliest` has.
+    /// Those that only single samples have.
     #[prost(message, repeated, tag = 13)]
     pub further_stacks: Vec<Stack>,
+    #[prost(message, repeated, tag = 14)]
+    pub slowest: Vec<SingleSample>,
+    #[prost(message, repeated, tag = 15)]
+    pub durations: Vec<Durations>,
 }
 
 #[derive(Message)]
@@ -54,6 +58,8 @@ pub struct SampleDetails {
     pub mapping: Option<u32>,
     #[prost(message, repeated, tag = 5)]
     pub rows: Vec<Row>,
+    #[prost(uint32, tag = 6)]
+    pub cause: u32,
 }
 
 /// One event's part of a sample, in one time bucket.
@@ -67,6 +73,10 @@ pub struct Row {
     pub samples: u64,
     #[prost(uint64, tag = 4)]
     pub weight: u64,
+    #[prost(uint64, tag = 5)]
+    pub fault_ns: u64,
+    #[prost(uint64, tag = 6)]
+    pub in_order: u64,
 }
 
 #[derive(Message)]
@@ -99,6 +109,10 @@ pub struct Conditions {
     pub ends_at_exec: bool,
     #[prost(bool, tag = 9)]
     pub is_interim: bool,
+    #[prost(bool, tag = 10)]
+    pub lacks_page_sizes: bool,
+    #[prost(bool, tag = 11)]
+    pub has_numa_balancing: bool,
 }
 
 #[derive(Message)]
@@ -204,6 +218,10 @@ pub struct SingleSample {
     pub stack: u32,
     #[prost(message, optional, tag = 6)]
     pub touched: Option<Place>,
+    #[prost(uint32, tag = 7)]
+    pub cause: u32,
+    #[prost(uint64, optional, tag = 8)]
+    pub duration_ns: Option<u64>,
 }
 
 #[derive(Message)]
@@ -212,4 +230,12 @@ pub struct Stack {
     pub number: u32,
     #[prost(uint32, repeated, tag = 2)]
     pub locations: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct Durations {
+    #[prost(uint32, tag = 1)]
+    pub cause: u32,
+    #[prost(uint64, repeated, tag = 2)]
+    pub cells: Vec<u64>,
 }

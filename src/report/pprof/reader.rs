@@ -7,11 +7,13 @@ use flate2::read::MultiGzDecoder;
 use prost::Message;
 
 use super::details::{self, ProfileDetails};
-use super::tables::{CAUSE, Tables};
+use super::tables::Tables;
 use super::{convert, proto, version_1};
+use crate::analysis::cause::Cause;
 use crate::analysis::data::{FilePage, Location, ProfileData, SingleSample};
+use crate::analysis::durations::Durations;
 use crate::analysis::reserved::TOO_MANY;
-use crate::analysis::table::{Cause, Key, RowKey, Sums, Table};
+use crate::analysis::table::{Key, RowKey, Sums, Table};
 
 /// After decompression.
 pub const MOST_BYTES: u64 = 1 << 30;
@@ -68,6 +70,11 @@ fn set_stack(data: &mut ProfileData, number: u32, locations: Vec<u32>) -> Option
     Some(())
 }
 
+/// A later perfcore may know more of them.
+fn cause_of(number: u32) -> Cause {
+    Cause::from_number(number).unwrap_or_default()
+}
+
 fn with_details(
     profile: proto::Profile,
     tables: &Tables,
@@ -90,12 +97,34 @@ fn with_details(
     for details::Place { mapping, offset } in details.first_touches {
         data.first_touches.push(FilePage { mapping, page: offset });
     }
-    for details::SingleSample { elapsed_ns, process, tid, event, stack, touched } in
-        details.earliest
-    {
-        let time_ns = data.began_ns.wrapping_add(elapsed_ns);
+    let single = |stored: details::SingleSample| {
+        let details::SingleSample {
+            elapsed_ns,
+            process,
+            tid,
+            event,
+            stack,
+            touched,
+            cause,
+            duration_ns,
+        } = stored;
+        let time_ns = details.began_ns.wrapping_add(elapsed_ns);
         let touched = touched.map(Into::into);
-        data.earliest.push(SingleSample { time_ns, process, tid, event, stack, touched });
+        SingleSample {
+            time_ns,
+            process,
+            tid,
+            event,
+            stack,
+            touched,
+            cause: cause_of(cause),
+            duration_ns,
+        }
+    };
+    data.earliest = details.earliest.into_iter().map(single).collect();
+    data.slowest = details.slowest.into_iter().map(single).collect();
+    for details::Durations { cause, cells } in details.durations {
+        data.durations.insert(cause_of(cause), Durations { cells });
     }
     for stack in details.further_stacks {
         set_stack(&mut data, stack.number, stack.locations)?;
@@ -106,13 +135,14 @@ fn with_details(
     }
     let mut all_rows = Vec::new();
     for sample in profile.sample {
-        let cause = tables.label(&sample, CAUSE).and_then(Cause::named).unwrap_or(Cause::Unknown);
-        let details::SampleDetails { process, thread, stack, mapping, rows } = sample.details?;
+        let details::SampleDetails { process, thread, stack, mapping, cause, rows } =
+            sample.details?;
+        let cause = cause_of(cause);
         let locations = sample.location_id.iter().map(|id| id.wrapping_sub(1)).collect();
         set_stack(&mut data, stack, locations)?;
-        for details::Row { event, bucket, samples, weight } in rows {
+        for details::Row { event, bucket, samples, weight, fault_ns, in_order } in rows {
             let key = Key { event, process, thread, stack, mapping, cause };
-            all_rows.push((RowKey { key, bucket }, Sums { samples, weight }));
+            all_rows.push((RowKey { key, bucket }, Sums { samples, weight, fault_ns, in_order }));
         }
     }
     data.table = Table::from_rows(details.bucket_shift, all_rows);

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::proto;
 use crate::analysis::data::{Line, SampledEvent};
 
-// The keys of a sample's labels.
+/// The key of a sample's label.
 pub const TOUCHED: &str = "touched";
-pub const CAUSE: &str = "cause";
 
 pub struct Tables {
     strings: Vec<Arc<str>>,

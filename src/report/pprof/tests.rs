@@ -10,9 +10,10 @@ use prost::Message;
 
 use super::reader::decode;
 use super::{MOST_BYTES, Unreadable, proto, read};
+use crate::analysis::cause::Cause;
 use crate::analysis::data::ProfileData;
 use crate::analysis::made_up;
-use crate::analysis::table::{Cause, Key, Sums};
+use crate::analysis::table::{Key, Sums};
 use crate::report::profile::ProfileFormat;
 
 fn gzipped(data: &ProfileData) -> Vec<u8> {
@@ -77,6 +78,20 @@ fn other_files_are_refused_for_what_they_are() {
     assert!(matches!(decode(later.encode_to_vec()), Err(Unreadable::Newer(99))));
 }
 
+#[test]
+fn times_and_causes_are_stored_and_other_readers_get_them() {
+    let data = made_up::timed(&[(Cause::CopyAfterFork, made_up::BUFFER, 300, 0, 2000)]);
+    assert!(all_formats(&read(&gzipped(&data)[..], MOST_BYTES).unwrap()) == all_formats(&data));
+    let profile = message(&data);
+    let string = |index: u32| profile.string_table[index as usize].as_str();
+    assert_eq!(
+        [profile.sample_type[2].kind, profile.sample_type[2].unit].map(string),
+        ["fault-time", "nanoseconds"]
+    );
+    assert_eq!(profile.sample[0].value, [300, 0, 600_000]);
+    assert_eq!(string(profile.sample[0].label[1].text), "copy-on-write");
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 
@@ -90,7 +105,7 @@ proptest! {
         data.processes[2].is_running = lost == 1;
         for (event, process, thread, stack, mapping, is_disk, time, weight) in rows {
             let cause = if is_disk && mapping.is_some() { Cause::Disk } else { Cause::Unknown };
-            data.add(Key { event, process, thread, stack, mapping, cause }, time, Sums { samples: 1, weight });
+            data.add(Key { event, process, thread, stack, mapping, cause }, time, Sums::of(1, weight));
         }
         let stored = read(&gzipped(&data)[..], MOST_BYTES).unwrap();
         prop_assert!(all_formats(&stored) == all_formats(&data));

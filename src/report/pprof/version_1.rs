@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::proto;
 use super::tables::{TOUCHED, Tables};
+use crate::analysis::cause::Cause;
 use crate::analysis::data::{Line, Location, MappedOffset, Mapping, MappingKind, ProfileData};
 use crate::analysis::reserved::{
     LOCATION_NAMES, LOCATIONS, MORE_PROCESSES, MORE_THREADS, UNKNOWN_MAPPING,
 };
-use crate::analysis::table::{Cause, Key, RowKey, Sums, Table};
+use crate::analysis::table::{Key, RowKey, Sums, Table};
 
 /// It is only used for pages, which those files lack.
 const PAGE_BYTES: u64 = 4096;
@@ -117,7 +118,7 @@ pub fn read(profile: &proto::Profile, tables: &Tables) -> Option<ProfileData> {
                 mapping,
                 cause: Cause::Unknown,
             };
-            let sums = Sums { samples: count, weight: count };
+            let sums = Sums::of(count, count);
             data.add_to_totals(key, 0, sums);
             rows.push((RowKey { key, bucket: 0 }, sums));
         }

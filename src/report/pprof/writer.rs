@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::details::{self, ProfileDetails, SampleDetails};
 use super::proto;
-use super::tables::{CAUSE, TOUCHED};
+use super::tables::TOUCHED;
 use crate::analysis::data::{
     FilePage, Line, Location, MappedOffset, Mapping, MappingKind, ProfileData, SampledEvent,
     SingleSample,
@@ -86,7 +86,7 @@ impl<'a> Tables<'a> {
             labels.push(
                 self.label(TOUCHED, mapping, || data.mapping_label(mapping, Detail::KindOnly)),
             );
-            labels.push(self.label(CAUSE, cause as u32, || cause.name().into()));
+            labels.push(self.label("cause", cause as u32, || cause.name().into()));
         }
         if data.first_process().is_some() {
             labels
@@ -98,12 +98,20 @@ impl<'a> Tables<'a> {
 
     fn sample(&mut self, rows: &[(RowKey, Sums)]) -> proto::Sample {
         let key = rows[0].0.key;
-        let Key { process, thread, stack, mapping, .. } = key;
+        let Key { process, thread, stack, mapping, cause, .. } = key;
         let mut value = vec![0; self.data.events.len()];
-        let mut details = SampleDetails { process, thread, stack, mapping, rows: Vec::new() };
-        for &(RowKey { key: Key { event, .. }, bucket }, Sums { samples, weight }) in rows {
-            value[event as usize] += weight;
-            details.rows.push(details::Row { event, bucket, samples, weight });
+        let mut details = SampleDetails {
+            process,
+            thread,
+            stack,
+            mapping,
+            cause: cause as u32,
+            rows: Vec::new(),
+        };
+        for &(RowKey { key: Key { event, .. }, bucket }, sums) in rows {
+            self.data.weights_of(event, sums).for_each(|(column, weight)| value[column] += weight);
+            let Sums { samples, weight, fault_ns, in_order } = sums;
+            details.rows.push(details::Row { event, bucket, samples, weight, fault_ns, in_order });
         }
         let locations = self.data.stacks[stack as usize].iter();
         let location_id = locations.map(|location| location + 1).collect();
@@ -143,8 +151,12 @@ impl<'a> Tables<'a> {
 
 fn profile_details(data: &ProfileData) -> ProfileDetails {
     let mut stored: FxHashSet<u32> = data.table.rows().map(|(row, _)| row.key.stack).collect();
-    let further_stacks =
-        data.earliest.iter().map(|sample| sample.stack).filter(|&stack| stored.insert(stack));
+    let further_stacks = data
+        .earliest
+        .iter()
+        .chain(&data.slowest)
+        .map(|sample| sample.stack)
+        .filter(|&stack| stored.insert(stack));
     let stack =
         |number: u32| details::Stack { number, locations: data.stacks[number as usize].clone() };
     let event = |event: &SampledEvent| details::Event {
@@ -159,6 +171,8 @@ fn profile_details(data: &ProfileData) -> ProfileDetails {
         event: sample.event,
         stack: sample.stack,
         touched: sample.touched.map(Into::into),
+        cause: sample.cause as u32,
+        duration_ns: sample.duration_ns,
     };
     ProfileDetails {
         version: details::VERSION,
@@ -173,6 +187,15 @@ fn profile_details(data: &ProfileData) -> ProfileDetails {
         mappings: data.mappings.iter().cloned().map(Into::into).collect(),
         first_touches: data.first_touches.iter().map(page).collect(),
         earliest: data.earliest.iter().map(single).collect(),
+        slowest: data.slowest.iter().map(single).collect(),
+        durations: data
+            .durations
+            .iter()
+            .map(|(&cause, durations)| details::Durations {
+                cause: cause as u32,
+                cells: durations.cells.clone(),
+            })
+            .collect(),
         further_stacks: further_stacks.map(stack).collect(),
     }
 }

@@ -82,9 +82,10 @@ impl GlibcMalloc {
             })
         };
         let Controls { mallopt, mallinfo } = in_shared_libc.unwrap_or(perfcore_malloc_controls);
-        // SAFETY: takes no pointer.
         let in_use = || {
-            mallinfo.map(|mallinfo| unsafe { mallinfo() }).map(|info| (info.uordblks, info.hblkhd))
+            // SAFETY: takes no pointer.
+            let info = unsafe { mallinfo?() };
+            Some((info.uordblks, info.hblkhd))
         };
         let before = in_use();
         // Too large for the thread's cache, whose blocks count as in use, and too small for `mmap`.

@@ -148,9 +148,9 @@ pub fn loaded_ranges() -> LoadedRanges {
         // SAFETY: libc describes a loaded object, and `ranges` is the one below.
         let (object, ranges) = unsafe { (&*object, &mut *ranges.cast::<LoadedRanges>()) };
         // SAFETY: the same.
-        for segment in
-            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) }
-        {
+        let segments =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        for segment in segments {
             let from = |start: u64| start..start + segment.p_memsz;
             match segment.p_type {
                 libc::PT_LOAD => {

@@ -142,6 +142,27 @@ impl Drop for Mmap {
     }
 }
 
+/// Pages that each take a fault of the cheapest kind when they are read.
+pub struct ScratchPages(Mmap);
+
+impl ScratchPages {
+    pub fn new(pages: usize) -> SysResult<Self> {
+        Mmap::unlocked(pages * page_size()).map(Self)
+    }
+
+    /// Makes them fault again.
+    pub fn discard(&self) -> SysResult<()> {
+        self.0.advise(libc::MADV_DONTNEED)
+    }
+
+    pub fn read_each(&self) {
+        for offset in (0..self.0.len).step_by(page_size()) {
+            // SAFETY: the page is mapped readable.
+            unsafe { self.0.base.add(offset).read_volatile() };
+        }
+    }
+}
+
 /// A page for taking page faults on purpose.
 pub struct ScratchPage(Mmap);
 

@@ -39,6 +39,8 @@ pub struct SampleRecord<'a> {
     pub group: GroupReading<'a>,
     pub latencies: Latencies,
     pub user: UserState<'a>,
+    /// Of the page that is mapped at `addr`, which is 0 if none is. `None` if the layout lacks it.
+    pub page_bytes: Option<u64>,
     /// Known once it has been unwound.
     pub gaps: ChainGaps,
 }
@@ -268,6 +270,18 @@ impl Layout {
         Self(self.0 | abi::PERF_SAMPLE_PERIOD)
     }
 
+    /// The samples of `page-faults`, which fires as a fault begins. They only need matching to its end.
+    pub fn of_fault_entries() -> Self {
+        Self(abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR).with_page_size()
+    }
+
+    /// Before Linux 5.11 it stays as it is.
+    pub fn with_page_size(self) -> Self {
+        static PAGE_SIZE: Feature =
+            Feature::new(|attr| attr.sample_type = abi::PERF_SAMPLE_DATA_PAGE_SIZE.into());
+        Self(self.0 | if PAGE_SIZE.is_supported() { abi::PERF_SAMPLE_DATA_PAGE_SIZE } else { 0 })
+    }
+
     pub fn with_group(self) -> Self {
         Self(self.0 | abi::PERF_SAMPLE_READ)
     }
@@ -333,12 +347,15 @@ impl Layout {
             sample.user = UserState::take(&mut words, self.has_stack_copy())?;
         }
         if self.0 & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
-            let weights = *words.first()?;
+            let weights = *words.split_off_first()?;
             sample.latencies = Latencies {
                 memory: weights as u32,
                 instruction: (weights >> 32) as u16,
                 retirement: (weights >> 48) as u16,
             };
+        }
+        if self.0 & abi::PERF_SAMPLE_DATA_PAGE_SIZE != 0 {
+            sample.page_bytes = Some(*words.first()?);
         }
         // Words may be left over: on some kernels another sampler inflates the size.
         let (pid, tid) = halves(thread);
@@ -373,7 +390,9 @@ fn parse_side_band(kind: u32, misc: u32, words: &[u64]) -> Option<(Origin, Body<
         (abi::PERF_RECORD_MMAP2, &[_, addr, len, offset, _, inode, _, access, ref name @ ..]) => {
             let (prot, flags) = halves(access);
             let is_locked = flags & libc::MAP_LOCKED != 0;
-            let region = MappedRange { addr, len, offset, inode, prot: prot as u32, is_locked };
+            let is_shared = flags & libc::MAP_SHARED != 0;
+            let region =
+                MappedRange { addr, len, offset, inode, prot: prot as u32, is_locked, is_shared };
             Body::Mmap(region, CStr::from_bytes_until_nul(as_bytes(name)).ok()?)
         }
         (abi::PERF_RECORD_FORK, &[processes, threads, _]) => Body::Fork(task(processes, threads)),

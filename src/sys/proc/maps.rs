@@ -16,6 +16,7 @@ pub struct MappedRange {
     pub prot: u32,
     /// Only records say so, and not `/proc`.
     pub is_locked: bool,
+    pub is_shared: bool,
 }
 
 impl MappedRange {
@@ -85,6 +86,7 @@ fn parse_line(line: &[u8]) -> Option<NamedRange> {
             .map(|(_, bit)| *bit as u32)
             .sum(),
         is_locked: false,
+        is_shared: access.contains('s'),
     };
     // A newline is the one byte that the kernel escapes.
     let name =
@@ -106,7 +108,7 @@ mod tests {
             let addr = u64::from(addr);
             let len = u64::from(len);
             let line = format!("{addr:x}-{:x} r-xp {offset:08x} fe:00 {inode}   {}\n", addr + len, name.replace('\n', "\\012"));
-            let range = MappedRange { addr, len, offset, inode, prot: 5, is_locked: false };
+            let range = MappedRange { addr, len, offset, inode, prot: 5, ..MappedRange::default() };
             let expected = NamedRange { range, name: CString::new(name).unwrap() };
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);
         }

@@ -205,6 +205,11 @@ impl ProcFs<'_> {
         self.link("thread-self/ns/pid") == self.link("thread-self/ns/pid_for_children")
     }
 
+    pub fn has_swap(self) -> bool {
+        // The first line has the headings.
+        self.read("swaps").is_ok_and(|areas| areas.lines().count() > 1)
+    }
+
     pub fn is_virtual_machine(self) -> bool {
         self.read("cpuinfo")
             .is_ok_and(|info| info.split_whitespace().any(|flag| flag == "hypervisor"))

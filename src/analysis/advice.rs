@@ -1,0 +1,204 @@
+//! The few changes that would save most of the time that faults took.
+
+use rustc_hash::FxHashMap;
+
+use super::blame::SourceLine;
+use super::cause::Cause;
+use super::data::{MappingKind, ProfileData};
+use super::table::{Key, Sums};
+
+const MOST_ADVICE: usize = 3;
+/// A change is worth naming if it saves one part in this many of the time.
+const LEAST_SHARE: u64 = 20;
+/// A process's start has up to this many faults of any kind.
+const FEWEST_FAULTS: u64 = 100;
+const FEWEST_READS: u64 = 16;
+/// A smaller range cannot have a huge page.
+const LARGE_RANGE_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Problem {
+    FreedAndTouchedAgain,
+    FilledInOrder,
+    ReadBeforeWrite,
+    CopyAfterFork,
+    ReadFromDisk,
+}
+
+pub struct Advice<'a> {
+    pub problem: Problem,
+    /// What is at stake.
+    pub faults: u64,
+    pub fault_ns: u64,
+    /// Where most of that time went.
+    pub line: SourceLine<'a>,
+    pub mapping: u32,
+    pub remedy: &'static str,
+}
+
+impl Problem {
+    pub fn evidence(self) -> &'static str {
+        match self {
+            Self::FreedAndTouchedAgain => "Memory is freed and touched again",
+            Self::FilledInOrder => "A large range is filled in order, a page at a time",
+            Self::ReadBeforeWrite => {
+                "Pages are read before their first write, so each faults twice"
+            }
+            Self::CopyAfterFork => "Pages are copied on write after a fork",
+            Self::ReadFromDisk => "A file is read from disk as it is touched",
+        }
+    }
+}
+
+/// The rows that have one problem.
+#[derive(Default)]
+struct Evidence {
+    sums: Sums,
+    by_stack: FxHashMap<u32, u64>,
+    by_mapping: FxHashMap<u32, u64>,
+    by_process: FxHashMap<u32, u64>,
+}
+
+fn largest(times: &FxHashMap<u32, u64>) -> Option<u32> {
+    times.iter().max_by_key(|&(&place, &time)| (time, place)).map(|(&place, _)| place)
+}
+
+impl ProfileData {
+    fn has_library(&self, name: &str) -> bool {
+        let is_it = |kind: &MappingKind| match kind {
+            MappingKind::File { path, .. } => path.to_string_lossy().contains(name),
+            _ => false,
+        };
+        self.mappings.iter().any(|mapping| is_it(&mapping.kind))
+    }
+
+    fn remedy(&self, problem: Problem, mapping: u32) -> &'static str {
+        let is_heap = *self.mapping_kind(mapping) == MappingKind::Heap;
+        let is_stack = matches!(
+            self.mapping_kind(mapping),
+            MappingKind::MainStack | MappingKind::ThreadStack { .. }
+        );
+        match problem {
+            Problem::FreedAndTouchedAgain if self.has_library("/libjemalloc") => {
+                "Have jemalloc keep it: MALLOC_CONF=dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0."
+            }
+            Problem::FreedAndTouchedAgain => {
+                "Have malloc keep it: mallopt(M_TRIM_THRESHOLD, -1) and mallopt(M_MMAP_THRESHOLD, 32 << 20), or for \
+                 any size MALLOC_TRIM_THRESHOLD_=-1 MALLOC_MMAP_MAX_=0. Reuse what the program maps itself."
+            }
+            Problem::FilledInOrder if is_heap => {
+                "Prefault it with perfcore_prefault_heap(bytes, 0), or use huge pages: GLIBC_TUNABLES=glibc.malloc.hugetlb=1."
+            }
+            Problem::FilledInOrder if is_stack => {
+                "Prefault it with perfcore_prefault_stack(bytes, 0)."
+            }
+            Problem::FilledInOrder => {
+                "Prefault it with perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE) or MAP_POPULATE, or use huge \
+                 pages: madvise(addr, len, MADV_HUGEPAGE)."
+            }
+            Problem::ReadBeforeWrite => {
+                "Write first, with memset instead of calloc or with perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE)."
+            }
+            Problem::CopyAfterFork => {
+                "Start programs with posix_spawn, or keep memory from the child: madvise(addr, len, MADV_DONTFORK). \
+                 If the child needs a snapshot, fork when little is written."
+            }
+            Problem::ReadFromDisk => {
+                "Read it ahead with perfcore_prefault(addr, len, 0), madvise(addr, len, MADV_WILLNEED) or readahead()."
+            }
+        }
+    }
+
+    /// By mapping, whether its first touches are many, and mostly in order.
+    fn filled_in_order(&self) -> Vec<bool> {
+        let mut first_touches = vec![Sums::default(); self.mappings.len()];
+        for (row, &sums) in self.table.rows().filter(|(row, _)| row.key.cause == Cause::FirstTouch)
+        {
+            row.key.mapping.into_iter().for_each(|mapping| first_touches[mapping as usize] += sums);
+        }
+        let is_filled = |sums: Sums| {
+            sums.samples >= LARGE_RANGE_BYTES / self.page_bytes && sums.in_order * 2 > sums.samples
+        };
+        first_touches.into_iter().map(is_filled).collect()
+    }
+
+    /// The one that would save most comes first.
+    pub fn advice(&self) -> Vec<Advice<'_>> {
+        let Some(all_ns) = self.fault_time().map(|column| self.events[column].weight()) else {
+            return Vec::new();
+        };
+        let filled_in_order = self.filled_in_order();
+        let mut found = FxHashMap::<Problem, Evidence>::default();
+        for (row, &sums) in self.table.rows() {
+            let Key { stack, process, mapping: Some(mapping), cause, .. } = row.key else {
+                continue;
+            };
+            let problem = match cause {
+                Cause::Retouch => Problem::FreedAndTouchedAgain,
+                Cause::FirstTouch if filled_in_order[mapping as usize] => Problem::FilledInOrder,
+                Cause::CopyAfterRead => Problem::ReadBeforeWrite,
+                Cause::CopyAfterFork => Problem::CopyAfterFork,
+                Cause::Disk => Problem::ReadFromDisk,
+                _ => continue,
+            };
+            let evidence = found.entry(problem).or_default();
+            evidence.sums += sums;
+            *evidence.by_stack.entry(stack).or_default() += sums.fault_ns;
+            *evidence.by_mapping.entry(mapping).or_default() += sums.fault_ns;
+            *evidence.by_process.entry(process).or_default() += sums.weight;
+        }
+        let advise = |(problem, evidence): (Problem, Evidence)| {
+            // Many short processes add up to many faults, and none of them could be helped.
+            let most_faults = *evidence.by_process.values().max()?;
+            let fewest =
+                if problem == Problem::ReadFromDisk { FEWEST_READS } else { FEWEST_FAULTS };
+            if most_faults < fewest || evidence.sums.fault_ns < all_ns / LEAST_SHARE {
+                return None;
+            }
+            let mapping = largest(&evidence.by_mapping)?;
+            let mut by_line = FxHashMap::<SourceLine<'_>, u64>::default();
+            for (&stack, time) in &evidence.by_stack {
+                *by_line.entry(self.blame(stack).source_line()).or_default() += time;
+            }
+            let (line, _) = by_line.into_iter().max_by_key(|&(line, time)| (time, line))?;
+            let Sums { weight: faults, fault_ns, .. } = evidence.sums;
+            Some(Advice {
+                problem,
+                faults,
+                fault_ns,
+                line,
+                mapping,
+                remedy: self.remedy(problem, mapping),
+            })
+        };
+        let mut advice: Vec<Advice<'_>> = found.into_iter().filter_map(advise).collect();
+        advice.sort_by_key(|advice| (std::cmp::Reverse(advice.fault_ns), advice.problem));
+        advice.truncate(MOST_ADVICE);
+        advice
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::made_up::{self, BUFFER, SAMPLES_FILE};
+
+    #[test]
+    fn it_is_ranked_by_time_and_leaves_out_what_would_gain_little() {
+        let data = made_up::timed(&[
+            (Cause::FirstTouch, BUFFER, 4096, 4000, 1000),
+            (Cause::Disk, SAMPLES_FILE, 100, 0, 100_000),
+            (Cause::Retouch, BUFFER, 200, 0, 1000),
+        ]);
+        let advice: Vec<_> = data
+            .advice()
+            .iter()
+            .map(|advice| (advice.problem, advice.line.label(), advice.faults))
+            .collect();
+        let expected = [
+            (Problem::ReadFromDisk, "the kernel, for load (main.c:7)".to_owned(), 100),
+            (Problem::FilledInOrder, "memset, called from mix (mixer.c:41)".to_owned(), 4096),
+        ];
+        assert_eq!(advice, expected);
+    }
+}

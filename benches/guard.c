@@ -29,7 +29,7 @@ static double time_take(long pages, struct perfcore_fault_details *details) {
   int taken;
   double ns =
       TIME_OF(1, taken = details ? perfcore_guard_faults_with_details(handle, faults, PAGES, chains, DEPTH, details)
-                               : perfcore_guard_faults_with_callchains(handle, faults, PAGES, chains, DEPTH));
+                                 : perfcore_guard_faults_with_callchains(handle, faults, PAGES, chains, DEPTH));
   REQUIRE(taken == pages);
   guard_close(chained);
   return ns;

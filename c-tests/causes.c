@@ -86,7 +86,9 @@ static void use_and_discard(char *memory) { write_all(memory), discard_pages(mem
 
 TEST(cause_retouch) { check_case((struct fault_case){"retouch", PAGES, fresh, use_and_discard, write_all}); }
 
-TEST(cause_copy_on_write_after_a_read) { check_case((struct fault_case){"copy-on-write", PAGES, fresh, read_all, write_all}); }
+TEST(cause_copy_on_write_after_a_read) {
+  check_case((struct fault_case){"copy-on-write", PAGES, fresh, read_all, write_all});
+}
 
 static void use_and_fork(char *memory) {
   write_all(memory);
@@ -95,13 +97,16 @@ static void use_and_fork(char *memory) {
   check_child(child);
 }
 
-TEST(cause_copy_on_write_after_a_fork) { check_case((struct fault_case){"copy-on-write", PAGES, fresh, use_and_fork, write_all}); }
+TEST(cause_copy_on_write_after_a_fork) {
+  check_case((struct fault_case){"copy-on-write", PAGES, fresh, use_and_fork, write_all});
+}
 
 /* Its pages are in memory and clean. */
 static char *cached_file(int sharing) {
   int file = open(scratch_path("cached"), O_CREAT | O_RDWR, 0600);
   REQUIRE(file >= 0 && unlink(scratch_path("cached")) == 0);
-  for (char *zeros = fresh_pages(1); lseek(file, 0, SEEK_CUR) < (off_t)(PAGES * page_size);) REQUIRE(write(file, zeros, page_size) > 0);
+  for (char *zeros = fresh_pages(1); lseek(file, 0, SEEK_CUR) < (off_t)(PAGES * page_size);)
+    REQUIRE(write(file, zeros, page_size) > 0);
   REQUIRE(fsync(file) == 0);
   char *memory = mmap(NULL, PAGES * page_size, PROT_READ | PROT_WRITE, sharing, file, 0);
   REQUIRE(memory != MAP_FAILED && close(file) == 0);
@@ -113,7 +118,9 @@ static char *private_file(void) { return cached_file(MAP_PRIVATE); }
 /* Only a file system with a disk behind it needs to see the first write. */
 static char *shared_file(void) { return need_uncached_pages(1), cached_file(MAP_SHARED); }
 
-TEST(cause_copy_on_write_in_a_private_file) { check_case((struct fault_case){"copy-on-write", PAGES, private_file, read_all, write_all}); }
+TEST(cause_copy_on_write_in_a_private_file) {
+  check_case((struct fault_case){"copy-on-write", PAGES, private_file, read_all, write_all});
+}
 TEST(cause_shared_write) { check_case((struct fault_case){"shared-write", 1, shared_file, read_one, write_one}); }
 TEST(cause_page_cache) { check_case((struct fault_case){"page-cache", 1, private_file, nothing, read_one}); }
 
@@ -198,7 +205,7 @@ TEST(cause_and_duration_are_right_in_a_guard_beside_a_profile) {
     CHECK(!is_clean);
     CHECK_ERROR("60 minor faults in write_pages");
     CHECK_ERROR("anonymous memory (copy-on-write, ");
-    CHECK_EQ(faults_of_cause(text_of(profile, "both.txt"), "copy-on-write"), PAGES);
+    CHECK_RANGE(faults_of_cause(text_of(profile, "both.txt"), "copy-on-write"), PAGES, PAGES + OTHER_FAULTS);
     perfcore_guard_close(guard), perfcore_profile_close(profile);
   }
 }

@@ -106,7 +106,7 @@ TEST(guard_reports_the_line_and_the_callers) {
   open_guard(OPTS(.flags = PERFCORE_GUARD_CALLCHAINS));
   CHECK_CONTAINS(report(), "No faults");
   CHECK(!PERFCORE_NO_FAULTS(guard, render_audio(memory)));
-  snprintf(expected, sizeof expected, "3 minor faults in render_audio (guard.c:%d), touching anonymous memory\n",
+  snprintf(expected, sizeof expected, "3 minor faults in render_audio (guard.c:%d), touching anonymous memory (",
            RENDER_LINE);
   CHECK_ERROR(expected);
   CHECK(PERFCORE_NO_FAULTS(guard, render_audio(memory)));
@@ -173,9 +173,10 @@ TEST(guard_knows_what_a_block_mapped_and_unmapped) {
   write_pages(memory, 1);
   munmap(memory, 2 * page_size);
   CHECK_EQ(perfcore_guard_leave_clean(guard), -EFAULT);
-  CHECK_ERROR("touching /memfd:samples (deleted)\n1 minor fault in write_pages");
-  CHECK_CONTAINS(report(), "touching /memfd:samples (deleted)\n1 minor fault in write_pages");
-  CHECK_CONTAINS(text, "touching anonymous memory\n");
+  CHECK_ERROR("touching /memfd:samples (deleted) (");
+  CHECK_ERROR("1 minor fault in write_pages");
+  CHECK_CONTAINS(line_with(report(), "touching /memfd:samples (deleted) ("), "2 minor faults in write_pages");
+  CHECK_CONTAINS(line_with(text, "touching anonymous memory ("), "1 minor fault in write_pages");
 }
 
 TEST(guard_blames_no_file_for_the_mappings_that_it_has_no_room_for) {
@@ -194,8 +195,7 @@ TEST(guard_blames_no_file_for_the_mappings_that_it_has_no_room_for) {
     read_pages(memory, 1), munmap(memory, page_size);
   }
   CHECK_EQ(perfcore_guard_leave(guard), 70);
-  CHECK_EQ(atol(report()), 6);
-  CHECK(strstr(text, "unmapped (uncertain)\n1 minor fault "));
+  CHECK_EQ(atol(line_with(report(), "unmapped (uncertain)")), 6);
   CHECK(strstr(text, "memfd:63 "));
 }
 

@@ -101,6 +101,13 @@ char *text_of(perfcore_profile *profile, const char *name) {
   return text;
 }
 
+char *line_with(const char *text, const char *part) {
+  CHECK_CONTAINS(text, part);
+  const char *line = strstr(text, part);
+  while (line > text && line[-1] != '\n') line--;
+  return strndup(line, strcspn(line, "\n"));
+}
+
 long faults_of_cause(const char *text, const char *cause) {
   long minor, major;
   char name[32];

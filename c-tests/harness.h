@@ -60,6 +60,8 @@ long weight_of(const char *folded, const char *part, const char *other_part);
 char *text_of(perfcore_profile *profile, const char *name);
 /* The minor and major ones in a text report's table of causes. */
 long faults_of_cause(const char *text, const char *cause);
+/* A copy of the first line that has `part`. It must exist. */
+char *line_with(const char *text, const char *part);
 
 /* Does something only under LeakSanitizer. */
 void check_no_leak(void);

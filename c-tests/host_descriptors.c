@@ -104,8 +104,11 @@ static void profile(char *memory) {
   take_descriptor();
   write_pages(memory, PAGES);
   int is_refused = is_refusal(perfcore_profile_write(handle, scratch_path("a.txt")));
-  CHECK_CONTAINS(take_file(scratch_path("a.txt")),
-                 is_refused ? "samples since then are missing" : " 30             0  write_pages");
+  char *text = take_file(scratch_path("a.txt"));
+  if (is_refused)
+    CHECK_CONTAINS(text, "samples since then are missing");
+  else
+    CHECK_EQ(atol(line_with(text, "  write_pages\n")), PAGES);
   perfcore_profile_close(handle);
 }
 

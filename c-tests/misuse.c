@@ -100,7 +100,7 @@ static void check_row(long long result) {
 #define DEFAULTS(type) OPTIONAL(&(struct type){.size = sizeof(struct type)})
 #define ROW(call)                                                                                 \
   for (victim = 0, pointers = !is_forked || strstr(#call, "HANDLE"); victim < pointers; victim++) \
-  begin_case(#call, "pointer", (size_t)victim), pointers = 0, check_row(call)
+  begin_case(#call, "pointer", (size_t)victim), pointers = 0, victim_name = NULL, check_row(call)
 
 static void call_each_row(void) {
   ROW(perfcore_diagnose(OUTPUT(text), sizeof outputs.text));

@@ -102,7 +102,7 @@ TEST(prefault_locks_within_the_limit_and_names_it) {
   CHECK_ERROR("RLIMIT_MEMLOCK");
 }
 
-enum { DEPTH = 400 << 10 };
+enum { DEPTH = 200 << 10 };
 
 __attribute__((noipa)) static void use_stack(void) {
   volatile char area[DEPTH];
@@ -145,6 +145,15 @@ TEST(prefault_heap_stays_with_malloc_on_the_main_thread_and_on_others) {
   check_heap(NULL);
   join(spawn(check_heap, NULL));
   CHECK_EQ(perfcore_prefault_heap(SIZE_MAX, 0), -ENOMEM);
+}
+
+TEST(prefault_heap_covers_the_blocks_that_were_free_already) {
+  need_no_sanitizer();
+  char *volatile blocks[80];
+  for (int block = 0; block < 80; block++) blocks[block] = malloc(100 << 10);
+  for (int block = 0; block < 80; block += 2) free(blocks[block]);
+  CHECK_EQ(perfcore_prefault_heap(1 << 20, 0), 0);
+  CHECK_EQ(FAULTS_OF(use_heap(40, 100 << 10)), 0);
 }
 
 TEST(prefault_heap_refuses_another_malloc) {

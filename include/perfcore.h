@@ -966,10 +966,13 @@ int perfcore_prefault(void *addr,
 PERFCORE_API int perfcore_prefault_stack(size_t bytes, uint32_t flags);
 
 /**
- * The same for that much memory for this thread's malloc, which keeps all its memory from then on.
+ * The same for this thread's heap, with room for that much more. malloc keeps all its memory from then on, but
+ * for a block of 64 MiB or more outside the main thread.
  * -ENOTSUP if malloc is not glibc's.
  */
-PERFCORE_API int perfcore_prefault_heap(size_t bytes, uint32_t flags);
+PERFCORE_API
+int perfcore_prefault_heap(size_t bytes,
+                           uint32_t flags);
 
 /**
  * The same for all loaded code, and for writing all static data and this thread's thread-local data.

@@ -8,7 +8,7 @@ use crate::sys::os::host_malloc::{Block, GlibcMalloc};
 use crate::sys::os::mapping::page_size;
 use crate::sys::os::populate::{self, Access};
 use crate::sys::os::{clock, loader, process, residency, stack};
-use crate::sys::proc::maps;
+use crate::sys::proc::maps::{self, NamedRange};
 
 /// Each fits in any of glibc's heaps, of which a thread's have 64 MiB.
 const HEAP_PIECE_BYTES: usize = 1 << 20;
@@ -98,8 +98,25 @@ pub fn prefault_stack(bytes: usize, flags: PrefaultFlags) -> Result<()> {
         return Err(too_small());
     }
     let lowest = here - bytes as u64;
-    populate::touch(lowest, Access::Write).map_err(|_| too_small())?;
+    // Only a read makes the kernel grow the main thread's stack for us.
+    populate::touch(lowest, Access::Read).map_err(|_| too_small())?;
     range(lowest, bytes as u64 + 1, flags | PrefaultFlags::WRITE)
+}
+
+/// `malloc` hands out the small blocks that are free in it before any of ours.
+fn heap_in_use(flags: PrefaultFlags) -> Result<()> {
+    let Some(block) = Block::allocate(HEAP_PIECE_BYTES) else { return Ok(()) };
+    let listing = maps::of_process(process::id()).context("read the mappings in /proc")?;
+    let holds_block =
+        |listed: &NamedRange| listed.range.addresses().contains(&block.addresses().start);
+    let is_main = |listed: &NamedRange| listed.name.as_c_str() == c"[heap]";
+    let is_in_main = listing.iter().any(|listed| holds_block(listed) && is_main(listed));
+    let is_part = |listed: &&NamedRange| holds_block(listed) || (is_in_main && is_main(listed));
+    let mut parts = listing.iter().filter(is_part).map(|listed| listed.range);
+    parts.try_for_each(|part| match part.prot & libc::PROT_WRITE as u32 {
+        0 => Ok(()),
+        _ => range(part.addr, part.len, flags | PrefaultFlags::WRITE),
+    })
 }
 
 fn fill_heap(bytes: usize, flags: PrefaultFlags, pieces: &mut Vec<Block>) -> Result<()> {
@@ -115,7 +132,8 @@ fn fill_heap(bytes: usize, flags: PrefaultFlags, pieces: &mut Vec<Block>) -> Res
     Ok(())
 }
 
-/// Prefaults that much memory for this thread's `malloc`, and has `malloc` keep all its memory from now on.
+/// Prefaults this thread's heap with room for that much more, and has `malloc` keep all its memory from now on.
+/// Outside the main thread, glibc still maps each block of 64 MiB or more anew.
 ///
 /// It fails with `ENOTSUP` if `malloc` is not glibc's.
 pub fn prefault_heap(bytes: usize, flags: PrefaultFlags) -> Result<()> {
@@ -130,6 +148,7 @@ pub fn prefault_heap(bytes: usize, flags: PrefaultFlags) -> Result<()> {
     }
     let message = "this program's malloc is not glibc's. Tell that allocator to keep its memory, and prefault its blocks as ranges";
     GlibcMalloc::find().ok_or(Error::new(libc::ENOTSUP, message))?.keep_memory();
+    heap_in_use(flags)?;
     let mut pieces = Vec::with_capacity(bytes / HEAP_PIECE_BYTES + 2);
     let outcome = fill_heap(bytes, flags, &mut pieces);
     let mut previous_end = None;

@@ -37,6 +37,11 @@ pub struct Advice<'a> {
 }
 
 impl Problem {
+    /// NUMA balancing makes faults that look the same.
+    pub fn is_about_present_pages(self) -> bool {
+        matches!(self, Self::ReadBeforeWrite | Self::CopyAfterFork)
+    }
+
     pub fn evidence(self) -> &'static str {
         match self {
             Self::FreedAndTouchedAgain => "Memory is freed and touched again",
@@ -64,27 +69,35 @@ fn largest(times: &FxHashMap<u32, u64>) -> Option<u32> {
 }
 
 impl ProfileData {
-    fn has_library(&self, name: &str) -> bool {
-        let is_it = |kind: &MappingKind| match kind {
-            MappingKind::File { path, .. } => path.to_string_lossy().contains(name),
+    /// By its library, or in a program that has it built in, by its functions' names.
+    fn uses_jemalloc(&self, process: u32) -> bool {
+        let is_its_file = |kind: &MappingKind| match kind {
+            MappingKind::File { path, .. } => path.to_string_lossy().contains("/libjemalloc"),
             _ => false,
         };
-        self.mappings.iter().any(|mapping| is_it(&mapping.kind))
+        let mut rows = self.table.rows().filter(|(row, _)| row.key.process == process);
+        rows.any(|(row, _)| {
+            row.key.mapping.is_some_and(|mapping| is_its_file(self.mapping_kind(mapping)))
+                || self.lines(row.key.stack).take(4).any(|line| line.function.starts_with("je_"))
+        })
     }
 
-    fn remedy(&self, problem: Problem, mapping: u32) -> &'static str {
+    fn remedy(&self, problem: Problem, process: u32, mapping: u32) -> &'static str {
         let is_heap = *self.mapping_kind(mapping) == MappingKind::Heap;
         let is_stack = matches!(
             self.mapping_kind(mapping),
             MappingKind::MainStack | MappingKind::ThreadStack { .. }
         );
         match problem {
-            Problem::FreedAndTouchedAgain if self.has_library("/libjemalloc") => {
+            Problem::FreedAndTouchedAgain if is_stack => {
+                "Keep the threads in a pool. A thread's stack is given back as it ends."
+            }
+            Problem::FreedAndTouchedAgain if self.uses_jemalloc(process) => {
                 "Have jemalloc keep it: MALLOC_CONF=dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0."
             }
             Problem::FreedAndTouchedAgain => {
-                "Have malloc keep it: mallopt(M_TRIM_THRESHOLD, -1) and mallopt(M_MMAP_THRESHOLD, 32 << 20), or for \
-                 any size MALLOC_TRIM_THRESHOLD_=-1 MALLOC_MMAP_MAX_=0. Reuse what the program maps itself."
+                "Have malloc keep it: MALLOC_TRIM_THRESHOLD_=-1 MALLOC_MMAP_MAX_=0, or the same by mallopt. If a \
+                 thread frees over 64 MiB, add MALLOC_ARENA_MAX=1. Reuse what the program maps itself."
             }
             Problem::FilledInOrder if is_heap => {
                 "Prefault it with perfcore_prefault_heap(bytes, 0), or use huge pages: GLIBC_TUNABLES=glibc.malloc.hugetlb=1."
@@ -97,14 +110,16 @@ impl ProfileData {
                  pages: madvise(addr, len, MADV_HUGEPAGE)."
             }
             Problem::ReadBeforeWrite => {
-                "Write first, with memset instead of calloc or with perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE)."
+                "Write first: perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE), or explicit_bzero(addr, len). The \
+                 compiler would take out a memset."
             }
             Problem::CopyAfterFork => {
                 "Start programs with posix_spawn, or keep memory from the child: madvise(addr, len, MADV_DONTFORK). \
                  If the child needs a snapshot, fork when little is written."
             }
             Problem::ReadFromDisk => {
-                "Read it ahead with perfcore_prefault(addr, len, 0), madvise(addr, len, MADV_WILLNEED) or readahead()."
+                "Read it in advance with perfcore_prefault(addr, len, 0). In the background: madvise(MADV_WILLNEED) or \
+                 readahead() on each 128 KiB, as a longer call is cut short."
             }
         }
     }
@@ -149,7 +164,8 @@ impl ProfileData {
         }
         let advise = |(problem, evidence): (Problem, Evidence)| {
             // Many short processes add up to many faults, and none of them could be helped.
-            let most_faults = *evidence.by_process.values().max()?;
+            let process = largest(&evidence.by_process)?;
+            let most_faults = evidence.by_process[&process];
             let fewest =
                 if problem == Problem::ReadFromDisk { FEWEST_READS } else { FEWEST_FAULTS };
             if most_faults < fewest || evidence.sums.fault_ns < all_ns / LEAST_SHARE {
@@ -168,7 +184,7 @@ impl ProfileData {
                 fault_ns,
                 line,
                 mapping,
-                remedy: self.remedy(problem, mapping),
+                remedy: self.remedy(problem, process, mapping),
             })
         };
         let mut advice: Vec<Advice<'_>> = found.into_iter().filter_map(advise).collect();

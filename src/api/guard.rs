@@ -23,6 +23,8 @@ pub(crate) use crate::guard::{BlockId, Unknown};
 pub(crate) const LARGEST_CAPACITY: usize = 1 << 20;
 /// Leaves room in a short error for the line and for what was touched.
 const LONGEST_PLACE_IN_ERROR: usize = 300;
+/// With a line on the rest, this fits in `perfcore_last_error`.
+const MOST_BYTES_IN_ERROR: usize = 480;
 
 /// For [`Guard::open_with`]. Start from `default()`.
 #[derive(Clone, Debug)]
@@ -257,7 +259,7 @@ impl Guard {
         let text = self.log.examine_block(block, faults, |data, totals| {
             report::guard::text(data, totals, LONGEST_PLACE_IN_ERROR, wording)
         })?;
-        Ok(Error::new(libc::EFAULT, text.trim_end().to_owned()))
+        Ok(Error::new(libc::EFAULT, report::guard::first_lines(&text, MOST_BYTES_IN_ERROR)))
     }
 
     fn why_unknown(&self, unknown: Unknown) -> Error {

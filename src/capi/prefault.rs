@@ -33,7 +33,8 @@ pub extern "C" fn perfcore_prefault_stack(bytes: usize, flags: u32) -> c_int {
     with_flags(flags, |flags| prefault_stack(bytes, flags))
 }
 
-/// The same for that much memory for this thread's malloc, which keeps all its memory from then on.
+/// The same for this thread's heap, with room for that much more. malloc keeps all its memory from then on, but
+/// for a block of 64 MiB or more outside the main thread.
 /// -ENOTSUP if malloc is not glibc's.
 #[unsafe(no_mangle)]
 pub extern "C" fn perfcore_prefault_heap(bytes: usize, flags: u32) -> c_int {

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 use super::address_space::Span;
 use crate::analysis::cause::Cause;
 use crate::analysis::data::MappingKind;
+use crate::sys::perf::event::LOST_COUNTS;
+use crate::sys::proc::procfs::PROC;
 
 /// Of 64 pages each. With 4 KiB pages that is 256 GiB in one process.
 const MOST_CHUNKS: usize = 1 << 20;
@@ -34,6 +36,8 @@ pub struct AnonymousPages {
     chunks: FxHashMap<u64, Chunk>,
     /// Those that it made, and the one that made it.
     pub forks: u32,
+    /// It has started a process, but `posix_spawn` and `vfork` leave the same record as a fork does.
+    pub forking_thread: Option<i32>,
 }
 
 impl AnonymousPages {
@@ -60,16 +64,34 @@ impl AnonymousPages {
     }
 }
 
+/// What a major fault can mean here. The kernel also calls one major that it only had to try again.
+#[derive(Clone, Copy)]
+pub struct MajorFaults {
+    has_swap: bool,
+    /// Before Linux 6.0, it tries again whenever a write makes a shared page dirty.
+    include_shared_writes: bool,
+}
+
+impl MajorFaults {
+    pub fn of_this_machine() -> Self {
+        Self { has_swap: PROC.has_swap(), include_shared_writes: !LOST_COUNTS.is_supported() }
+    }
+}
+
 /// What is known of one fault.
 pub struct Fault<'a> {
+    pub tid: i32,
     pub page: u64,
-    pub is_major: bool,
+    /// That of the stack pointer.
+    pub stack_page: u64,
+    pub in_kernel: bool,
+    /// `None` for a minor fault.
+    pub major: Option<MajorFaults>,
     /// How many small pages the page at its address had before it and after it. 0 is none.
     pub pages_before: Option<u64>,
     pub pages_after: Option<u64>,
     pub kind: &'a MappingKind,
     pub span: Option<Span>,
-    pub has_swap: bool,
 }
 
 /// Such memory has no disk behind it.
@@ -79,43 +101,82 @@ fn is_in_memory(kind: &MappingKind) -> bool {
 }
 
 impl Fault<'_> {
+    fn is_shared(&self) -> bool {
+        self.span.is_some_and(|span| span.is_shared)
+    }
+
+    fn is_writable(&self) -> bool {
+        self.span.is_some_and(|span| span.is_writable())
+    }
+
+    fn is_private_anonymous(&self) -> bool {
+        self.kind.is_anonymous() && !self.is_shared()
+    }
+
+    fn of_major(&self, machine: MajorFaults) -> Cause {
+        if machine.include_shared_writes && self.is_shared() && self.is_writable() {
+            Cause::Unknown
+        } else if is_in_memory(self.kind) {
+            if machine.has_swap { Cause::Swap } else { Cause::Unknown }
+        } else if self.kind.is_file() {
+            Cause::Disk
+        } else {
+            Cause::Unknown
+        }
+    }
+
+    fn of_present_page(&self, history: &mut AnonymousPages, mut is_fresh: bool) -> Cause {
+        // Some CPUs fault to mark a page as accessed.
+        if !self.is_writable() {
+            return Cause::Unknown;
+        }
+        if self.is_shared() {
+            return Cause::SharedWrite;
+        }
+        // Only a real fork protects the stack, and pages that no read has just mapped.
+        let shows_a_fork = !is_fresh || self.page.abs_diff(self.stack_page) <= 1;
+        if shows_a_fork && history.forking_thread.take().is_some() {
+            history.forks += 1;
+            is_fresh = false;
+        }
+        if is_fresh {
+            Cause::CopyAfterRead
+        } else if self.is_private_anonymous() && history.forks > 0 {
+            Cause::CopyAfterFork
+        } else {
+            Cause::CopyOnWrite
+        }
+    }
+
     pub fn cause(&self, history: &mut AnonymousPages) -> Cause {
-        let is_shared = self.span.is_some_and(|span| span.is_shared);
-        let is_private_anonymous = self.kind.is_anonymous() && !is_shared;
         let was_present = self.pages_before.map(|pages| pages > 0);
         // A huge page is at most a page table's worth here, or marking its pages would take long.
         let pages = self.pages_after.filter(|pages| (1..=8192).contains(pages)).unwrap_or(1);
         let first = self.page / pages * pages;
-        let earlier = is_private_anonymous
+        let earlier = self
+            .is_private_anonymous()
             .then(|| history.add(first..first + pages, was_present == Some(false)))
             .flatten();
-        match (was_present, self.pages_after) {
-            // The kernel also calls a fault major that it only had to try again.
-            _ if self.is_major && is_in_memory(self.kind) => {
-                if self.has_swap {
-                    Cause::Swap
-                } else {
-                    Cause::Unknown
-                }
+        let major = self.major.filter(|_| was_present != Some(true));
+        let cause = match (major, was_present, self.pages_after) {
+            (Some(machine), ..) => self.of_major(machine),
+            (_, None, _) | (.., None | Some(0)) => Cause::Unknown,
+            (_, Some(true), _) => {
+                self.of_present_page(history, earlier.is_some_and(|earlier| earlier.is_fresh))
             }
-            _ if self.is_major && self.kind.is_file() => Cause::Disk,
-            _ if self.is_major => Cause::Unknown,
-            (None, _) | (_, None | Some(0)) => Cause::Unknown,
-            // Some CPUs fault to mark a page as accessed.
-            (Some(true), _) if !self.span.is_some_and(|span| span.is_writable()) => Cause::Unknown,
-            (Some(true), _) if is_shared => Cause::SharedWrite,
-            (Some(true), _) if earlier.is_some_and(|earlier| earlier.is_fresh) => {
-                Cause::CopyAfterRead
-            }
-            (Some(true), _) if is_private_anonymous && history.forks > 0 => Cause::CopyAfterFork,
-            (Some(true), _) => Cause::CopyOnWrite,
-            (Some(false), Some(2..)) => Cause::HugePage,
-            (Some(false), _) if self.kind.is_file() => Cause::PageCache,
-            (Some(false), _) => match earlier {
+            (.., Some(2..)) => Cause::HugePage,
+            // The page of a file in memory may have been new.
+            _ if self.kind.is_file() && !is_in_memory(self.kind) => Cause::PageCache,
+            _ => match earlier {
                 Some(earlier) if earlier.has_faulted => Cause::Retouch,
                 Some(_) => Cause::FirstTouch,
                 None => Cause::Unknown,
             },
+        };
+        // After a fork, the thread would have written to its stack before anything else.
+        if earlier.is_some() && !self.in_kernel {
+            history.forking_thread.take_if(|&mut tid| tid == self.tid);
         }
+        cause
     }
 }

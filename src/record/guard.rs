@@ -91,14 +91,14 @@ impl BlockProfile {
             }
             match body {
                 RecordBody::Fault { fault, callchain, gaps, entry, cost } => {
+                    let origin = Origin { id: 0, pid: self.pid, tid: self.tid, time: fault.time };
                     if let Some(entry) = entry {
                         let Entry { time, addr, .. } = *entry;
                         self.recorder.add_fault_entry(
-                            self.tid,
+                            origin,
                             FaultEntry { time, addr, page_bytes: entry.page_bytes() },
                         );
                     }
-                    let origin = Origin { id: 0, pid: self.pid, tid: self.tid, time: fault.time };
                     costs.push(self.recorder.add_sample(
                         fault.is_major().into(),
                         origin,

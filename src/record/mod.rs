@@ -8,6 +8,7 @@ pub mod guard;
 mod losses;
 mod mapping_list;
 mod mappings;
+mod pairing;
 pub mod process_symbols;
 mod processes;
 pub mod profile;

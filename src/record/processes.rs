@@ -181,12 +181,14 @@ impl Processes {
         let space = self.live[&task.parent_pid].mappings.space.forked(number);
         let mappings = MappingTracker::new(task.pid, Reported::All, space, time);
         self.insert(task.pid, number, mappings, Stage::Running);
-        self.note_fork(task.pid);
+        self.live.entry(task.pid).and_modify(|child| child.anonymous_pages.forks = 1);
     }
 
-    /// For the parent and for the child.
-    pub fn note_fork(&mut self, pid: i32) {
-        self.live.entry(pid).and_modify(|process| process.anonymous_pages.forks += 1);
+    /// For the parent, also if the child is not followed.
+    pub fn note_fork(&mut self, task: TaskRecord) {
+        if let Some(parent) = self.live.get_mut(&task.parent_pid) {
+            parent.anonymous_pages.forking_thread = Some(task.parent_tid);
+        }
     }
 
     pub fn exec(

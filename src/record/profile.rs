@@ -56,6 +56,10 @@ impl Consumer for SharedRecorder {
         self.0.lock().add_lost(records);
     }
 
+    fn gap(&mut self, time: u64) {
+        self.0.lock().gaps.add(time);
+    }
+
     fn lost_samples(&mut self, spec: u32, total: u64) {
         self.0.lock().losses.set_lost_samples(spec, total);
     }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS_MAJ;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::causes::Fault;
+use super::causes::{Fault, MajorFaults};
 use super::losses::LossEstimate;
 use super::mapping_list::MappingList;
 use super::mappings::MappingTracker;
+use super::pairing::{Gaps, Races};
 use super::processes::{Processes, Stage};
 use super::small_processes::merge_small_processes;
 use super::stacks::Stacks;
@@ -88,10 +89,12 @@ pub struct Recorder {
     threads: Threads,
     stacks: Stacks,
     pub losses: LossEstimate,
+    pub gaps: Gaps,
+    races: Races,
     touched_pages: FxHashSet<FilePage>,
     /// By event, how long its latest faults took.
     usual_ns: Vec<u64>,
-    has_swap: OnceCell<bool>,
+    major_faults: OnceCell<MajorFaults>,
     stopped_ns: Option<u64>,
     /// Otherwise an `exec` ends the profile.
     pub follows_execs: bool,
@@ -114,9 +117,11 @@ impl Recorder {
             threads: Threads::default(),
             stacks: Stacks::new(),
             losses: LossEstimate::default(),
+            gaps: Gaps::default(),
+            races: Races::default(),
             touched_pages: FxHashSet::default(),
             usual_ns: vec![0; events.len()],
-            has_swap: OnceCell::new(),
+            major_faults: OnceCell::new(),
             stopped_ns: None,
             follows_execs: false,
         }
@@ -225,7 +230,7 @@ impl Recorder {
 
     pub fn add_fork(&mut self, time: u64, task: TaskRecord) {
         if task.pid != task.parent_pid {
-            self.processes.note_fork(task.parent_pid);
+            self.processes.note_fork(task);
         }
         if task.pid == task.parent_pid || self.follows_execs {
             self.threads.fork(task);
@@ -266,9 +271,12 @@ impl Recorder {
         }
     }
 
-    pub fn add_fault_entry(&mut self, tid: i32, entry: FaultEntry) {
+    pub fn add_fault_entry(&mut self, Origin { pid, tid, .. }: Origin, entry: FaultEntry) {
         self.data.conditions.lacks_page_sizes |= entry.page_bytes.is_none();
-        self.threads.find(tid).entry = Some(entry);
+        let page = entry.addr >> self.data.page_bytes.ilog2();
+        let thread = self.threads.find(tid);
+        thread.entry = Some(entry);
+        thread.came_second = self.races.begin(pid, tid, page, entry.time);
     }
 
     /// Returns the time to charge it with, which for one that was not timed is the usual time of its kind.
@@ -301,7 +309,7 @@ impl Recorder {
         let Origin { pid, tid, time, .. } = origin;
         let Some(&kind) = self.sample_kinds.get(event as usize) else {
             self.add_fault_entry(
-                tid,
+                origin,
                 FaultEntry { time, addr: sample.addr, page_bytes: sample.page_bytes },
             );
             return Cost::default();
@@ -339,24 +347,29 @@ impl Recorder {
             let (place, span) =
                 mappings.add_fault(list, sample.addr, time, sums.weight, data.page_bytes);
             let entry = thread.entry.take();
+            let entry = entry.filter(|entry| !self.gaps.is_any_between(entry.time, time));
             cost.duration_ns =
                 entry.and_then(|entry| entry.duration_until(time, sample.addr, data.page_bytes));
+            let entry = cost.duration_ns.and(entry);
             let in_pages = |bytes: u64| bytes >> page_shift;
             let is_major = kind == SampleKind::MajorFault;
             let fault = Fault {
+                tid,
                 page: in_pages(sample.addr),
-                is_major,
-                pages_before: cost
-                    .duration_ns
-                    .and(entry)
-                    .and_then(|entry| entry.page_bytes)
-                    .map(in_pages),
+                stack_page,
+                in_kernel: sample.in_kernel,
+                major: is_major
+                    .then(|| *self.major_faults.get_or_init(MajorFaults::of_this_machine)),
+                pages_before: entry.and_then(|entry| entry.page_bytes).map(in_pages),
                 pages_after: sample.page_bytes.map(in_pages),
                 kind: list.kind(place.mapping),
                 span,
-                has_swap: is_major && *self.has_swap.get_or_init(|| PROC.has_swap()),
             };
-            cost.cause = fault.cause(&mut process.anonymous_pages);
+            self.races.end(tid, fault.page, time);
+            // The other thread's fault says what became of the page.
+            if !std::mem::take(&mut thread.came_second) || is_major {
+                cost.cause = fault.cause(&mut process.anonymous_pages);
+            }
             sums.in_order = thread.add_fault(fault.page).into();
             touched = Some(place);
         }

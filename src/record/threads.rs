@@ -19,6 +19,8 @@ pub struct LiveThread {
     pub stack_page: u64,
     /// Of the fault that it is in.
     pub entry: Option<FaultEntry>,
+    /// Another thread had a fault on that page just then.
+    pub came_second: bool,
     /// The last page of each of its latest runs of faults. A copy or a merge has several at once.
     runs: [u64; 4],
 }

@@ -49,9 +49,11 @@ pub fn share_of_run(data: &ProfileData) -> Option<String> {
 /// What is wrong and what is at stake, where, and the remedy.
 pub fn advice(data: &ProfileData, advice: &Advice<'_>) -> [String; 3] {
     let place = advice.line.label_with(without_arguments);
+    let is_doubtful = data.conditions.has_numa_balancing && advice.problem.is_about_present_pages();
+    let doubt = if is_doubtful { " NUMA balancing may be behind them instead." } else { "" };
     [
         format!(
-            "{}: {} in {} faults.",
+            "{}: {} in {} faults.{doubt}",
             advice.problem.evidence(),
             readable(advice.fault_ns),
             advice.faults

@@ -129,3 +129,16 @@ pub fn text(
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
+
+/// The first line, the further ones that fit, and how many more there are.
+pub fn first_lines(text: &str, most_bytes: usize) -> String {
+    let mut lines = text.lines();
+    let mut kept = lines.next().unwrap_or_default().to_owned();
+    while let Some(line) = lines.next() {
+        if kept.len() + 1 + line.len() > most_bytes {
+            return format!("{kept}\n({} more in the report)", lines.count() + 1);
+        }
+        kept = kept + "\n" + line;
+    }
+    kept
+}

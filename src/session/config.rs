@@ -113,6 +113,8 @@ pub trait Consumer: Send + 'static {
     fn exec(&mut self, _origin: Origin, _name: &CStr, _program: Program) {}
     fn rename(&mut self, _tid: i32, _name: &CStr) {}
     fn lost(&mut self, records: u64);
+    /// A ring had room again at that time. In time order, this comes before the samples around it.
+    fn gap(&mut self, _time: u64) {}
     /// After the last pass of a run or a flush: how many of a spec's samples were among all the lost records.
     fn lost_samples(&mut self, _spec: u32, _total: u64) {}
     fn throttled(&mut self) {}

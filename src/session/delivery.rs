@@ -257,7 +257,8 @@ impl Delivery {
     ) -> Option<CheckedSource> {
         let Checks { cpu, writers, losses, plan, own_times } = checks;
         let parsed = Layout::BASIC.parse(raw);
-        if let Some((_, Body::Lost(records))) = parsed {
+        if let Some((origin, Body::Lost(records))) = parsed {
+            consumer.gap(origin.time.wrapping_add(self.outlet.time_offset));
             self.outlet.report_lost(consumer, losses.add_from_ring(records));
             return None;
         }

@@ -15,7 +15,7 @@ pub enum Access {
 }
 
 /// Has the kernel read a word, or add zero to it atomically, as a futex call does. Where we would get a signal,
-/// this fails with EFAULT. It also grows the main thread's stack.
+/// this fails with EFAULT. A read also grows the main thread's stack.
 pub fn touch(address: u64, access: Access) -> SysResult<()> {
     let word = address & !3;
     let private = libc::FUTEX_PRIVATE_FLAG;

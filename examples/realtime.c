@@ -2,24 +2,19 @@
 #include <perfcore.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { DELAY_BYTES = 4 << 20, SCRATCH_BYTES = 4 << 20, STACK_BYTES = 256 << 10 };
 
 /* Each voice has a delay line that it has not used yet. */
 static char delay_lines[2][DELAY_BYTES];
 
-/* It stands for real signal processing, which the compiler cannot take out. */
-static void fill(char *samples, size_t bytes) {
-  memset(samples, 1, bytes);
-  __asm__ volatile("" : : "r"(samples) : "memory");
-}
-
+/* The loops stand for real signal processing. */
 __attribute__((noinline)) static void render(int voice) {
-  char *scratch = malloc(SCRATCH_BYTES), block[STACK_BYTES];
-  if (scratch) fill(scratch, SCRATCH_BYTES);
-  fill(delay_lines[voice], DELAY_BYTES);
-  fill(block, sizeof block);
+  char *scratch = malloc(SCRATCH_BYTES);
+  volatile char block[STACK_BYTES], *mix = scratch, *delay = delay_lines[voice];
+  for (size_t index = 0; index < STACK_BYTES; index++) block[index] = (char)index;
+  for (size_t index = 0; index < DELAY_BYTES; index++) delay[index] = block[index % STACK_BYTES];
+  for (size_t index = 0; mix && index < SCRATCH_BYTES; index++) mix[index] = delay[index % DELAY_BYTES];
   free(scratch);
 }
 

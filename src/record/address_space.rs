@@ -194,7 +194,16 @@ impl AddressSpace {
             |end: u64| range.addr.checked_sub(end).is_some_and(|gap| gap <= HEAP_RANDOMISATION);
         let is_plain =
             name == c"//anon" && range.prot == (libc::PROT_READ | libc::PROT_WRITE) as u32;
-        if self.heap_start.is_none() && is_plain && self.program_end.is_some_and(is_near) {
+        // For a moment during `exec`, `/proc` gives the end of the program instead.
+        let is_premature = |start: u64| {
+            start < range.addr
+                && self.find(start.wrapping_sub(1)).is_some()
+                && self.find(start).is_none()
+        };
+        if is_plain
+            && self.heap_start.is_none_or(is_premature)
+            && self.program_end.is_some_and(is_near)
+        {
             self.heap_start = Some(range.addr);
         }
     }

@@ -1,13 +1,19 @@
 //! The sentences on what faults cost and what to change, which the text and the page share.
 
 use super::short_names::without_arguments;
+use super::text::shortened;
 use crate::analysis::advice::Advice;
 use crate::analysis::cause::Cause;
 use crate::analysis::data::{ProfileData, SingleSample};
 use crate::analysis::durations::{Durations, readable};
 use crate::analysis::labels::Detail;
 
-const MOST_CALLERS: usize = 8;
+const MOST_CALLERS: usize = 6;
+const LONGEST_NAME: usize = 100;
+
+fn short_name(function: &str) -> String {
+    shortened(&without_arguments(function), LONGEST_NAME).into_owned()
+}
 
 /// "median 1.2 us, 99th percentile 9.0 us"
 fn quantiles(durations: &Durations) -> Option<String> {
@@ -48,7 +54,7 @@ pub fn share_of_run(data: &ProfileData) -> Option<String> {
 
 /// What is wrong and what is at stake, where, and the remedy.
 pub fn advice(data: &ProfileData, advice: &Advice<'_>) -> [String; 3] {
-    let place = advice.line.label_with(without_arguments);
+    let place = advice.line.label_with(short_name);
     let is_doubtful = data.conditions.has_numa_balancing && advice.problem.is_about_present_pages();
     let doubt = if is_doubtful { " NUMA balancing may be behind them instead." } else { "" };
     [
@@ -70,13 +76,13 @@ pub fn advice(data: &ProfileData, advice: &Advice<'_>) -> [String; 3] {
 pub fn slow_fault(data: &ProfileData, sample: &SingleSample) -> [String; 2] {
     let blame = data.blame(sample.stack);
     let duration = readable(sample.duration_ns.unwrap_or(0));
-    let place = blame.source_line().label_with(without_arguments);
+    let place = blame.source_line().label_with(short_name);
     let touched =
         sample.touched.map(|touched| data.mapping_label(touched.mapping, Detail::KindOnly));
     let callers =
         data.lines(sample.stack).skip_while(|&line| !std::ptr::eq(line, blame.own_line())).skip(1);
     let callers: Vec<String> =
-        callers.take(MOST_CALLERS).map(|line| without_arguments(&line.function)).collect();
+        callers.take(MOST_CALLERS).map(|line| short_name(&line.function)).collect();
     [
         format!(
             "{duration}, {}: {place}, touching {}",

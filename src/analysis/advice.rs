@@ -100,13 +100,13 @@ impl ProfileData {
                  thread frees over 64 MiB, add MALLOC_ARENA_MAX=1. Reuse what the program maps itself."
             }
             Problem::FilledInOrder if is_heap => {
-                "Prefault it with perfcore_prefault_heap(bytes, 0), or use huge pages: GLIBC_TUNABLES=glibc.malloc.hugetlb=1."
+                "Prefault it with perfcore_prefault_heap(bytes, 0), or try huge pages: GLIBC_TUNABLES=glibc.malloc.hugetlb=1."
             }
             Problem::FilledInOrder if is_stack => {
                 "Prefault it with perfcore_prefault_stack(bytes, 0)."
             }
             Problem::FilledInOrder => {
-                "Prefault it with perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE) or MAP_POPULATE, or use huge \
+                "Prefault it with perfcore_prefault(addr, len, PERFCORE_PREFAULT_WRITE) or MAP_POPULATE, or try huge \
                  pages: madvise(addr, len, MADV_HUGEPAGE)."
             }
             Problem::ReadBeforeWrite => {

@@ -27,6 +27,7 @@ pub enum Problem {
 
 pub struct Advice<'a> {
     pub problem: Problem,
+    pub cause: Cause,
     /// What is at stake.
     pub faults: u64,
     pub fault_ns: u64,
@@ -58,6 +59,7 @@ impl Problem {
 /// The rows that have one problem.
 #[derive(Default)]
 struct Evidence {
+    cause: Cause,
     sums: Sums,
     by_stack: FxHashMap<u32, u64>,
     by_mapping: FxHashMap<u32, u64>,
@@ -157,6 +159,7 @@ impl ProfileData {
                 _ => continue,
             };
             let evidence = found.entry(problem).or_default();
+            evidence.cause = cause;
             evidence.sums += sums;
             *evidence.by_stack.entry(stack).or_default() += sums.fault_ns;
             *evidence.by_mapping.entry(mapping).or_default() += sums.fault_ns;
@@ -180,6 +183,7 @@ impl ProfileData {
             let Sums { weight: faults, fault_ns, .. } = evidence.sums;
             Some(Advice {
                 problem,
+                cause: evidence.cause,
                 faults,
                 fault_ns,
                 line,

@@ -44,6 +44,11 @@ impl ProfileData {
         location == KERNEL || self.locations[location as usize].code.mapping == KERNEL_CODE
     }
 
+    /// Whether a line at that location is the system's, and not the program's own.
+    pub fn is_library(&self, location: &Location, line: &Line) -> bool {
+        self.mapping_kind(location.code.mapping).is_system_library() || is_in_system_header(line)
+    }
+
     pub fn blame(&self, stack: u32) -> Blame<'_> {
         let all = &self.stacks[stack as usize];
         let user = match &all[..] {

@@ -30,7 +30,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Unknown,
         Self::FirstTouch,
         Self::Retouch,

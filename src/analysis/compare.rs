@@ -54,10 +54,11 @@ pub struct Comparison {
 }
 
 /// Events that may be added up.
-struct Measure {
-    name: String,
-    is_time: bool,
-    events: Vec<u32>,
+#[derive(Clone)]
+pub struct Measure {
+    pub name: String,
+    pub is_time: bool,
+    pub events: Vec<u32>,
 }
 
 /// The time of faults is left out, as it varies from run to run. Each event by itself, after all faults together if the profile has those.
@@ -79,7 +80,7 @@ fn measures(data: &ProfileData, spell: fn(&str) -> String) -> Vec<Measure> {
 }
 
 /// A name that stays the same when the code moves.
-fn stable_name(line: &Line) -> Cow<'_, str> {
+pub fn stable_name(line: &Line) -> Cow<'_, str> {
     let name = &*line.function;
     let is_offset = |digits: &str| digits.chars().all(|digit| digit.is_ascii_hexdigit());
     match name.rsplit_once("+0x") {
@@ -105,11 +106,15 @@ fn cause(_: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
 }
 
 /// Two builds seldom lie in the same directory.
-fn touched(data: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
-    let label = data.mapping_label(key.mapping?, Detail::KindOnly);
+pub fn stable_label(data: &ProfileData, mapping: u32) -> String {
+    let label = data.mapping_label(mapping, Detail::KindOnly);
     let label = label.trim_end_matches(" (uncertain)");
-    let is_file = matches!(data.mapping_kind(key.mapping?), MappingKind::File { .. });
-    Some(label.rsplit('/').next().filter(|_| is_file).unwrap_or(label).to_owned().into())
+    let is_file = matches!(data.mapping_kind(mapping), MappingKind::File { .. });
+    label.rsplit('/').next().filter(|_| is_file).unwrap_or(label).to_owned()
+}
+
+fn touched(data: &ProfileData, key: Key) -> Option<Cow<'_, str>> {
+    Some(stable_label(data, key.mapping?).into())
 }
 
 /// A measure of one of the two profiles.
@@ -148,32 +153,44 @@ fn changes(
     changes
 }
 
-/// One for each measure that both have. `spell` gives all the names of one event the same spelling.
-pub fn compare(
+/// Each measure that both have, before and after. `spell` gives all the names of one event the same spelling.
+pub fn shared_measures(
     before: &ProfileData,
     after: &ProfileData,
     spell: fn(&str) -> String,
-) -> Vec<Comparison> {
+) -> Vec<[Measure; 2]> {
     let mut earlier_measures = measures(before, spell);
     let later_measures = measures(after, spell);
     if [&earlier_measures, &later_measures].iter().all(|measures| measures[0].name == ALL_FAULTS) {
         earlier_measures.retain(|measure| !FAULT_EVENTS.contains(&measure.name.as_str()));
     }
-    let compare_one = |measure: &Measure| {
+    let pair = |measure: Measure| {
         let is_same =
             |later: &&Measure| later.name == measure.name && later.is_time == measure.is_time;
         let later = later_measures.iter().find(is_same)?;
+        Some([measure, later.clone()])
+    };
+    earlier_measures.into_iter().filter_map(pair).collect()
+}
+
+/// One for each of `shared_measures`.
+pub fn compare(
+    before: &ProfileData,
+    after: &ProfileData,
+    spell: fn(&str) -> String,
+) -> Vec<Comparison> {
+    let compare_one = |[measure, later]: &[Measure; 2]| {
         let sides = [Side { data: before, measure }, Side { data: after, measure: later }];
         let [before, after] = sides.map(|side| side.amount(&side.data.totals()));
-        Some(Comparison {
+        Comparison {
             total: Change { name: measure.name.clone(), before, after },
             is_time: measure.is_time,
             functions: changes(sides, function),
             causes: changes(sides, cause),
             touched: changes(sides, touched),
-        })
+        }
     };
-    earlier_measures.iter().filter_map(compare_one).collect()
+    shared_measures(before, after, spell).iter().map(compare_one).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,8 @@
 use super::cause::Cause;
 use super::data::ProfileData;
 use super::durations::MOST_CELLS;
-use super::histogram::Histogram;
+use super::histogram::{self, Histogram};
+use super::pages::{self, ANY, PageKey, Pages};
 use super::reserved::LOCATIONS;
 use super::table::Key;
 
@@ -18,10 +19,10 @@ fn sum<'a>(numbers: impl IntoIterator<Item = &'a u64>) -> u128 {
     numbers.into_iter().map(|&number| u128::from(number)).sum()
 }
 
-fn is_sound<const CELLS: usize>(histogram: &Histogram<CELLS>, most_shift: u32) -> bool {
-    histogram.cells.len() <= CELLS
-        && histogram.shift <= most_shift
-        && sum(&histogram.cells) < MOST_WEIGHT
+fn is_sound(timeline: &Histogram) -> bool {
+    timeline.cells.len() <= histogram::CELLS
+        && timeline.shift <= MOST_TIME_SHIFT
+        && sum(&timeline.cells) < MOST_WEIGHT
 }
 
 fn has<T>(list: &[T], place: u32) -> bool {
@@ -85,6 +86,22 @@ impl ProfileData {
             && sum(self.events.iter().map(|event| &event.samples)) < MOST_SAMPLES
     }
 
+    fn has_sound_pages(&self, pages: &Pages) -> bool {
+        let or_first = |number: u32| if number == ANY { 0 } else { number };
+        let is_sound = |key: &PageKey| {
+            let PageKey { event, cause, process, thread, stack, chunk, bucket } = *key;
+            let [process, thread, stack] = [process, thread, stack].map(or_first);
+            self.has_all_of(Key { event, process, thread, stack, mapping: None, cause })
+                && bucket < pages::MOST_BUCKETS
+                && chunk < u64::MAX / pages::CHUNK_CELLS
+        };
+        pages.bucket_shift <= MOST_TIME_SHIFT
+            && pages.cell_shift < u64::BITS
+            && pages.rows.keys().all(is_sound)
+            && sum(pages.rows.values().flat_map(|sums| [&sums.weight, &sums.fault_ns]))
+                < MOST_WEIGHT
+    }
+
     fn has_sound_scales(&self) -> bool {
         let last_page = u64::MAX.checked_div(self.page_bytes).unwrap_or(0);
         self.page_bytes.is_power_of_two()
@@ -92,8 +109,8 @@ impl ProfileData {
             && self.began_ns < LATEST_NS
             && self.table.bucket_shift() <= MOST_TIME_SHIFT
             && self.table.rows().all(|(row, _)| row.bucket < 1 << 10)
-            && self.events.iter().all(|event| is_sound(&event.timeline, MOST_TIME_SHIFT))
-            && self.mappings.iter().all(|mapping| is_sound(&mapping.touches.pages, u64::BITS - 1))
+            && self.events.iter().all(|event| is_sound(&event.timeline))
+            && self.mappings.iter().all(|mapping| self.has_sound_pages(&mapping.touches.pages))
             && self.first_touches.iter().all(|touch| touch.page <= last_page)
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cause::Cause;
 use super::durations::Durations;
 use super::histogram::Histogram;
+use super::pages::Pages;
 use super::reserved::{self, FIRST_PROCESS, MORE_MAPPINGS};
 use super::table::{Key, Sums, Table};
 
@@ -26,7 +27,7 @@ pub struct ProfileData {
     pub stacks: Vec<Vec<u32>>,
     pub table: Table,
     /// The pages of files, in the order of their first faults.
-    pub first_touches: Vec<FilePage>,
+    pub first_touches: Vec<MappedPage>,
     /// The earliest samples, one by one.
     pub earliest: Vec<SingleSample>,
     /// The slowest faults, the slowest first.
@@ -37,6 +38,8 @@ pub struct ProfileData {
     pub began_ns: u64,
     pub duration_ns: u64,
     pub page_bytes: u64,
+    /// Such as "Linux 6.1.0". Empty if it is not known.
+    pub kernel: String,
     pub conditions: Conditions,
     /// Caveats that do not follow from the rest.
     pub notes: Vec<String>,
@@ -49,7 +52,7 @@ pub struct SampledEvent {
     pub is_time: bool,
     pub samples: u64,
     /// Its weight over the nanoseconds since the start. This stays as fine when the table's buckets widen.
-    pub timeline: Histogram<512>,
+    pub timeline: Histogram,
 }
 
 /// One program in one process. An `exec` starts another, with the same pid.
@@ -144,8 +147,9 @@ pub struct LoadedCode {
 /// The faults in one mapping.
 #[derive(Clone, Default)]
 pub struct Touches {
-    /// By page. The main thread's stack grows down, so its pages count from the top.
-    pub pages: Histogram<256>,
+    pub pages: Pages,
+    /// The most of it that was ever mapped, from its start.
+    pub bytes: u64,
     /// It was found in `/proc` after the fact, or something was moved over it unreported.
     pub is_uncertain: bool,
     /// It is a file that was gone before `/proc` could show that nothing was moved over it.
@@ -195,7 +199,7 @@ impl Line {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FilePage {
+pub struct MappedPage {
     pub mapping: u32,
     pub page: u64,
 }
@@ -291,6 +295,7 @@ impl ProfileData {
             began_ns,
             duration_ns: 0,
             page_bytes,
+            kernel: String::new(),
             conditions: Conditions::default(),
             notes: Vec::new(),
         }

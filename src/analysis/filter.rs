@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use super::cause::Cause;
 use super::data::{ProfileData, SampledEvent, SingleSample};
 use super::labels::Detail;
+use super::pages::{ANY, Pages};
 use super::reserved::MORE_THREADS;
 use super::table::{RowKey, Sums, Table};
 
@@ -127,6 +128,22 @@ impl Selection {
             && (self.first_bucket..=self.last_bucket).contains(&bucket)
     }
 
+    /// They all go if they lack the detail to tell, which leaves more than the `weight` that the table has.
+    fn keep_pages(&self, pages: &mut Pages, bucket_shift: u32, weight: u64) {
+        let has = |wanted: &[bool], number: u32| number == ANY || wanted[number as usize];
+        pages.rows.retain(|key, _| {
+            let first_ns = u64::from(key.bucket) << pages.bucket_shift;
+            let last_ns = first_ns + ((1 << pages.bucket_shift) - 1);
+            has(&self.processes, key.process)
+                && has(&self.threads, key.thread)
+                && first_ns >> bucket_shift <= self.last_bucket
+                && last_ns >> bucket_shift >= self.first_bucket
+        });
+        if pages.rows.values().map(|sums| sums.weight).sum::<u64>() > weight {
+            pages.rows.clear();
+        }
+    }
+
     fn has_row(&self, &RowKey { key, bucket }: &RowKey) -> bool {
         self.threads[key.thread as usize]
             && self.has_all_but_thread(key.process, key.mapping, bucket.into())
@@ -205,17 +222,17 @@ impl ProfileData {
         }
         data.table = Table::from_rows(shift, rows);
 
-        // Pages are known only for a mapping as a whole, so they hold only if all its samples are left.
-        let is_whole: Vec<bool> = data
-            .mapping_weights()
-            .into_iter()
+        let weights = data.mapping_weights();
+        let is_whole: Vec<bool> = weights
+            .iter()
+            .copied()
             .zip(self.mapping_weights())
             .map(|(left, all)| left == all)
             .collect();
-        for (mapping, _) in
-            data.mappings.iter_mut().zip(&is_whole).filter(|&(_, &is_whole)| !is_whole)
-        {
-            mapping.touches.pages = Default::default();
+        for (number, mapping) in data.mappings.iter_mut().enumerate() {
+            if !is_whole[number] {
+                selection.keep_pages(&mut mapping.touches.pages, shift, weights[number]);
+            }
         }
         data.first_touches.retain(|touch| is_whole[touch.mapping as usize]);
 
@@ -276,7 +293,8 @@ mod tests {
         let data = filtered(|filter| filter.threads = vec!["player".into()]).unwrap();
         assert_eq!(data.earliest.len(), 25);
         assert_eq!(data.first_touches.len(), 5);
-        assert!(data.mappings[made_up::BUFFER as usize].touches.pages.cells.is_empty());
+        let pages = &data.mappings[made_up::BUFFER as usize].touches.pages;
+        assert_eq!(pages.rows.values().map(|sums| sums.cells).sum::<u64>(), (1 << 20) - 1);
         assert_eq!(data.caveats(), ["Only: thread player."]);
     }
 

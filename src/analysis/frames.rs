@@ -52,7 +52,7 @@ impl<'a> Frames<'a> {
 }
 
 impl ProfileData {
-    fn has_several_programs(&self) -> bool {
+    pub fn has_several_programs(&self) -> bool {
         let names = self.processes.iter().map(|process| &process.name);
         let mut names = names.filter(|name| !name.is_empty());
         let first = names.next();

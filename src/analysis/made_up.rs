@@ -2,8 +2,8 @@
 
 use super::cause::Cause;
 use super::data::{
-    FAULT_TIME, FilePage, Line, Location, MappedOffset, Mapping, MappingKind, Process, ProfileData,
-    SampledEvent, SingleSample, Thread,
+    FAULT_TIME, Line, Location, MappedOffset, MappedPage, Mapping, MappingKind, Process,
+    ProfileData, SampledEvent, SingleSample, Thread,
 };
 use super::reserved::{BORROWED, CUT_OFF, FIRST_PROCESS, KERNEL, LOST, MORE_MAPPINGS, TOO_MANY};
 use super::table::{Key, Sums};
@@ -75,7 +75,9 @@ fn without_samples() -> ProfileData {
             vec![8, 7, 6, 5],
             vec![KERNEL, 9, 6, 5],
         ],
-        first_touches: [0, 1, 2, 8, 4].map(|page| FilePage { mapping: SAMPLES_FILE, page }).into(),
+        first_touches: [0, 1, 2, 8, 4]
+            .map(|page| MappedPage { mapping: SAMPLES_FILE, page })
+            .into(),
         ..data
     }
 }
@@ -162,7 +164,7 @@ pub fn with_period(period: u64) -> ProfileData {
                 cause: Cause::Unknown,
             };
             data.add(key, time, Sums::of(1, period));
-            data.mappings[mapping as usize].touches.pages.add(page, period);
+            data.mappings[mapping as usize].touches.pages.add(key, page, time, Sums::of(1, period));
             let touched = Some(MappedOffset { mapping, offset: page * 4096 });
             let tid = data.threads[thread as usize].tid;
             data.earliest.push(SingleSample {

@@ -17,6 +17,7 @@ pub mod interner;
 pub mod labels;
 #[cfg(test)]
 pub mod made_up;
+pub mod pages;
 pub mod rank;
 pub mod reserved;
 pub mod table;

@@ -68,6 +68,12 @@ impl Span {
         MappedOffset { mapping: self.mapping, offset }
     }
 
+    pub fn note_size(self, list: &mut MappingList) {
+        let mapping = list.get_mut(self.mapping);
+        let origin = if mapping.kind == MappingKind::MainStack { self.start } else { self.origin };
+        mapping.touches.bytes = mapping.touches.bytes.max(self.end.wrapping_sub(origin));
+    }
+
     /// Whether it could be what `/proc` lists at its addresses.
     pub fn may_be(self, list: &MappingList, listed: &NamedRange) -> bool {
         let is_file = maps::is_file(&listed.name);
@@ -348,6 +354,7 @@ impl AddressSpace {
         if list.kind(mapping).is_file() {
             self.program_end.get_or_insert(end);
         }
+        span.note_size(list);
         self.remove(start..end);
         self.note_change(span);
         self.spans.insert(start, span);

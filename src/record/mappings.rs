@@ -87,7 +87,7 @@ impl MappingTracker {
         // A look at `/proc` may have marked it uncertain before its record came. With no fault so far, none
         // can have been charged to it wrongly.
         let touches = &mut list.get_mut(mapping).touches;
-        touches.is_uncertain &= !touches.pages.cells.is_empty();
+        touches.is_uncertain &= !touches.pages.rows.is_empty();
     }
 
     pub fn look_at_proc(&mut self) {
@@ -204,8 +204,6 @@ impl MappingTracker {
         list: &mut MappingList,
         address: u64,
         time: u64,
-        weight: u64,
-        page_bytes: u64,
     ) -> (MappedOffset, Option<Span>) {
         let known = self.space.find(address).filter(Span::is_accessible);
         let is_certain = known.is_some_and(|span| {
@@ -213,12 +211,14 @@ impl MappingTracker {
         });
         let span = known.or_else(|| self.find_in_proc(list, address, time));
         let place = match span {
-            Some(span) => self.space.claim(list, span).offset_of(list, address),
+            Some(span) => {
+                let span = self.space.claim(list, span);
+                span.note_size(list);
+                span.offset_of(list, address)
+            }
             None => MappedOffset { mapping: UNKNOWN_MAPPING, offset: 0 },
         };
-        let touches = &mut list.get_mut(place.mapping).touches;
-        touches.is_uncertain |= !is_certain;
-        touches.pages.add(place.offset >> page_bytes.ilog2(), weight);
+        list.get_mut(place.mapping).touches.is_uncertain |= !is_certain;
         self.latest_faults.insert(place.mapping, time);
         (place, span)
     }

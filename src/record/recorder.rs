@@ -19,7 +19,7 @@ use super::threads::Threads;
 use super::timing::FaultEntry;
 use crate::analysis::cause::{Cause, Cost};
 use crate::analysis::data::{
-    FAULT_TIME, FilePage, Location, MOST_FIRST_TOUCHES, MappedOffset, Process, ProfileData,
+    FAULT_TIME, Location, MOST_FIRST_TOUCHES, MappedOffset, MappedPage, Process, ProfileData,
     SampledEvent, SingleSample,
 };
 use crate::analysis::reserved::KERNEL;
@@ -91,7 +91,7 @@ pub struct Recorder {
     pub losses: LossEstimate,
     pub gaps: Gaps,
     races: Races,
-    touched_pages: FxHashSet<FilePage>,
+    touched_pages: FxHashSet<MappedPage>,
     /// By event, how long its latest faults took.
     usual_ns: Vec<u64>,
     major_faults: OnceCell<MajorFaults>,
@@ -258,13 +258,9 @@ impl Recorder {
         self.threads.rename(&mut self.data, tid, name.to_string_lossy().into_owned());
     }
 
-    fn note_first_touch(&mut self, touched: MappedOffset) {
-        let page = FilePage {
-            mapping: touched.mapping,
-            page: touched.offset >> self.data.page_bytes.ilog2(),
-        };
+    fn note_first_touch(&mut self, page: MappedPage) {
         if self.data.first_touches.len() < MOST_FIRST_TOUCHES
-            && self.list.kind(touched.mapping).is_file()
+            && self.list.kind(page.mapping).is_file()
             && self.touched_pages.insert(page)
         {
             self.data.first_touches.push(page);
@@ -344,8 +340,7 @@ impl Recorder {
         let mut cost = Cost::default();
         let mut touched = None;
         if is_fault {
-            let (place, span) =
-                mappings.add_fault(list, sample.addr, time, sums.weight, data.page_bytes);
+            let (place, span) = mappings.add_fault(list, sample.addr, time);
             let entry = thread.entry.take();
             let entry = entry.filter(|entry| !self.gaps.is_any_between(entry.time, time));
             cost.duration_ns =
@@ -398,11 +393,13 @@ impl Recorder {
     }
 
     fn add_to_data(&mut self, key: Key, mut sums: Sums, sample: SingleSample) {
-        if let Some(touched) = sample.touched {
-            self.note_first_touch(touched);
-            sums.fault_ns = self.add_duration(sample);
-        }
         let elapsed = sample.time_ns.saturating_sub(self.data.began_ns);
+        if let Some(MappedOffset { mapping, offset }) = sample.touched {
+            let page = MappedPage { mapping, page: offset >> self.data.page_bytes.ilog2() };
+            self.note_first_touch(page);
+            sums.fault_ns = self.add_duration(sample);
+            self.list.add_page(key, page, elapsed, sums);
+        }
         self.data.add(key, elapsed, sums);
         self.losses.add_sample(key, elapsed, sums.fault_ns);
         if self.data.earliest.len() < MOST_SINGLE_SAMPLES {
@@ -430,6 +427,8 @@ impl Recorder {
             .any(|cause| data.durations.contains_key(cause));
         data.conditions.has_numa_balancing = writes_to_present_pages
             && PROC.kernel_setting("numa_balancing").is_some_and(|mode| mode != 0);
+        data.kernel =
+            PROC.kernel_release().map(|release| format!("Linux {release}")).unwrap_or_default();
         data.conditions.stacks_were_cut = self.stacks.were_cut;
         self.losses.add_to(&mut data);
         data

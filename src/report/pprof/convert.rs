@@ -3,10 +3,12 @@
 use std::ffi::CString;
 
 use super::details;
+use crate::analysis::cause::Cause;
 use crate::analysis::data::{
     Conditions, LoadedCode, MappedOffset, Mapping, MappingKind, Process, Thread, Touches,
 };
 use crate::analysis::histogram::Histogram;
+use crate::analysis::pages::{PageKey, PageSums, Pages};
 
 /// For two structs with the same fields. A field that is added to only one of them fails to compile.
 macro_rules! convert_both_ways {
@@ -37,8 +39,7 @@ convert_both_ways!(
 );
 convert_both_ways!(Thread, details::Thread, tid, process, name, weights);
 convert_both_ways!(MappedOffset, details::Place, mapping, offset);
-convert_both_ways!(Histogram<256>, details::Histogram, cells, shift);
-convert_both_ways!(Histogram<512>, details::Histogram, cells, shift);
+convert_both_ways!(Histogram, details::Histogram, cells, shift);
 convert_both_ways!(
     Conditions,
     details::Conditions,
@@ -92,9 +93,48 @@ fn mapping_kind(stored: details::MappingKind) -> Option<MappingKind> {
     })
 }
 
+/// A later perfcore may know more of them.
+pub fn cause_of(number: u32) -> Cause {
+    Cause::from_number(number).unwrap_or_default()
+}
+
+fn stored_page_row((key, sums): (PageKey, PageSums)) -> details::PageRow {
+    let PageKey { event, cause, process, thread, stack, chunk, bucket } = key;
+    let PageSums { cells, weight, fault_ns } = sums;
+    details::PageRow {
+        event,
+        cause: cause as u32,
+        process,
+        thread,
+        stack,
+        chunk,
+        bucket,
+        cells,
+        weight,
+        fault_ns,
+    }
+}
+
+fn page_row(stored: details::PageRow) -> (PageKey, PageSums) {
+    let details::PageRow {
+        event,
+        cause,
+        process,
+        thread,
+        stack,
+        chunk,
+        bucket,
+        cells,
+        weight,
+        fault_ns,
+    } = stored;
+    let key = PageKey { event, cause: cause_of(cause), process, thread, stack, chunk, bucket };
+    (key, PageSums { cells, weight, fault_ns })
+}
+
 impl From<Mapping> for details::Mapping {
     fn from(Mapping { kind, process, touches, build_id, code }: Mapping) -> Self {
-        let Touches { pages, is_uncertain, is_unconfirmed } = touches;
+        let Touches { pages, bytes, is_uncertain, is_unconfirmed } = touches;
         let code = code.map(|LoadedCode { origin, offsets }| details::LoadedCode {
             origin,
             start: offsets.start,
@@ -103,7 +143,10 @@ impl From<Mapping> for details::Mapping {
         Self {
             kind: kind.into(),
             process,
-            pages: pages.into(),
+            bytes,
+            pages: pages.sorted_rows().into_iter().map(stored_page_row).collect(),
+            cell_shift: pages.cell_shift,
+            bucket_shift: pages.bucket_shift,
             is_uncertain,
             is_unconfirmed,
             build_id,
@@ -114,9 +157,21 @@ impl From<Mapping> for details::Mapping {
 
 /// `None` if its kind is not one of ours.
 pub fn mapping(stored: details::Mapping) -> Option<Mapping> {
-    let details::Mapping { kind, process, pages, is_uncertain, is_unconfirmed, build_id, code } =
-        stored;
-    let touches = Touches { pages: pages.into(), is_uncertain, is_unconfirmed };
+    let details::Mapping {
+        kind,
+        process,
+        bytes,
+        pages,
+        cell_shift,
+        bucket_shift,
+        is_uncertain,
+        is_unconfirmed,
+        build_id,
+        code,
+    } = stored;
+    let pages =
+        Pages::from_rows(pages.into_iter().map(page_row).collect(), cell_shift, bucket_shift);
+    let touches = Touches { pages, bytes, is_uncertain, is_unconfirmed };
     let code = code.map(|code| LoadedCode { origin: code.origin, offsets: code.start..code.end });
     Some(Mapping { kind: mapping_kind(kind)?, process, touches, build_id, code })
 }

@@ -37,13 +37,15 @@ pub struct ProfileDetails {
     pub first_touches: Vec<Place>,
     #[prost(message, repeated, tag = 12)]
     pub earliest: Vec<SingleSample>,
-    /// Those that only single samples have.
+    /// Those that only single samples and pages have.
     #[prost(message, repeated, tag = 13)]
     pub further_stacks: Vec<Stack>,
     #[prost(message, repeated, tag = 14)]
     pub slowest: Vec<SingleSample>,
     #[prost(message, repeated, tag = 15)]
     pub durations: Vec<Durations>,
+    #[prost(string, tag = 16)]
+    pub kernel: String,
 }
 
 #[derive(Message)]
@@ -165,8 +167,14 @@ pub struct Mapping {
     pub kind: MappingKind,
     #[prost(uint32, optional, tag = 2)]
     pub process: Option<u32>,
-    #[prost(message, required, tag = 3)]
-    pub pages: Histogram,
+    #[prost(uint64, tag = 8)]
+    pub bytes: u64,
+    #[prost(message, repeated, tag = 9)]
+    pub pages: Vec<PageRow>,
+    #[prost(uint32, tag = 10)]
+    pub cell_shift: u32,
+    #[prost(uint32, tag = 11)]
+    pub bucket_shift: u32,
     #[prost(bool, tag = 4)]
     pub is_uncertain: bool,
     #[prost(bool, tag = 5)]
@@ -238,4 +246,28 @@ pub struct Durations {
     pub cause: u32,
     #[prost(uint64, repeated, tag = 2)]
     pub cells: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct PageRow {
+    #[prost(uint32, tag = 1)]
+    pub event: u32,
+    #[prost(uint32, tag = 2)]
+    pub cause: u32,
+    #[prost(uint32, tag = 3)]
+    pub process: u32,
+    #[prost(uint32, tag = 4)]
+    pub thread: u32,
+    #[prost(uint32, tag = 5)]
+    pub stack: u32,
+    #[prost(uint64, tag = 6)]
+    pub chunk: u64,
+    #[prost(uint32, tag = 7)]
+    pub bucket: u32,
+    #[prost(uint64, tag = 8)]
+    pub cells: u64,
+    #[prost(uint64, tag = 9)]
+    pub weight: u64,
+    #[prost(uint64, tag = 10)]
+    pub fault_ns: u64,
 }

@@ -6,11 +6,11 @@ use std::io::{ErrorKind, Read};
 use flate2::read::MultiGzDecoder;
 use prost::Message;
 
+use super::convert::cause_of;
 use super::details::{self, ProfileDetails};
 use super::tables::Tables;
 use super::{convert, proto, version_1};
-use crate::analysis::cause::Cause;
-use crate::analysis::data::{FilePage, Location, ProfileData, SingleSample};
+use crate::analysis::data::{Location, MappedPage, ProfileData, SingleSample};
 use crate::analysis::durations::Durations;
 use crate::analysis::reserved::TOO_MANY;
 use crate::analysis::table::{Key, RowKey, Sums, Table};
@@ -70,11 +70,6 @@ fn set_stack(data: &mut ProfileData, number: u32, locations: Vec<u32>) -> Option
     Some(())
 }
 
-/// A later perfcore may know more of them.
-fn cause_of(number: u32) -> Cause {
-    Cause::from_number(number).unwrap_or_default()
-}
-
 fn with_details(
     profile: proto::Profile,
     tables: &Tables,
@@ -91,11 +86,12 @@ fn with_details(
     data.duration_ns = profile.duration_nanos;
     data.conditions = details.conditions.into();
     data.notes = details.notes;
+    data.kernel = details.kernel;
     data.processes = details.processes.into_iter().map(Into::into).collect();
     data.threads = details.threads.into_iter().map(Into::into).collect();
     data.mappings = details.mappings.into_iter().map(convert::mapping).collect::<Option<_>>()?;
     for details::Place { mapping, offset } in details.first_touches {
-        data.first_touches.push(FilePage { mapping, page: offset });
+        data.first_touches.push(MappedPage { mapping, page: offset });
     }
     let single = |stored: details::SingleSample| {
         let details::SingleSample {

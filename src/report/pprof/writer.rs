@@ -16,11 +16,12 @@ use super::details::{self, ProfileDetails, SampleDetails};
 use super::proto;
 use super::tables::TOUCHED;
 use crate::analysis::data::{
-    FilePage, Line, Location, MappedOffset, Mapping, MappingKind, ProfileData, SampledEvent,
+    Line, Location, MappedOffset, MappedPage, Mapping, MappingKind, ProfileData, SampledEvent,
     SingleSample,
 };
 use crate::analysis::interner::Interner;
 use crate::analysis::labels::Detail;
+use crate::analysis::pages::ANY;
 use crate::analysis::table::{Key, RowKey, Sums};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -151,19 +152,23 @@ impl<'a> Tables<'a> {
 
 fn profile_details(data: &ProfileData) -> ProfileDetails {
     let mut stored: FxHashSet<u32> = data.table.rows().map(|(row, _)| row.key.stack).collect();
-    let further_stacks = data
-        .earliest
+    let of_samples = data.earliest.iter().chain(&data.slowest).map(|sample| sample.stack);
+    let of_pages = data
+        .mappings
         .iter()
-        .chain(&data.slowest)
-        .map(|sample| sample.stack)
-        .filter(|&stack| stored.insert(stack));
+        .flat_map(|mapping| mapping.touches.pages.rows.keys())
+        .map(|key| key.stack);
+    let is_further = |&stack: &u32| stack != ANY && stored.insert(stack);
+    let mut further_stacks: Vec<u32> = of_samples.chain(of_pages).filter(is_further).collect();
+    further_stacks.sort_unstable();
     let stack =
         |number: u32| details::Stack { number, locations: data.stacks[number as usize].clone() };
     let event = |event: &SampledEvent| details::Event {
         samples: event.samples,
         timeline: event.timeline.clone().into(),
     };
-    let page = |&FilePage { mapping, page }: &FilePage| details::Place { mapping, offset: page };
+    let page =
+        |&MappedPage { mapping, page }: &MappedPage| details::Place { mapping, offset: page };
     let single = |sample: &SingleSample| details::SingleSample {
         elapsed_ns: sample.time_ns.wrapping_sub(data.began_ns),
         process: sample.process,
@@ -181,6 +186,7 @@ fn profile_details(data: &ProfileData) -> ProfileDetails {
         bucket_shift: data.table.bucket_shift(),
         conditions: data.conditions.into(),
         notes: data.notes.clone(),
+        kernel: data.kernel.clone(),
         events: data.events.iter().map(event).collect(),
         processes: data.processes.iter().cloned().map(Into::into).collect(),
         threads: data.threads.iter().cloned().map(Into::into).collect(),
@@ -196,7 +202,7 @@ fn profile_details(data: &ProfileData) -> ProfileDetails {
                 cells: durations.cells.clone(),
             })
             .collect(),
-        further_stacks: further_stacks.map(stack).collect(),
+        further_stacks: further_stacks.into_iter().map(stack).collect(),
     }
 }
 

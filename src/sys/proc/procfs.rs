@@ -83,6 +83,10 @@ impl ProcFs<'_> {
         self.read(format!("sys/kernel/{name}")).ok()?.trim().parse().ok()
     }
 
+    pub fn kernel_release(self) -> Option<String> {
+        Some(self.read("sys/kernel/osrelease").ok()?.trim().to_owned())
+    }
+
     /// The calling thread's effective capabilities, one bit each.
     pub fn capabilities(self) -> Option<u64> {
         u64::from_str_radix(&self.status_field("thread-self", "CapEff:")?, 16).ok()

@@ -1,11 +1,16 @@
 //! Comparing two profiles.
 
 use std::fmt;
+use std::io::Write;
+use std::path::Path;
 
+use super::output::Output;
 use super::snapshot::Snapshot;
 use crate::analysis::compare::{self, Comparison};
 use crate::analysis::data::ProfileData;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::report::profile::ProfileFormat;
+use crate::sys::os::stack::on_large_stack;
 use crate::{event, report};
 
 /// What grew and shrank from one profile to another, across rebuilds. It displays as a text report.
@@ -62,6 +67,29 @@ impl Diff {
         let only_later = later.iter().filter(|caveat| !earlier.contains(caveat));
         caveats.extend(only_later.map(|caveat| format!("After: {caveat}")));
         Ok(Self { comparisons, caveats })
+    }
+
+    /// Writes their comparison to a `.txt` file, or to an `.html` page with a differential flame graph.
+    pub fn write(before: &Snapshot, after: &Snapshot, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let diff = Self::between(before, after)?;
+        let is_page = match ProfileFormat::of_path(path) {
+            Some(ProfileFormat::Html) => true,
+            Some(ProfileFormat::Text | ProfileFormat::FullText) => false,
+            _ => {
+                return Err(Error::invalid(format!("the name {path:?} must end in .txt or .html")));
+            }
+        };
+        let measures = compare::shared_measures(&before.0, &after.0, event::usual_spelling);
+        let content = |out: &mut dyn Write| match is_page {
+            true => {
+                report::page::write_comparison([&before.0, &after.0], &measures, &diff.caveats, out)
+            }
+            false => write!(out, "{diff}"),
+        };
+        let mut output = Output::open(path)?;
+        on_large_stack(|| output.prepare_with(&content)).context("map a stack")??;
+        output.finish()
     }
 }
 

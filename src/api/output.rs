@@ -104,18 +104,26 @@ impl Output {
 
     /// The part of a write that needs a large stack. `finish` must follow.
     pub fn prepare(&mut self, data: &ProfileData) -> Result<()> {
+        let format = self.format;
+        self.prepare_with(&|out| format.write(data, out))
+    }
+
+    pub fn prepare_with(
+        &mut self,
+        content: &dyn Fn(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
         if self.spares_other_files && self.was_taken_away() {
             return Ok(());
         }
-        match &mut self.sink {
-            Sink::File { target, written } => {
-                let content = |out: &mut dyn Write| self.format.write(data, out);
-                let file = output::write_file(target, &content, self.durability);
-                *written = Some(file.map_err(|error| write_failed(&self.path, error))?);
+        let outcome = match &mut self.sink {
+            Sink::File { target, written } => output::write_file(target, content, self.durability)
+                .map(|file| *written = Some(file)),
+            Sink::Stream { pending, .. } => {
+                pending.clear();
+                content(pending)
             }
-            Sink::Stream { pending, .. } => *pending = render(self.format, data)?,
-        }
-        Ok(())
+        };
+        outcome.map_err(|error| write_failed(&self.path, error))
     }
 
     pub fn finish(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ pub mod diff;
 mod file_order;
 mod folded;
 pub mod guard;
-mod html;
+pub mod page;
 pub mod pprof;
 pub mod profile;
 pub mod regions;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::summary::{self, Length};
-use super::{folded, html, pprof, trace};
+use super::{folded, page, pprof, trace};
 use crate::analysis::data::ProfileData;
 
 /// How a profile is written.
@@ -52,7 +52,7 @@ impl ProfileFormat {
         match self {
             Self::Text => out.write_all(summary::text(data, Length::TwoScreens).as_bytes()),
             Self::FullText => out.write_all(summary::text(data, Length::Full).as_bytes()),
-            Self::Html => html::write(data, out),
+            Self::Html => page::write_profile(data, out),
             Self::Folded => folded::write(data, out),
             Self::Pprof => pprof::write(data, out),
             Self::Trace => out.write_all(trace::json(data).as_bytes()),

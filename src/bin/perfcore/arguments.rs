@@ -132,6 +132,9 @@ pub struct Diff {
     /// The later one
     #[arg(value_hint = ValueHint::FilePath)]
     pub after: PathBuf,
+    /// Also write it to this .txt file, or to this .html page with a differential flame graph. It may be repeated
+    #[arg(short, long = "output", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub outputs: Vec<PathBuf>,
     /// Exit with 1 if a total grew by more than this many events or milliseconds, or this percentage
     #[arg(long, value_name = "N|P%", value_parser = allowance)]
     pub fail_above: Option<Allowance>,

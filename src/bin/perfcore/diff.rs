@@ -18,6 +18,9 @@ pub fn run(arguments: arguments::Diff) -> Outcome {
     let before = Snapshot::read(&arguments.before)?;
     let after = Snapshot::read(&arguments.after)?;
     let diff = Diff::between(&before, &after)?;
+    for path in &arguments.outputs {
+        Diff::write(&before, &after, path)?;
+    }
     let mut exit = print(&diff.to_string())?;
     let Some(allowance) = arguments.fail_above else { return Ok(exit) };
     let allowed = match allowance {

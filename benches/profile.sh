@@ -36,7 +36,7 @@ peak() {
   echo "$size"
 }
 
-lost() { grep -o '"lost":[0-9]*' out.html | cut -d : -f 2; }
+lost() { page_data out.html | grep -oP '\["Lost","\K[0-9]+'; }
 
 race 10000
 row "launch to report, 10,000 faults" s "$(median ours 1)" perf "$(median theirs 1)" 0.2x

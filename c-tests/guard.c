@@ -175,7 +175,8 @@ TEST(guard_knows_what_a_block_mapped_and_unmapped) {
   CHECK_EQ(perfcore_guard_leave_clean(guard), -EFAULT);
   CHECK_ERROR("touching /memfd:samples (deleted) (");
   CHECK_ERROR("1 minor fault in write_pages");
-  CHECK_CONTAINS(line_with(report(), "touching /memfd:samples (deleted) ("), "2 minor faults in write_pages");
+  /* Before Linux 6.0, those two count as major. */
+  CHECK_EQ(atol(line_with(report(), "touching /memfd:samples (deleted) (")), 2);
   CHECK_CONTAINS(line_with(text, "touching anonymous memory ("), "1 minor fault in write_pages");
 }
 

@@ -114,7 +114,7 @@ TEST(profile_follows_an_exec_only_on_request_and_says_when_it_does_not) {
     kill(child, SIGCONT);
     REQUIRE(waitpid(child, NULL, 0) == child);
     char *text = text_of(profile, "exec.txt"), label[64];
-    snprintf(label, sizeof label, "exe (%d)", child);
+    snprintf(label, sizeof label, "exe (%d): another", child);
     CHECK_EQ(strstr(text, label) != NULL, flags);
     CHECK_EQ(strstr(text, "became another program") != NULL, !flags);
     perfcore_profile_close(profile);

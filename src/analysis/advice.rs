@@ -1,5 +1,7 @@
 //! The few changes that would save most of the time that faults took.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use super::blame::SourceLine;
@@ -61,13 +63,15 @@ impl Problem {
 struct Evidence {
     cause: Cause,
     sums: Sums,
-    by_stack: FxHashMap<u32, u64>,
-    by_mapping: FxHashMap<u32, u64>,
-    by_process: FxHashMap<u32, u64>,
+    /// Their time, by their keys without the thread.
+    times: FxHashMap<Key, u64>,
+    faults_by_process: FxHashMap<u32, u64>,
 }
 
-fn largest(times: &FxHashMap<u32, u64>) -> Option<u32> {
-    times.iter().max_by_key(|&(&place, &time)| (time, place)).map(|(&place, _)| place)
+fn largest<T: Copy + Ord + Hash>(amounts: impl Iterator<Item = (T, u64)>) -> Option<T> {
+    let mut sums = FxHashMap::<T, u64>::default();
+    amounts.for_each(|(item, amount)| *sums.entry(item).or_default() += amount);
+    sums.into_iter().max_by_key(|&(item, sum)| (sum, item)).map(|(item, _)| item)
 }
 
 impl ProfileData {
@@ -147,7 +151,7 @@ impl ProfileData {
         let filled_in_order = self.filled_in_order();
         let mut found = FxHashMap::<Problem, Evidence>::default();
         for (row, &sums) in self.table.rows() {
-            let Key { stack, process, mapping: Some(mapping), cause, .. } = row.key else {
+            let Key { process, mapping: Some(mapping), cause, .. } = row.key else {
                 continue;
             };
             let problem = match cause {
@@ -161,25 +165,28 @@ impl ProfileData {
             let evidence = found.entry(problem).or_default();
             evidence.cause = cause;
             evidence.sums += sums;
-            *evidence.by_stack.entry(stack).or_default() += sums.fault_ns;
-            *evidence.by_mapping.entry(mapping).or_default() += sums.fault_ns;
-            *evidence.by_process.entry(process).or_default() += sums.weight;
+            *evidence.times.entry(Key { thread: 0, ..row.key }).or_default() += sums.fault_ns;
+            *evidence.faults_by_process.entry(process).or_default() += sums.weight;
         }
         let advise = |(problem, evidence): (Problem, Evidence)| {
             // Many short processes add up to many faults, and none of them could be helped.
-            let process = largest(&evidence.by_process)?;
-            let most_faults = evidence.by_process[&process];
+            let most_faults = *evidence.faults_by_process.values().max()?;
             let fewest =
                 if problem == Problem::ReadFromDisk { FEWEST_READS } else { FEWEST_FAULTS };
             if most_faults < fewest || evidence.sums.fault_ns < all_ns / LEAST_SHARE {
                 return None;
             }
-            let mapping = largest(&evidence.by_mapping)?;
-            let mut by_line = FxHashMap::<SourceLine<'_>, u64>::default();
-            for (&stack, time) in &evidence.by_stack {
-                *by_line.entry(self.blame(stack).source_line()).or_default() += time;
+            let mut lines = FxHashMap::<u32, SourceLine<'_>>::default();
+            for key in evidence.times.keys() {
+                lines.entry(key.stack).or_insert_with(|| self.blame(key.stack).source_line());
             }
-            let (line, _) = by_line.into_iter().max_by_key(|&(line, time)| (time, line))?;
+            let times =
+                || evidence.times.iter().map(|(&key, &time)| (key, lines[&key.stack], time));
+            let line = largest(times().map(|(_, line, time)| (line, time)))?;
+            let at_line = times().filter(|&(_, own, _)| own == line);
+            let (process, mapping) =
+                largest(at_line.map(|(key, _, time)| ((key.process, key.mapping), time)))?;
+            let mapping = mapping?;
             let Sums { weight: faults, fault_ns, .. } = evidence.sums;
             Some(Advice {
                 problem,

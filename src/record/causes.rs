@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use super::address_space::Span;
 use crate::analysis::cause::Cause;
 use crate::analysis::data::MappingKind;
-use crate::sys::perf::event::LOST_COUNTS;
 use crate::sys::proc::procfs::PROC;
 
 /// Of 64 pages each. With 4 KiB pages that is 256 GiB in one process.
@@ -74,7 +73,12 @@ pub struct MajorFaults {
 
 impl MajorFaults {
     pub fn of_this_machine() -> Self {
-        Self { has_swap: PROC.has_swap(), include_shared_writes: !LOST_COUNTS.is_supported() }
+        let release = PROC.kernel_release().unwrap_or_default();
+        let version = release.split('.').next().and_then(|major| major.parse::<u32>().ok());
+        Self {
+            has_swap: PROC.has_swap(),
+            include_shared_writes: version.is_none_or(|major| major < 6),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::config::{Config, Rate};
 use super::sampler_ids::can_share;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
-use crate::sys::perf::event::{self as sys_event, Attr, Target};
+use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
 use crate::sys::perf::record::Layout;
 use crate::sys::perf::stack_copy;
 use crate::sys::proc::cpus::CpuSet;
@@ -18,6 +18,8 @@ const NS_PER_SECOND: u64 = 1_000_000_000;
 const DEFAULT_HZ: u32 = 1000;
 /// The kernel's clocks take this period when asked for less.
 const SHORTEST_TIMER_NS: u64 = 10_000;
+
+static LOST_COUNTS: Feature = Feature::new(|attr| attr.read_format = abi::PERF_FORMAT_LOST.into());
 
 #[derive(Clone)]
 pub struct Planned {
@@ -125,7 +127,7 @@ fn replace_kernel_only(name: &str, attr: &mut Attr, was_denied: bool) -> Result<
 }
 
 pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
-    let counts_losses = sys_event::LOST_COUNTS.is_supported();
+    let counts_losses = LOST_COUNTS.is_supported();
     let mut plan = Plan {
         events: Vec::new(),
         user_only: false,

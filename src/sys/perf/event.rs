@@ -59,10 +59,6 @@ pub struct Feature {
     has_worked: AtomicBool,
 }
 
-/// Linux 6.0.
-pub static LOST_COUNTS: Feature =
-    Feature::new(|attr| attr.read_format = abi::PERF_FORMAT_LOST.into());
-
 impl Feature {
     pub const fn new(turn_on: fn(&mut Attr)) -> Self {
         Self { turn_on, has_worked: AtomicBool::new(false) }

@@ -87,20 +87,24 @@ class Strip {
     return Array.from({ length: this.bars }, (_, bar) => this.causesAt(bar).reduce((sum, weight) => sum + weight));
   }
 
-  /** @param {number} width */
-  paint(width) {
-    const context = contextOf(this.canvas, width, STRIP_HEIGHT);
+  /** @param {number} stripWidth */
+  paint(stripWidth) {
+    const context = contextOf(this.canvas, stripWidth, STRIP_HEIGHT);
     const weights = this.barWeights();
     const peak = Math.max(...weights);
-    const barWidth = (width * this.barPages) / this.pages;
+    const barWidth = (stripWidth * this.barPages) / this.pages;
     weights.forEach((weight, bar) => {
       if (weight === 0) return;
-      const causes = this.causesAt(bar);
       const left = Math.floor(bar * barWidth);
-      const gap = barWidth > 8 ? 1 : 0;
+      const width = Math.max(1, Math.floor((bar + 1) * barWidth) - left - Number(barWidth > 8));
       context.globalAlpha = 0.45 + 0.55 * Math.sqrt(weight / peak);
-      context.fillStyle = profile.causeColour(causes.indexOf(Math.max(...causes)));
-      context.fillRect(left, 0, Math.max(1, Math.floor((bar + 1) * barWidth) - left - gap), STRIP_HEIGHT);
+      let top = STRIP_HEIGHT;
+      this.causesAt(bar).forEach((part, cause) => {
+        const height = (STRIP_HEIGHT * part) / weight;
+        top -= height;
+        context.fillStyle = profile.causeColour(cause);
+        if (part > 0) context.fillRect(left, top, width, height);
+      });
     });
   }
 

@@ -69,7 +69,8 @@ function usualFigures(sums) {
     ];
   }
   const amounts = profile.heading.measures.map((measure, number) => {
-    return { ...amountFigure(sums, number, measure.name, measure), isMain: number === column, isAside: number !== column };
+    const title = measure.name.replace(/^(minor|major)-faults$|^fault-(time)$/, "$1$2");
+    return { ...amountFigure(sums, number, title, measure), isMain: number === column, isAside: number !== column };
   });
   return [...amounts, { title: "share", valueOf: (item) => sums.at(item, column), format: formatShare }];
 }
@@ -87,9 +88,9 @@ function functionFigures(own, inclusive) {
   const share = (/** @type {number} */ value) => formatShare(value, selected.total.at(0, column));
   return [
     { ...amountFigure(own, column, "own", shownMeasure()), isMain: true },
-    { title: "share", valueOf: (name) => own.at(name, column), format: share },
+    { title: "share", valueOf: (name) => own.at(name, column), format: share, isAside: true },
     { ...amountFigure(inclusive, column, "inclusive", shownMeasure()), overlaps: true, isAside: true },
-    { title: "with callees", valueOf: (name) => inclusive.at(name, column), format: share, overlaps: true },
+    { title: "incl. share", valueOf: (name) => inclusive.at(name, column), format: share, overlaps: true },
   ];
 }
 
@@ -173,11 +174,12 @@ function drawTable(table) {
     table.addDetails?.(cell, item);
   }
   const hidden = items.length - shown.length;
+  const showMore = () => {
+    rowLimits.set(table.id, limit + MORE_ROWS);
+    draw();
+  };
   if (hidden > 0) {
-    addButton(addRow(rest, true, "others"), `${table.id}-more`, `${hidden} others: show more`, () => {
-      rowLimits.set(table.id, limit + MORE_ROWS);
-      draw();
-    });
+    addButton(addRow(rest, true, "others"), `${table.id}-more`, `${hidden} others…`, showMore, "plain more");
   } else if (figures.some((figure, column) => !figure.overlaps && rest[column] !== 0)) {
     addRow(rest, true, "others").textContent = `others, with no ${shownMeasure().name}`;
   }

@@ -171,7 +171,8 @@ extern "C" fn series_close(_series: Box<Series>) {}
 #[unsafe(no_mangle)]
 extern "C" fn guard_open(flags: u32) -> Box<Guard> {
     let mut options = GuardOptions::default();
-    options.callchains = flags != 0;
+    options.callchains = flags & 1 != 0;
+    options.realtime = flags & 2 != 0;
     Box::new(Guard::open_with(&options).unwrap())
 }
 

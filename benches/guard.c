@@ -13,12 +13,27 @@ static double our_scope(long repeats) {
   perfcore_guard *handle = C_HANDLE(guard);
   return TIME_OF(repeats, perfcore_guard_leave_scope(handle, perfcore_guard_enter_scope(handle)));
 }
-static double our_clean_scope(long repeats) {
+static double our_leave_clean(long repeats) {
   perfcore_guard *handle = C_HANDLE(guard);
-  return TIME_OF(repeats, perfcore_guard_leave_scope_clean(handle, perfcore_guard_enter_scope(handle)));
+  return TIME_OF(repeats, perfcore_guard_enter(handle), perfcore_guard_leave_clean(handle));
+}
+static double our_safe_block(long repeats) {
+  return TIME_OF(repeats, (void)PERFCORE_REALTIME_SAFE(C_HANDLE(guard), 0));
+}
+static double our_leave_block(long repeats) {
+  DEFAULT_OPTIONS(perfcore_block, block);
+  return TIME_OF(repeats, perfcore_guard_enter(C_HANDLE(guard)), perfcore_guard_leave_block(C_HANDLE(guard), &block));
 }
 static double our_capabilities(long repeats) { return TIME_OF(repeats, guard_capabilities(guard)); }
 static double rusage_block(long repeats) { return 2 * time_getrusage(repeats); }
+
+/* A guard that sees system calls slows them down, so they are timed while there is none. */
+static double rusage_outside_guard(long repeats) {
+  guard_close(guard);
+  double ns = rusage_block(repeats);
+  guard = guard_open(PERFCORE_GUARD_REALTIME);
+  return ns;
+}
 
 static double time_take(long pages, struct perfcore_fault_details *details) {
   static struct perfcore_fault faults[PAGES];
@@ -83,12 +98,19 @@ void bench_guard(void) {
   memory = fresh_pages(PAGES + 1);
   guard = guard_open(0);
   compare("enter+leave", our_block, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
-  if (!IS_RUST) compare("enter+leave_clean", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  if (!IS_RUST) compare("PERFCORE_NO_FAULTS", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
   if (!IS_RUST)
     compare("enter_scope+leave_scope", our_scope, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
-  if (!IS_RUST)
-    compare("enter_scope+leave_scope_clean", our_clean_scope, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  if (!IS_RUST) compare("enter+leave_clean", our_leave_clean, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
   time_alone("capabilities", our_capabilities, 20000, 11);
+  guard_close(guard);
+  guard = guard_open(PERFCORE_GUARD_REALTIME);
+  compare("real-time enter+leave", our_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER, 5);
+  if (!IS_RUST)
+    compare("  leave_block", our_leave_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER, 5);
+  if (!IS_RUST)
+    compare("  PERFCORE_REALTIME_SAFE", our_safe_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER,
+            5);
   guard_close(guard);
   COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);
   COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 21);

@@ -76,7 +76,7 @@ TEST(counters_never_give_a_false_zero_for_kernel_events) {
   CHECK(values[1].raw >= 8);
   CHECK_EQ(values[0].flags, kernel_events_allowed() ? 0 : PERFCORE_VALUE_FROM_RUSAGE);
   if (perf_events_allowed() && !kernel_events_allowed())
-    check_open_fails("cpu-migrations", NULL, EACCES, "only in the kernel");
+    check_open_fails("cpu-migrations", SCOPE(PROCESS), EACCES, "only in the kernel");
   if (perf_events_allowed()) check_open_fails("cpu-migrations:u", NULL, EINVAL, "zero");
 }
 

@@ -41,7 +41,7 @@ static void *make_every_report(void *paths) {
   CHECK_EQ(perfcore_regions_open("faults", &regions), 0);
   CHECK_EQ(perfcore_region_enter(regions, "a"), 0);
   CHECK_EQ(perfcore_region_leave(regions), 0);
-  for (uint32_t format = 0; format < 3; format++)
+  for (uint32_t format = 0; format < 4; format++)
     CHECK(perfcore_regions_report(regions, format, text, sizeof text) > 0);
 
   CHECK_EQ(perfcore_guard_open(NULL, &guard), 0);

@@ -25,6 +25,8 @@ static struct {
   const char *name, *unit;
   uint64_t time_ns, bound_ns, callchains[1];
   int64_t offset_ns;
+  double value;
+  struct perfcore_block block;
   char text[64];
 } outputs, unwritten;
 
@@ -37,6 +39,7 @@ static void prepare(void) {
   /* The first diagnosis maps state that lasts as long as the process. */
   CHECK(perfcore_diagnose(NULL, 0) > 0);
   memset(&unwritten, 0x55, sizeof unwritten);
+  unwritten.block.size = sizeof unwritten.block;
   unwritten.region_stats.size = sizeof unwritten.region_stats;
   unwritten.session_stats.size = sizeof unwritten.session_stats;
   AWAIT(thread_count() == 1);
@@ -119,6 +122,9 @@ static void call_each_row(void) {
   ROW(perfcore_region_enter_scope(HANDLE(regions), NEEDED(name, "a"), OUTPUT(scope)));
   ROW(perfcore_region_leave_scope(HANDLE(regions), OUTPUT(scope)));
   ROW(perfcore_regions_get(HANDLE(regions), NEEDED(name, "a"), 0, NEEDED(stats, &outputs.region_stats)));
+  ROW(perfcore_regions_quantile(HANDLE(regions), NEEDED(name, "a"), 0, 0.5, OUTPUT(value)));
+  ROW(perfcore_regions_add_metric(HANDLE(regions), NEEDED(name, "a"), NEEDED(formula, "calls")));
+  ROW(perfcore_regions_reset(HANDLE(regions)));
   ROW(perfcore_regions_report(HANDLE(regions), PERFCORE_FORMAT_CSV, OUTPUT(text), sizeof outputs.text));
 
   ROW(perfcore_series_open(NEEDED(events, "faults"), 1000000, DEFAULTS(perfcore_counters_opts), OUT(series)));
@@ -138,7 +144,8 @@ static void call_each_row(void) {
 
   ROW(perfcore_guard_open(DEFAULTS(perfcore_guard_opts), OUT(guard)));
   ROW(perfcore_guard_leave_clean(HANDLE(guard)));
-  ROW(perfcore_guard_leave_scope_clean(HANDLE(guard), 1));
+  ROW(perfcore_guard_leave_within(HANDLE(guard), 1, 0, 0));
+  ROW(perfcore_guard_leave_block(HANDLE(guard), NEEDED(block, &outputs.block)));
   ROW(perfcore_guard_faults(HANDLE(guard), OUTPUT(faults), 1));
   ROW(perfcore_guard_faults_with_callchains(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1));
   ROW(perfcore_guard_faults_with_details(HANDLE(guard), OUTPUT(faults), 1, OUTPUT(callchains), 1, NULL));
@@ -272,7 +279,7 @@ static const struct field listener_fields[] = {FIELD(user, NULL),    FIELD(on_sa
 #undef TYPE
 #define TYPE struct perfcore_guard_opts
 static const struct field guard_fields[] = {FIELD(tid, "opts->tid"), FIELD(flags, "opts->flags"),
-                                            FIELD(capacity, "opts->capacity")};
+                                            FIELD(capacity, "opts->capacity"), FIELD(deadline_ns, "deadline")};
 #undef TYPE
 #define TYPE struct perfcore_profile_opts
 static const struct field profile_fields[] = {

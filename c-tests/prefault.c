@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -142,6 +143,8 @@ static void *check_heap(void *unused) {
 
 TEST(prefault_heap_stays_with_malloc_on_the_main_thread_and_on_others) {
   need_no_sanitizer();
+  /* The kernel would unmap pages for a moment to make a huge one of them. */
+  REQUIRE(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
   check_heap(NULL);
   join(spawn(check_heap, NULL));
   CHECK_EQ(perfcore_prefault_heap(SIZE_MAX, 0), -ENOMEM);

@@ -9,6 +9,14 @@ static char text[1 << 16];
 
 static void open_regions(const char *events) { CHECK_EQ(perfcore_regions_open(events, &regions), 0); }
 
+static const char *single_spaced(const char *table) {
+  char *end = text;
+  for (; *table; table++)
+    if (table[0] != ' ' || table[1] != ' ') *end++ = *table;
+  *end = 0;
+  return text;
+}
+
 static char *fault_in(const char *name, char *memory, size_t pages) {
   CHECK_EQ(perfcore_region_enter(regions, name), 0);
   memory = write_pages(memory, pages);
@@ -85,12 +93,12 @@ TEST(regions_print_as_a_table_csv_and_json) {
   need_perf_events();
   open_regions("minor-faults:u");
   fault_in("=1+\"x\",\n\xc3\xa9", fault_in("load", fault_in("load", fresh_pages(9), 2), 5), 1);
-  CHECK_CONTAINS(report(PERFCORE_FORMAT_TABLE),
-                 "region      calls  event            total   mean  min  max  unit  notes\n"
-                 "load            2  minor-faults:u       7  3.500    2    5\n"
-                 "load            2  faults per call         3.500\n"
-                 "=1+\"x\",\\n\xc3\xa9      1  minor-faults:u       1      1    1    1\n");
-  CHECK_CONTAINS(report(PERFCORE_FORMAT_CSV), "\nload,2,minor-faults:u,7,3.5,2,5,,\n");
+  CHECK_CONTAINS(single_spaced(report(PERFCORE_FORMAT_TABLE)),
+                 "region calls event total mean p50 p99 p99.9 min max unit notes\n"
+                 "load 2 minor-faults:u 7 3.500 2 5 5 2 5\n"
+                 "load 2 wall time ");
+  CHECK_CONTAINS(text, " ns\nload 2 faults per call 3.500\n=1+\"x\",\\n\xc3\xa9 1 minor-faults:u 1 1 1 1 1 1 1\n");
+  CHECK_CONTAINS(report(PERFCORE_FORMAT_CSV), "\nload,2,minor-faults:u,7,3.5,2,5,,,2,5,5\n");
   CHECK_CONTAINS(text, "\n\"'=1+\"\"x\"\",\n\xc3\xa9\",1,");
   CHECK_CONTAINS(report(PERFCORE_FORMAT_JSON), "\"name\": \"=1+\\\"x\\\",\\n\xc3\xa9\"");
   CHECK_CONTAINS(text, "\"mean\": 3.5");

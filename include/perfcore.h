@@ -110,6 +110,8 @@ typedef struct perfcore_session perfcore_session;
 
 #define PERFCORE_FORMAT_JSON 2
 
+#define PERFCORE_FORMAT_PROMETHEUS 3
+
 /**
  * As a spec's `tid`: every thread of the process, present and future.
  */
@@ -196,6 +198,11 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_GUARD_CALLCHAINS 1
 
 /**
+ * Also time each block, and watch for blocking, preemption and system calls.
+ */
+#define PERFCORE_GUARD_REALTIME 2
+
+/**
  * It records where each fault happened.
  */
 #define PERFCORE_GUARD_HAS_LOCATIONS 1
@@ -210,6 +217,21 @@ typedef struct perfcore_session perfcore_session;
  * itself mapped memory.
  */
 #define PERFCORE_GUARD_NO_SYSCALLS 4
+
+/**
+ * It is a real-time guard that knows for how long a block was off the CPU, and not only how often.
+ */
+#define PERFCORE_GUARD_TIMES_SWITCHES 8
+
+/**
+ * It also knows where a block waited.
+ */
+#define PERFCORE_GUARD_HAS_BLOCKING_STACKS 16
+
+/**
+ * It counts and names a block's system calls.
+ */
+#define PERFCORE_GUARD_SEES_SYSCALLS 32
 
 /**
  * Follow forks and execs, into the same profile. For another process, that includes the descendants
@@ -536,13 +558,45 @@ struct perfcore_guard_opts {
    */
   int32_t tid;
   /**
-   * PERFCORE_GUARD_CALLCHAINS.
+   * PERFCORE_GUARD_CALLCHAINS and PERFCORE_GUARD_REALTIME.
    */
   uint32_t flags;
   /**
    * How many faults can wait to be taken or reported. Default 4096, at most 2^20.
    */
   size_t capacity;
+  /**
+   * How long a block may take, with PERFCORE_GUARD_REALTIME; 0 is any time.
+   */
+  uint64_t deadline_ns;
+};
+
+/**
+ * One block. What is unknown is UINT64_MAX, as all but the faults are without PERFCORE_GUARD_REALTIME.
+ */
+struct perfcore_block {
+  /**
+   * Set this before the call.
+   */
+  size_t size;
+  uint64_t faults;
+  /**
+   * How often the thread gave up its CPU to wait.
+   */
+  uint64_t blocked;
+  /**
+   * How often it lost its CPU though it could have run on.
+   */
+  uint64_t preempted;
+  uint64_t syscalls;
+  uint64_t wall_ns;
+  /**
+   * Until it ran again.
+   */
+  uint64_t blocked_ns;
+  uint64_t preempted_ns;
+  uint32_t missed_deadline;
+  uint32_t reserved;
 };
 
 struct perfcore_fault {
@@ -736,6 +790,31 @@ int perfcore_regions_get(struct perfcore_regions *regions,
                          struct perfcore_region_stats *stats);
 
 /**
+ * The value of the event at `index` that a share `q` of the region's calls, from 0 to 1, does not exceed. It is
+ * right within 2%. For the wall time, have duration_time among the events.
+ */
+PERFCORE_API
+int perfcore_regions_quantile(struct perfcore_regions *regions,
+                              const char *name,
+                              size_t index,
+                              double q,
+                              double *value);
+
+/**
+ * Forgets the calls that have ended. One that is open will count, whole, when it ends.
+ */
+PERFCORE_API int perfcore_regions_reset(struct perfcore_regions *regions);
+
+/**
+ * Adds a figure to the reports, such as "instructions / cycles", or replaces the one of that name. A formula has
+ * numbers, the four operators and brackets, and the totals of the events, of duration_time and of calls.
+ */
+PERFCORE_API
+int perfcore_regions_add_metric(struct perfcore_regions *regions,
+                                const char *name,
+                                const char *formula);
+
+/**
  * Every region so far, in one of PERFCORE_FORMAT_*. Like snprintf.
  */
 PERFCORE_API
@@ -884,9 +963,22 @@ PERFCORE_API uint64_t perfcore_guard_enter_scope(struct perfcore_guard *guard);
 PERFCORE_API uint64_t perfcore_guard_leave_scope(struct perfcore_guard *guard, uint64_t scope);
 
 /**
- * The same for perfcore_guard_leave_clean.
+ * As perfcore_guard_leave_clean, for a scope or with 0 the innermost block, and with a budget of faults. With PERFCORE_GUARD_REALTIME in `flags`
+ * it also fails, with -EWOULDBLOCK, if the block blocked, made a system call that the guard can see, or missed the
+ * deadline.
  */
-PERFCORE_API int perfcore_guard_leave_scope_clean(struct perfcore_guard *guard, uint64_t scope);
+PERFCORE_API
+int perfcore_guard_leave_within(struct perfcore_guard *guard,
+                                uint64_t scope,
+                                uint64_t most_faults,
+                                uint32_t flags);
+
+/**
+ * As perfcore_guard_leave, with all that is known of the block. -EINVAL if even its faults are unknown.
+ */
+PERFCORE_API
+int perfcore_guard_leave_block(struct perfcore_guard *guard,
+                               struct perfcore_block *block);
 
 /**
  * Takes the guarded faults not yet taken, earliest first. Returns how many were written.
@@ -923,7 +1015,7 @@ int perfcore_guard_faults_with_details(struct perfcore_guard *guard,
 PERFCORE_API int perfcore_guard_report(struct perfcore_guard *guard, char *text, size_t capacity);
 
 /**
- * Which of PERFCORE_GUARD_HAS_LOCATIONS, _SEES_KERNEL and _NO_SYSCALLS hold for it.
+ * Which of PERFCORE_GUARD_HAS_LOCATIONS and the five flags after it hold for it.
  */
 PERFCORE_API int perfcore_guard_capabilities(struct perfcore_guard *guard);
 
@@ -1009,22 +1101,33 @@ PERFCORE_API void perfcore_symbolizer_close(struct perfcore_symbolizer *symboliz
 /* Evaluates an expression in a guarded block, and is true if it did not fault. Otherwise
  * perfcore_last_error() says where it did. For any test framework:
  *   EXPECT_TRUE(PERFCORE_NO_FAULTS(guard, render(buffer))) << perfcore_last_error(); */
+#define PERFCORE_NO_FAULTS(guard, ...) PERFCORE_ASSERT_(guard, 0, 0, __VA_ARGS__)
+
+/* The same with a budget of faults. */
+#define PERFCORE_FAULTS_AT_MOST(guard, most_faults, ...) PERFCORE_ASSERT_(guard, most_faults, 0, __VA_ARGS__)
+
+/* Like PERFCORE_NO_FAULTS, and also false if the block blocked, made a system call that the guard can see, or
+ * missed the deadline. Preemption alone is not the code's fault, and does not fail it. The guard must have been
+ * opened with PERFCORE_GUARD_REALTIME. */
+#define PERFCORE_REALTIME_SAFE(guard, ...) PERFCORE_ASSERT_(guard, 0, PERFCORE_GUARD_REALTIME, __VA_ARGS__)
+
 #if defined(__cplusplus) && __cplusplus >= 201103L
-#define PERFCORE_NO_FAULTS(guard, ...) (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_clean())
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...) \
+  (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_within(most_faults, flags))
 #elif !defined(__cplusplus) && defined(__EXCEPTIONS)
-#define PERFCORE_NO_FAULTS(guard, ...)                                                               \
-  __extension__({                                                                                    \
-    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);      \
-    perfcore_guard_enter(perfcore_open_);                                                            \
-    (void)(__VA_ARGS__);                                                                             \
-    perfcore_guard_leave_clean(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED)) == 0;   \
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...)                                                             \
+  __extension__({                                                                                                    \
+    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);                      \
+    perfcore_guard_enter(perfcore_open_);                                                                            \
+    (void)(__VA_ARGS__);                                                                                             \
+    perfcore_guard_leave_within(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED), 0, most_faults, flags) == 0; \
   })
 #else
-#define PERFCORE_NO_FAULTS(guard, ...) \
-  (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_clean(guard) == 0)
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...) \
+  (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_within(guard, 0, most_faults, flags) == 0)
 #endif
 
-/* With these, an exception that leaves PERFCORE_NO_FAULTS closes its block. */
+/* With these, an exception that leaves an assertion closes its block. */
 #if defined(__cplusplus) && __cplusplus >= 201103L
 extern "C++" {
 /* Braces evaluate a constructor's arguments in order. All is inlined, as a call could fault. */
@@ -1039,10 +1142,10 @@ struct perfcore_assertion_ {
     uint64_t scope;
   };
   __attribute__((always_inline)) perfcore_assertion_(block &&entered, bool) : open(entered) {}
-  __attribute__((always_inline)) bool leave_clean() const {
+  __attribute__((always_inline)) bool leave_within(uint64_t most_faults, uint32_t flags) const {
     perfcore_guard *handle = open.handle;
     open.handle = nullptr;
-    return perfcore_guard_leave_scope_clean(handle, open.scope) == 0;
+    return perfcore_guard_leave_within(handle, open.scope, most_faults, flags) == 0;
   }
   block &open;
 };

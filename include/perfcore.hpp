@@ -181,6 +181,17 @@ class regions : public detail::handle<perfcore_regions, perfcore_regions_close> 
     return totals;
   }
 
+  double quantile(const std::string &name, std::size_t event, double q) const {
+    double value = 0;
+    detail::check(perfcore_regions_quantile(get(), name.c_str(), event, q, &value));
+    return value;
+  }
+
+  void reset() const { detail::check(perfcore_regions_reset(get())); }
+  void add_metric(const std::string &name, const std::string &formula) const {
+    detail::check(perfcore_regions_add_metric(get(), name.c_str(), formula.c_str()));
+  }
+
   std::string report(std::uint32_t format = PERFCORE_FORMAT_TABLE) const {
     return detail::text(
         [&](char *text, std::size_t room) { return perfcore_regions_report(get(), format, text, room); });
@@ -216,6 +227,11 @@ class guard : public detail::handle<perfcore_guard, perfcore_guard_close> {
 
   void enter() const noexcept { perfcore_guard_enter(get()); }
   std::uint64_t leave() const noexcept { return perfcore_guard_leave(get()); }
+  perfcore_block leave_block() const {
+    auto block = detail::sized(perfcore_block{});
+    detail::check(perfcore_guard_leave_block(get(), &block));
+    return block;
+  }
   std::uint32_t capabilities() const {
     return static_cast<std::uint32_t>(detail::check(perfcore_guard_capabilities(get())));
   }

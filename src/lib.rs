@@ -70,7 +70,7 @@ pub use self::api::counters::{CounterOptions, Counters, EventLabel, Scope};
 pub use self::api::diagnosis::{diagnose, list_events};
 pub use self::api::diff::Diff;
 pub use self::api::faults::{FaultCounter, FaultKinds};
-pub use self::api::guard::{Block, Guard, GuardOptions, GuardedFault};
+pub use self::api::guard::{Block, BlockCosts, Guard, GuardOptions, GuardedFault};
 pub use self::api::listener::{Listener, NewMapping, Sample, Task};
 pub use self::api::prefault::{
     PrefaultFlags, prefault, prefault_heap, prefault_program, prefault_stack,

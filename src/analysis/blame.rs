@@ -49,6 +49,16 @@ impl ProfileData {
         self.mapping_kind(location.code.mapping).is_system_library() || is_in_system_header(line)
     }
 
+    /// The lines outside the one that is blamed, innermost first.
+    pub fn callers<'a>(
+        &'a self,
+        stack: u32,
+        blame: &Blame<'a>,
+    ) -> impl Iterator<Item = &'a Line> + use<'a> {
+        let blamed = blame.own_line();
+        self.lines(stack).skip_while(move |&line| !std::ptr::eq(line, blamed)).skip(1)
+    }
+
     pub fn blame(&self, stack: u32) -> Blame<'_> {
         let all = &self.stacks[stack as usize];
         let user = match &all[..] {

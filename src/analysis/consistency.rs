@@ -2,9 +2,9 @@
 
 use super::cause::Cause;
 use super::data::ProfileData;
-use super::durations::MOST_CELLS;
 use super::histogram::{self, Histogram};
 use super::pages::{self, ANY, PageKey, Pages};
+use super::quantiles::MOST_CELLS;
 use super::reserved::LOCATIONS;
 use super::table::Key;
 

@@ -9,6 +9,7 @@ use super::cause::Cause;
 use super::durations::Durations;
 use super::histogram::Histogram;
 use super::pages::Pages;
+use super::realtime::RealtimeTotals;
 use super::reserved::{self, FIRST_PROCESS, MORE_MAPPINGS};
 use super::table::{Key, Sums, Table};
 
@@ -259,6 +260,7 @@ pub struct GuardTotals {
     pub has_locations: bool,
     /// Otherwise only the program's own line is of interest, and the stacks are short.
     pub has_callchains: bool,
+    pub realtime: Option<RealtimeTotals>,
 }
 
 impl SampledEvent {

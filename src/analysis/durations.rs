@@ -1,23 +1,10 @@
-//! How long faults took, in cells that grow with the duration, so that any quantile is right within 2%.
+//! How long things took.
 
-/// Each doubling has this power of two cells.
-const CELL_BITS: u32 = 5;
-pub const MOST_CELLS: usize = (65 - CELL_BITS as usize) << CELL_BITS;
+use super::quantiles::{self, cell_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Durations {
     pub cells: Vec<u64>,
-}
-
-fn cell_of(nanoseconds: u64) -> usize {
-    let shift = (nanoseconds | 1).ilog2().saturating_sub(CELL_BITS);
-    ((shift as usize) << CELL_BITS) + (nanoseconds >> shift) as usize
-}
-
-fn middle_of(cell: usize) -> u64 {
-    let shift = (cell >> CELL_BITS).saturating_sub(1) as u32;
-    let lowest = (cell as u64 - (u64::from(shift) << CELL_BITS)) << shift;
-    lowest + (1 << shift) / 2
 }
 
 impl Durations {
@@ -35,12 +22,7 @@ impl Durations {
 
     /// The duration that this share of them does not exceed. `None` if there are none.
     pub fn quantile(&self, share: f64) -> Option<u64> {
-        let mut left = (self.cells.iter().sum::<u64>() as f64 * share).ceil().max(1.0) as u64;
-        let holds_it = |&count: &u64| {
-            left = left.saturating_sub(count);
-            left == 0
-        };
-        self.cells.iter().position(holds_it).map(middle_of)
+        quantiles::quantile(self.cells.iter().copied().enumerate(), share)
     }
 }
 
@@ -73,7 +55,7 @@ mod tests {
             values.iter().for_each(|&value| durations.add(value));
             values.sort_unstable();
             let exact = values[(values.len() as f64 * share).ceil() as usize - 1];
-            prop_assert!(durations.cells.len() <= MOST_CELLS);
+            prop_assert!(durations.cells.len() <= quantiles::MOST_CELLS);
             prop_assert!(durations.quantile(share).unwrap().abs_diff(exact) <= exact / 50);
         }
     }

@@ -18,6 +18,8 @@ pub mod labels;
 #[cfg(test)]
 pub mod made_up;
 pub mod pages;
+pub mod quantiles;
 pub mod rank;
+pub mod realtime;
 pub mod reserved;
 pub mod table;

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::counters::EventLabel;
-use crate::count::counters::value::{Column, Value};
+use crate::count::counters::value::Value;
 use crate::error::{Error, Result};
-use crate::report::counts::{self, CountFormat, Run, Span};
+use crate::report::counts::{self, CountFormat, Run, Span, Subjects};
+use crate::report::metrics;
 
 /// Counts with their ratios, as `perfcore stat` prints them: the mean and the spread of some runs, or one
 /// interval after another.
@@ -25,7 +26,7 @@ use crate::report::counts::{self, CountFormat, Run, Span};
 /// # Ok::<(), perfcore::Error>(())
 /// ```
 pub struct CountReport {
-    columns: Vec<Column>,
+    subjects: Subjects,
     format: CountFormat,
     runs: Vec<Run>,
     /// The totals at the end of the last interval.
@@ -36,12 +37,17 @@ impl CountReport {
     /// For the events of a handle.
     pub fn new<'a>(events: impl Iterator<Item = EventLabel<'a>>, format: CountFormat) -> Self {
         let columns = events.map(|label| label.0.clone()).collect();
-        Self { columns, format, runs: Vec::new(), previous: None }
+        Self { subjects: Subjects::new(columns), format, runs: Vec::new(), previous: None }
+    }
+
+    /// Adds a row for a formula over its events and `duration_time`, as [`Regions::add_metric`](crate::Regions::add_metric) does.
+    pub fn add_metric(&mut self, name: &str, formula: &str) -> Result<()> {
+        metrics::add(&mut self.subjects.metrics, name, formula, &self.subjects.names)
     }
 
     fn run(&self, values: &[Value], elapsed: Duration) -> Result<Run> {
-        if values.len() != self.columns.len() {
-            let events = self.columns.len();
+        if values.len() != self.subjects.columns.len() {
+            let events = self.subjects.columns.len();
             return Err(Error::invalid(format!(
                 "there are {events} events, and {} values",
                 values.len()
@@ -58,7 +64,7 @@ impl CountReport {
 
     /// Of all the runs. `title` says what was counted, and each note is a sentence.
     pub fn summary(&self, title: &str, notes: &[String]) -> String {
-        counts::render(self.format, &self.columns, &self.runs, Span::Whole { title, notes })
+        counts::render(self.format, &self.subjects, &self.runs, Span::Whole { title, notes })
     }
 
     /// Takes the totals and the time since the start, and gives the lines for what is new since the last call.
@@ -71,7 +77,7 @@ impl CountReport {
         });
         interval.seconds -= std::mem::replace(&mut previous.seconds, interval.seconds);
         for ((value, before), column) in
-            interval.values.iter_mut().zip(&mut previous.values).zip(&self.columns)
+            interval.values.iter_mut().zip(&mut previous.values).zip(&self.subjects.columns)
         {
             if !column.is_level && value.value.is_finite() {
                 // An estimate can go down.
@@ -79,6 +85,6 @@ impl CountReport {
                 before.value += value.value;
             }
         }
-        Ok(counts::render(self.format, &self.columns, &[interval], span))
+        Ok(counts::render(self.format, &self.subjects, &[interval], span))
     }
 }

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use super::{Rehearsal, limits};
 use crate::analysis::cause::Cause;
+use crate::analysis::realtime::{Costs, known};
 use crate::error::{Context, Error, Remedy, Result, Wording};
-use crate::guard::{self, Blocks, Capabilities, Record, RecordBody, Settings};
+use crate::guard::{self, Blocks, Capabilities, LeftBlock, Record, RecordBody, Settings};
 use crate::record::guard::GuardLog;
 use crate::record::timing;
 use crate::report;
@@ -21,10 +22,6 @@ use crate::sys::perf::record::ChainGaps;
 pub(crate) use crate::guard::{BlockId, Unknown};
 
 pub(crate) const LARGEST_CAPACITY: usize = 1 << 20;
-/// Leaves room in a short error for the line and for what was touched.
-const LONGEST_PLACE_IN_ERROR: usize = 300;
-/// With a line on the rest, this fits in `perfcore_last_error`.
-const MOST_BYTES_IN_ERROR: usize = 480;
 
 /// For [`Guard::open_with`]. Start from `default()`.
 #[derive(Clone, Debug)]
@@ -36,11 +33,15 @@ pub struct GuardOptions {
     pub callchains: bool,
     /// How many faults can wait to be taken or reported. By default 4096, and at most 2^20.
     pub capacity: usize,
+    /// Also time each block, and watch for blocking, preemption and system calls.
+    pub realtime: bool,
+    /// How long a block may take. It needs `realtime`.
+    pub deadline: Option<Duration>,
 }
 
 impl Default for GuardOptions {
     fn default() -> Self {
-        Self { tid: None, callchains: false, capacity: 4096 }
+        Self { tid: None, callchains: false, capacity: 4096, realtime: false, deadline: None }
     }
 }
 
@@ -70,6 +71,36 @@ pub struct GuardedFault {
     pub callchain_gaps: ChainGaps,
 }
 
+/// What one block did. All but its faults need [`GuardOptions::realtime`], and are `None` where they are unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockCosts {
+    /// Its page faults.
+    pub faults: u64,
+    /// How often the thread gave up its CPU to wait.
+    pub blocked: Option<u64>,
+    /// How often it lost its CPU though it could have run on.
+    pub preempted: Option<u64>,
+    /// How many system calls it made.
+    pub syscalls: Option<u64>,
+    /// From its start to its end.
+    pub wall_time: Option<Duration>,
+    /// Until it ran again.
+    pub blocked_time: Option<Duration>,
+    /// The same.
+    pub preempted_time: Option<Duration>,
+    /// It took longer than [`GuardOptions::deadline`].
+    pub missed_deadline: bool,
+}
+
+/// What an assertion allows a block.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Allowed {
+    pub faults: u64,
+    /// It must also not block, make a system call or miss the deadline.
+    pub must_be_realtime: bool,
+}
+
 /// Watches blocks of one thread for page faults, at a few nanoseconds for a block that has none.
 ///
 /// ```
@@ -87,6 +118,7 @@ pub struct GuardedFault {
 pub struct Guard {
     blocks: Blocks,
     log: GuardLog,
+    settings: Settings,
 }
 
 /// A block that is being watched. Dropping it leaves it. It cannot move to another thread:
@@ -104,8 +136,8 @@ pub struct Block<'a> {
     not_send: PhantomData<*const ()>,
 }
 
-/// The faults of a block that has been left.
-pub(crate) type BlockFaults = std::result::Result<u64, Unknown>;
+/// That of a block that has been left.
+pub(crate) type Outcome = std::result::Result<Costs, Unknown>;
 
 type RunInBlock = fn(&Guard, body: &dyn Fn());
 
@@ -114,8 +146,8 @@ pub(crate) struct GuardCalls {
     pub rehearsal: Rehearsal,
     /// Two ways to run code in a block, which together make every call but those that assert.
     pub in_block: [RunInBlock; 2],
-    /// Makes each call that asserts, with no block entered.
-    pub assert_unentered: fn(&Guard),
+    /// Makes each other call that leaves.
+    pub other_calls: fn(&Guard),
 }
 
 static CALLS: GuardCalls = GuardCalls {
@@ -131,8 +163,12 @@ static CALLS: GuardCalls = GuardCalls {
             body();
         },
     ],
-    assert_unentered: |guard| {
-        drop(Block { guard, id: BlockId::default(), not_send: PhantomData }.leave_clean())
+    other_calls: |guard| {
+        let unentered = || Block { guard, id: BlockId::default(), not_send: PhantomData };
+        drop(unentered().leave_clean());
+        drop(guard.enter().leave_within(u64::MAX));
+        drop(unentered().leave_realtime_safe());
+        black_box(guard.enter().leave_with_costs());
     },
 };
 
@@ -149,7 +185,12 @@ impl Guard {
 
     /// It is boxed, since it is large for a small stack.
     pub(crate) fn open_for(calls: &GuardCalls, options: &GuardOptions) -> Result<Box<Self>> {
-        let GuardOptions { tid, callchains, capacity } = *options;
+        let GuardOptions { tid, callchains, capacity, realtime, deadline } = *options;
+        if deadline.is_some() && !realtime {
+            return Err(Error::invalid("only a real-time guard can have a deadline"));
+        }
+        let deadline_ns =
+            deadline.map(|deadline| u64::try_from(deadline.as_nanos()).unwrap_or(u64::MAX));
         if capacity == 0 {
             return Err(Error::invalid_option("capacity", "must be at least 1"));
         }
@@ -160,10 +201,11 @@ impl Guard {
             ));
         }
         let tid = tid.map_or_else(|| Ok(thread::id()), limits::task_id)?;
+        let settings = Settings { tid, callchains, capacity, realtime, deadline_ns };
         let open = || {
             timing::calibrate();
-            let (blocks, collector) = guard::open(Settings { tid, callchains, capacity })?;
-            Result::Ok(Box::new(Self { blocks, log: GuardLog::new(collector)? }))
+            let (blocks, collector) = guard::open(settings)?;
+            Result::Ok(Box::new(Self { blocks, log: GuardLog::new(collector)?, settings }))
         };
         let mut guard = on_large_stack(open).context("map a stack")??;
         calls.rehearsal.run(None, || guard.rehearse(calls));
@@ -177,12 +219,15 @@ impl Guard {
         outer(self, &|| {
             ScratchPage::new().iter().for_each(ScratchPage::touch);
             inner(self, &|| ());
+            if self.settings.realtime {
+                thread::sleep_briefly();
+            }
             // Memory that is still mapped at the end is checked for having been filled.
             untouched.get_or_init(ScratchPage::new);
         });
         drop(untouched);
         self.blocks.rehearse_interruption();
-        (calls.assert_unentered)(self);
+        (calls.other_calls)(self);
         true
     }
 
@@ -228,8 +273,31 @@ impl Guard {
     }
 
     #[inline(always)]
-    pub(crate) fn leave_slowly(&self, id: Option<BlockId>) -> BlockFaults {
+    pub(crate) fn leave_slowly(&self, id: Option<BlockId>) -> Outcome {
         self.blocks.leave(id)
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_block(&self, id: Option<BlockId>) -> Outcome {
+        if self.leave_quickly(id) { Ok(Costs::of_faults(0)) } else { self.leave_slowly(id) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn misses_deadline(&self, costs: Costs) -> bool {
+        costs.misses(self.settings.deadline_ns)
+    }
+
+    /// What is unknown never passes, but for system calls that the guard cannot see at all.
+    #[inline(always)]
+    pub(crate) fn passes(&self, outcome: Outcome, allowed: Allowed) -> bool {
+        let is_realtime = |costs: Costs| {
+            costs.blocked == 0
+                && (costs.syscalls == 0 || !self.log.capabilities.sees_syscalls)
+                && !self.misses_deadline(costs)
+        };
+        outcome.is_ok_and(|costs| {
+            costs.faults <= allowed.faults && (!allowed.must_be_realtime || is_realtime(costs))
+        })
     }
 
     /// Says why the block that was just left is not clean, and hands `deliver` what makes that error. Their
@@ -238,28 +306,48 @@ impl Guard {
     #[inline(never)]
     pub(crate) fn explain<T>(
         &self,
-        faults: BlockFaults,
+        outcome: Outcome,
+        allowed: Allowed,
         wording: Wording,
         deliver: impl Fn(&dyn Fn() -> Error) -> T,
     ) -> T {
-        let explain = |block: Option<u64>| {
-            deliver(&|| self.failure(block, faults, wording).unwrap_or_else(|error| error))
+        let explain = |block: Option<LeftBlock>| {
+            deliver(&|| {
+                self.failure(block, outcome, allowed, wording).unwrap_or_else(|error| error)
+            })
         };
         self.blocks.after_leave(|block| explain(Some(block))).unwrap_or_else(|| explain(None))
     }
 
     /// `block` is `None` in a signal handler that has interrupted the guard.
-    fn failure(&self, block: Option<u64>, faults: BlockFaults, wording: Wording) -> Result<Error> {
+    fn failure(
+        &self,
+        block: Option<LeftBlock>,
+        outcome: Outcome,
+        allowed: Allowed,
+        wording: Wording,
+    ) -> Result<Error> {
         Error::unless_inherited(self.log.epoch)?;
-        let faults = faults.map_err(|unknown| self.why_unknown(unknown))?;
+        let costs = outcome.map_err(|unknown| self.why_unknown(unknown))?;
+        if allowed.must_be_realtime && !self.settings.realtime {
+            return Err(Error::invalid(
+                "only a real-time guard can tell whether a block is real-time safe",
+            ));
+        }
+        let has_faulted = costs.faults > allowed.faults;
         let Some(block) = block else {
-            let message = "the block faulted, in a signal handler that had interrupted the guard";
-            return Ok(Error::new(libc::EFAULT, message));
+            let what = if has_faulted { "faulted" } else { "could not be timed" };
+            let message =
+                format!("the block {what}, in a signal handler that had interrupted the guard");
+            return Ok(Error::new(if has_faulted { libc::EFAULT } else { libc::EINVAL }, message));
         };
-        let text = self.log.examine_block(block, faults, |data, totals| {
-            report::guard::text(data, totals, LONGEST_PLACE_IN_ERROR, wording)
-        })?;
-        Ok(Error::new(libc::EFAULT, report::guard::first_lines(&text, MOST_BYTES_IN_ERROR)))
+        let describe = |data: &_, totals: &_| report::guard::failure(data, totals, wording);
+        let examine = || self.log.examine_block(block, costs, allowed.must_be_realtime, describe);
+        let mut text = on_large_stack(examine).context("map a stack")??;
+        if has_faulted && allowed.faults > 0 {
+            text = format!("{} faults, of {} allowed:\n{text}", costs.faults, allowed.faults);
+        }
+        Ok(Error::new(if has_faulted { libc::EFAULT } else { libc::EWOULDBLOCK }, text))
     }
 
     fn why_unknown(&self, unknown: Unknown) -> Error {
@@ -308,7 +396,7 @@ impl Guard {
     }
 
     pub(crate) fn report_in(&self, wording: Wording) -> Result<String> {
-        self.log.examine(|data, totals| report::guard::text(data, totals, usize::MAX, wording))
+        self.log.examine(|data, totals| report::guard::text(data, totals, wording))
     }
 }
 
@@ -317,24 +405,60 @@ impl Block<'_> {
     /// while a block that began later is still open.
     #[inline(never)]
     pub fn leave(self) -> Option<u64> {
-        ManuallyDrop::new(self).end().ok()
+        ManuallyDrop::new(self).end().ok().map(|costs| costs.faults)
     }
 
     /// Ends it, and fails with `EFAULT` if it faulted, or with `EINVAL` if that is unknown. The error says
     /// where or why, which is not safe in a signal handler.
     #[inline(never)]
     pub fn leave_clean(self) -> Result<()> {
+        self.leave_if(Allowed::default())
+    }
+
+    /// The same with a budget of faults.
+    #[inline(never)]
+    pub fn leave_within(self, most_faults: u64) -> Result<()> {
+        self.leave_if(Allowed { faults: most_faults, must_be_realtime: false })
+    }
+
+    /// As [`leave_clean`](Self::leave_clean), and also fails, with `EWOULDBLOCK`, if it blocked, made a system call
+    /// that the guard can see, or missed the deadline. Preemption alone is not the code's fault, and does not fail it.
+    #[inline(never)]
+    pub fn leave_realtime_safe(self) -> Result<()> {
+        self.leave_if(Allowed { faults: 0, must_be_realtime: true })
+    }
+
+    /// As [`leave`](Self::leave), with all that is known of it.
+    #[inline(never)]
+    pub fn leave_with_costs(self) -> Option<BlockCosts> {
         let block = ManuallyDrop::new(self);
-        match block.end() {
-            Ok(0) => Ok(()),
-            faults => Err(block.guard.explain(faults, Remedy::in_plain_words, |error| error())),
-        }
+        let costs = block.end().ok()?;
+        let time = |nanoseconds: u64| known(nanoseconds).map(Duration::from_nanos);
+        Some(BlockCosts {
+            faults: costs.faults,
+            blocked: known(costs.blocked),
+            preempted: known(costs.preempted),
+            syscalls: known(costs.syscalls),
+            wall_time: time(costs.wall_ns),
+            blocked_time: time(costs.blocked_ns),
+            preempted_time: time(costs.preempted_ns),
+            missed_deadline: block.guard.misses_deadline(costs),
+        })
     }
 
     #[inline(always)]
-    fn end(&self) -> BlockFaults {
-        let id = Some(self.id);
-        if self.guard.leave_quickly(id) { Ok(0) } else { self.guard.leave_slowly(id) }
+    fn leave_if(self, allowed: Allowed) -> Result<()> {
+        let block = ManuallyDrop::new(self);
+        let outcome = block.end();
+        if block.guard.passes(outcome, allowed) {
+            return Ok(());
+        }
+        Err(block.guard.explain(outcome, allowed, Remedy::in_plain_words, |error| error()))
+    }
+
+    #[inline(always)]
+    fn end(&self) -> Outcome {
+        self.guard.end_block(Some(self.id))
     }
 }
 

@@ -7,7 +7,7 @@ use super::output::{self, Output};
 use super::snapshot::Snapshot;
 use crate::analysis::caveats::LOST_DESCRIPTORS;
 use crate::attach::Reach;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::event;
 use crate::record::profile::Recording;
 use crate::record::recorder::Progress;
@@ -16,6 +16,7 @@ pub(crate) use crate::report::text::printable;
 use crate::session::Rate;
 pub(crate) use crate::session::share_samplers;
 use crate::sys::os::process;
+use crate::sys::os::stack::on_large_stack;
 use crate::sys::proc::procfs::PROC;
 
 /// Whose work a profile records.
@@ -97,7 +98,8 @@ impl Profile {
             _ if options.only_new_children || pid == process::id() => Reach::NewChildren,
             _ => Reach::Tree,
         };
-        Recording::open(pid, reach, events, rate, ring_bytes).map(Self)
+        let open = || Recording::open(pid, reach, events, rate, ring_bytes).map(Self);
+        on_large_stack(open).context("map a stack")?
     }
 
     /// Ends the recording and releases its events. It can still be written.

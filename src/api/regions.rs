@@ -7,9 +7,12 @@ use super::Rehearsal;
 use super::counters::EventLabel;
 use crate::count::flags::ValueFlags;
 pub(crate) use crate::count::regions::RegionCall;
-use crate::count::regions::{RegionSet, Summary};
+use crate::count::regions::{self, Detail, RegionSet, Row, Summary};
 use crate::error::{Error, Result};
-use crate::{event, report};
+use crate::event;
+use crate::report::metrics::{self, Metric};
+use crate::report::regions::{RegionReport, variable_names};
+use crate::sys::os::lock::Mutex;
 
 /// How [`Regions::report`] is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +24,8 @@ pub enum RegionFormat {
     Csv,
     /// For a program.
     Json,
+    /// For a Prometheus server to scrape.
+    Prometheus,
 }
 
 /// One event in one region, over all threads. The numbers are in the event's unit.
@@ -59,7 +64,10 @@ pub struct RegionStats {
 /// A global allocator may use regions. When regions themselves allocate, its `enter` fails with `EBUSY`.
 ///
 /// Dropping it releases every thread's events.
-pub struct Regions(Arc<RegionSet>);
+pub struct Regions {
+    set: Arc<RegionSet>,
+    metrics: Mutex<Vec<Metric>>,
+}
 
 /// One call of a region, which ends when this is dropped.
 ///
@@ -94,7 +102,10 @@ impl Regions {
     }
 
     pub(crate) fn open_for(calls: &RegionCalls, events: &str) -> Result<Self> {
-        let open = |events: &str| RegionSet::open(event::parse(events)?).map(Self);
+        let open = |events: &str| {
+            RegionSet::open(event::parse(events)?)
+                .map(|set| Self { set, metrics: Mutex::default() })
+        };
         let regions = open(events)?;
         calls.rehearsal.run(Some(0), || {
             let Ok(thrown_away) = open("minor-faults,task-clock") else { return false };
@@ -102,6 +113,8 @@ impl Regions {
             for name in [c"a", c"b", c"a", c"a"] {
                 (calls.enter_and_leave)(&thrown_away, name);
             }
+            let _ = thrown_away.reset();
+            (calls.enter_and_leave)(&thrown_away, c"a");
             true
         });
         Ok(regions)
@@ -118,37 +131,60 @@ impl Regions {
         self.stats_by_bytes(name.as_bytes()).map(Iterator::collect)
     }
 
-    /// Every region so far, with the ratios that its events allow.
+    /// The value of the event at `index` that a share of the region's calls, from 0 to 1, does not exceed. It is right
+    /// within 2%, and NaN if the event never ran. For the wall time, have `duration_time` among the events.
+    pub fn quantile(&self, name: &str, index: usize, share: f64) -> Result<f64> {
+        self.quantile_by_bytes(name.as_bytes(), index, share)
+    }
+
+    /// Forgets the calls that have ended. One that is open will count, whole, when it ends.
+    pub fn reset(&self) -> Result<()> {
+        self.set.reset()
+    }
+
+    /// Adds a figure to the reports, such as `instructions / cycles`, or replaces the one of that name. A formula has
+    /// numbers, `+ - * /` and brackets, and the totals of the events, of `duration_time` and of `calls`.
+    pub fn add_metric(&self, name: &str, formula: &str) -> Result<()> {
+        self.set.outside_regions(|| {
+            metrics::add(
+                &mut self.metrics.lock(),
+                name,
+                formula,
+                &variable_names(&self.set.columns),
+            )
+        })
+    }
+
+    /// Every region so far, with its quantiles, its wall time, and the ratios that its events allow.
     pub fn report(&self, format: RegionFormat) -> Result<String> {
-        let render = match format {
-            RegionFormat::Table => report::regions::table,
-            RegionFormat::Csv => report::regions::csv,
-            RegionFormat::Json => report::regions::json,
-        };
-        Ok(render(&self.0.columns, &self.0.rows()?))
+        let metrics = self.set.outside_regions(|| Ok(self.metrics.lock().clone()))?;
+        let report = RegionReport::new(&self.set, self.set.rows()?, metrics);
+        Ok(match format {
+            RegionFormat::Table => report.table(),
+            RegionFormat::Csv => report.csv(),
+            RegionFormat::Json => report.json(),
+            RegionFormat::Prometheus => report.prometheus(),
+        })
     }
 
     /// In the order of the statistics.
     pub fn events(&self) -> impl ExactSizeIterator<Item = EventLabel<'_>> {
-        self.0.columns.iter().map(EventLabel::of)
+        self.set.columns[..self.set.own_events].iter().map(EventLabel::of)
     }
 
     #[inline(always)]
     pub(crate) fn begin_call(&self, name: &[u8]) -> Result<RegionCall> {
-        self.0.enter(name)
+        self.set.enter(name)
     }
 
     /// `None` is the thread's innermost call.
     #[inline(always)]
     pub(crate) fn end_call(&self, call: Option<RegionCall>) -> Result<()> {
-        self.0.leave(call)
+        self.set.leave(call)
     }
 
-    pub(crate) fn stats_by_bytes(
-        &self,
-        name: &[u8],
-    ) -> Result<impl ExactSizeIterator<Item = RegionStats>> {
-        let row = self.0.row(name)?.ok_or_else(|| {
+    fn row(&self, name: &[u8], detail: Detail) -> Result<Row> {
+        let row = self.set.row(name, detail)?.ok_or_else(|| {
             let name = String::from_utf8_lossy(name);
             Error::new(libc::ENOENT, format!("no region called \"{name:.80}\" has ended"))
         })?;
@@ -157,6 +193,29 @@ impl Regions {
                 format!("every call of the region \"{:.80}\" ended out of order", row.name);
             return Err(Error::new(libc::ENOENT, message));
         }
+        Ok(row)
+    }
+
+    pub(crate) fn check_index(&self, index: usize) -> Result<()> {
+        match self.set.own_events {
+            events if index < events => Ok(()),
+            events => Err(Error::new(libc::ERANGE, format!("there are only {events} events"))),
+        }
+    }
+
+    pub(crate) fn quantile_by_bytes(&self, name: &[u8], index: usize, share: f64) -> Result<f64> {
+        let row = self.row(name, Detail::Quantiles)?;
+        self.check_index(index)?;
+        if !(0.0..=1.0).contains(&share) {
+            return Err(Error::invalid(format!(
+                "a quantile is from 0 to 1, such as 0.99, and not {share}"
+            )));
+        }
+        Ok(regions::quantile(&self.set.columns, &row, index, share))
+    }
+
+    pub(crate) fn stats_by_bytes(&self, name: &[u8]) -> Result<impl Iterator<Item = RegionStats>> {
+        let row = self.row(name, Detail::Totals)?;
         let stats = move |summary: Summary| RegionStats {
             calls: row.calls,
             total: summary.total,
@@ -165,7 +224,7 @@ impl Regions {
             max: summary.maximum,
             flags: summary.flags,
         };
-        Ok(row.summaries.into_iter().map(stats))
+        Ok(row.summaries.into_iter().take(self.set.own_events).map(stats))
     }
 }
 

@@ -4,19 +4,24 @@ use std::ffi::{c_char, c_int};
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::time::Duration;
 
 use super::arguments::{
     self, array_mut, close_box, flag_if, known_flags, nonzero, output, reference, task_id,
-    write_text,
+    write_sized, write_text,
 };
-use super::error::{count, in_terms_of_c, keeping_last_error, silence_panics, status};
+use super::error::{
+    count, in_terms_of_c, keeping_last_error, quick_status, silence_panics, status,
+};
 use super::session::types::chain_flags;
 use crate::api::Rehearsal;
-use crate::api::guard::{BlockFaults, BlockId, GuardCalls, LARGEST_CAPACITY, Unknown};
+use crate::api::guard::{Allowed, BlockId, GuardCalls, LARGEST_CAPACITY, Outcome, Unknown};
 use crate::{Error, Guard, GuardOptions, Result};
 
 /// Record each fault's call chain, up to 32 deep.
 pub const PERFCORE_GUARD_CALLCHAINS: u32 = 1;
+/// Also time each block, and watch for blocking, preemption and system calls.
+pub const PERFCORE_GUARD_REALTIME: u32 = 2;
 
 /// It records where each fault happened.
 pub const PERFCORE_GUARD_HAS_LOCATIONS: u32 = 1;
@@ -25,6 +30,12 @@ pub const PERFCORE_GUARD_SEES_KERNEL: u32 = 2;
 /// Entering and leaving make no system call, unless its ring has filled up or its thread has
 /// itself mapped memory.
 pub const PERFCORE_GUARD_NO_SYSCALLS: u32 = 4;
+/// It is a real-time guard that knows for how long a block was off the CPU, and not only how often.
+pub const PERFCORE_GUARD_TIMES_SWITCHES: u32 = 8;
+/// It also knows where a block waited.
+pub const PERFCORE_GUARD_HAS_BLOCKING_STACKS: u32 = 16;
+/// It counts and names a block's system calls.
+pub const PERFCORE_GUARD_SEES_SYSCALLS: u32 = 32;
 
 /// Watches blocks of one thread for page faults. That thread enters and leaves; any thread may make
 /// the other calls meanwhile.
@@ -35,10 +46,31 @@ pub struct perfcore_guard_opts {
     pub size: usize,
     /// The thread to guard, so that another can do the opening; 0 is the caller.
     pub tid: i32,
-    /// PERFCORE_GUARD_CALLCHAINS.
+    /// PERFCORE_GUARD_CALLCHAINS and PERFCORE_GUARD_REALTIME.
     pub flags: u32,
     /// How many faults can wait to be taken or reported. Default 4096, at most 2^20.
     pub capacity: usize,
+    /// How long a block may take, with PERFCORE_GUARD_REALTIME; 0 is any time.
+    pub deadline_ns: u64,
+}
+
+/// One block. What is unknown is UINT64_MAX, as all but the faults are without PERFCORE_GUARD_REALTIME.
+#[repr(C)]
+pub struct perfcore_block {
+    /// Set this before the call.
+    pub size: usize,
+    pub faults: u64,
+    /// How often the thread gave up its CPU to wait.
+    pub blocked: u64,
+    /// How often it lost its CPU though it could have run on.
+    pub preempted: u64,
+    pub syscalls: u64,
+    pub wall_ns: u64,
+    /// Until it ran again.
+    pub blocked_ns: u64,
+    pub preempted_ns: u64,
+    pub missed_deadline: u32,
+    pub reserved: u32,
 }
 
 #[repr(C)]
@@ -110,14 +142,20 @@ static CALLS: GuardCalls = GuardCalls {
             }
         },
     ],
-    assert_unentered: |guard| {
+    other_calls: |guard| {
         let leave: unsafe extern "C" fn(_) -> _ = black_box(perfcore_guard_leave_clean);
-        let leave_scope: unsafe extern "C" fn(_, _) -> _ =
-            black_box(perfcore_guard_leave_scope_clean);
-        // SAFETY: the handle is open.
+        let leave_within: unsafe extern "C" fn(_, _, _, _) -> _ =
+            black_box(perfcore_guard_leave_within);
+        let leave_block: unsafe extern "C" fn(_, _) -> _ = black_box(perfcore_guard_leave_block);
+        let mut size_alone = size_of::<usize>();
+        // SAFETY: the handle is open, and the block is as large as it states.
         unsafe {
             leave(as_handle(guard));
-            leave_scope(as_handle(guard), 0);
+            leave_within(as_handle(guard), 0, 0, 0);
+            perfcore_guard_enter(as_handle(guard));
+            leave_within(as_handle(guard), 0, u64::MAX, 0);
+            perfcore_guard_enter(as_handle(guard));
+            leave_block(as_handle(guard), (&raw mut size_alone).cast());
         }
     },
 };
@@ -135,10 +173,16 @@ pub unsafe extern "C" fn perfcore_guard_open(
     status(|| unsafe {
         let write = output(out, "out")?;
         let opts = arguments::options(opts, "opts")?;
-        known_flags(opts.flags, PERFCORE_GUARD_CALLCHAINS, "opts->flags")?;
+        known_flags(
+            opts.flags,
+            PERFCORE_GUARD_CALLCHAINS | PERFCORE_GUARD_REALTIME,
+            "opts->flags",
+        )?;
         let options = GuardOptions {
             tid: task_id(opts.tid, "opts->tid")?,
-            callchains: opts.flags != 0,
+            callchains: opts.flags & PERFCORE_GUARD_CALLCHAINS != 0,
+            realtime: opts.flags & PERFCORE_GUARD_REALTIME != 0,
+            deadline: nonzero(opts.deadline_ns).map(Duration::from_nanos),
             capacity: nonzero(opts.capacity).unwrap_or(GuardOptions::default().capacity),
         };
         write(as_handle(Box::into_raw(Guard::open_for(&CALLS, &options)?)));
@@ -179,7 +223,7 @@ pub unsafe extern "C" fn perfcore_guard_leave(guard: *mut perfcore_guard) -> u64
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn perfcore_guard_leave_clean(guard: *mut perfcore_guard) -> c_int {
     // SAFETY: the caller passes an open handle or NULL.
-    leave_clean(unsafe { guard.as_ref() }, None)
+    unsafe { perfcore_guard_leave_within(guard, 0, 0, 0) }
 }
 
 /// As perfcore_guard_enter, for a block that might not end in order, as on a fiber. Returns a number
@@ -205,21 +249,80 @@ pub unsafe extern "C" fn perfcore_guard_leave_scope(guard: *mut perfcore_guard, 
     leave(unsafe { guard.as_ref() }, Some(BlockId(scope)))
 }
 
-/// The same for perfcore_guard_leave_clean.
+/// As perfcore_guard_leave_clean, for a scope or with 0 the innermost block, and with a budget of faults. With PERFCORE_GUARD_REALTIME in `flags`
+/// it also fails, with -EWOULDBLOCK, if the block blocked, made a system call that the guard can see, or missed the
+/// deadline.
 ///
 /// # Safety
 ///
 /// `guard` must be NULL or an open handle.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn perfcore_guard_leave_scope_clean(
+pub unsafe extern "C" fn perfcore_guard_leave_within(
     guard: *mut perfcore_guard,
     scope: u64,
+    most_faults: u64,
+    flags: u32,
 ) -> c_int {
+    #[inline(never)]
+    extern "C" fn slowly(
+        guard: Option<&perfcore_guard>,
+        scope: u64,
+        most_faults: u64,
+        flags: u32,
+    ) -> c_int {
+        if flags & !PERFCORE_GUARD_REALTIME != 0 {
+            return status(|| known_flags(flags, PERFCORE_GUARD_REALTIME, "flags"));
+        }
+        leave_if(
+            guard,
+            nonzero(scope).map(BlockId),
+            Allowed { faults: most_faults, must_be_realtime: flags != 0 },
+        )
+    }
     // SAFETY: the caller passes an open handle or NULL.
-    leave_clean(unsafe { guard.as_ref() }, Some(BlockId(scope)))
+    let guard = unsafe { guard.as_ref() };
+    let is_clean =
+        flags == 0 && guard.is_some_and(|guard| guard.0.leave_quickly(nonzero(scope).map(BlockId)));
+    if is_clean { 0 } else { slowly(guard, scope, most_faults, flags) }
 }
 
-// Each of the next three tries the quick way inline. The rest is a call that cannot unwind, so that
+/// As perfcore_guard_leave, with all that is known of the block. -EINVAL if even its faults are unknown.
+///
+/// # Safety
+///
+/// `guard` must be NULL or an open handle. `block` must be NULL, or writable and as large as it states.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_guard_leave_block(
+    guard: *mut perfcore_guard,
+    block: *mut perfcore_block,
+) -> c_int {
+    // SAFETY: the caller passes an open handle or NULL.
+    let guard = unsafe { guard.as_ref() };
+    let outcome = outcome_at_leave(guard, None);
+    let Ok(costs) = outcome else {
+        return if block.is_null() && guard.is_some() {
+            status(|| Err(arguments::is_null("block")))
+        } else {
+            fail(guard, outcome, Allowed::default())
+        };
+    };
+    let value = perfcore_block {
+        size: 0,
+        faults: costs.faults,
+        blocked: costs.blocked,
+        preempted: costs.preempted,
+        syscalls: costs.syscalls,
+        wall_ns: costs.wall_ns,
+        blocked_ns: costs.blocked_ns,
+        preempted_ns: costs.preempted_ns,
+        missed_deadline: guard.is_some_and(|guard| guard.0.misses_deadline(costs)).into(),
+        reserved: 0,
+    };
+    // SAFETY: the caller passes a struct that is as large as it states, or NULL.
+    quick_status(|| unsafe { write_sized(block, "block", value) })
+}
+
+// Each of the next two tries the quick way inline. The rest is a call that cannot unwind, so that
 // the quick way needs no stack frame.
 
 #[inline(always)]
@@ -236,33 +339,32 @@ fn leave(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> u64 {
     #[inline(never)]
     #[allow(improper_ctypes_definitions)]
     extern "C" fn slowly(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> u64 {
-        faults_at_leave(guard, id).unwrap_or(u64::MAX)
+        outcome_at_leave(guard, id).map_or(u64::MAX, |costs| costs.faults)
     }
     if guard.is_some_and(|guard| guard.0.leave_quickly(id)) { 0 } else { slowly(guard, id) }
 }
 
 #[inline(always)]
-fn leave_clean(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> c_int {
-    #[inline(never)]
-    #[allow(improper_ctypes_definitions)]
-    extern "C" fn slowly(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> c_int {
-        match faults_at_leave(guard, id) {
-            Ok(0) => 0,
-            faults => fail(guard, faults),
-        }
+fn leave_if(guard: Option<&perfcore_guard>, id: Option<BlockId>, allowed: Allowed) -> c_int {
+    let outcome = outcome_at_leave(guard, id);
+    if guard.is_some_and(|guard| guard.0.passes(outcome, allowed)) {
+        0
+    } else {
+        fail(guard, outcome, allowed)
     }
-    if guard.is_some_and(|guard| guard.0.leave_quickly(id)) { 0 } else { slowly(guard, id) }
 }
 
-fn faults_at_leave(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> BlockFaults {
+#[inline(always)]
+fn outcome_at_leave(guard: Option<&perfcore_guard>, id: Option<BlockId>) -> Outcome {
     catching(guard, |guard| guard.leave_slowly(id)).unwrap_or(Err(Unknown::NotEnteredOrUnreadable))
 }
 
 #[cold]
 #[inline(never)]
-fn fail(guard: Option<&perfcore_guard>, faults: BlockFaults) -> c_int {
-    let explain =
-        |guard: &Guard| guard.explain(faults, in_terms_of_c, |error| status(|| Err(error())));
+fn fail(guard: Option<&perfcore_guard>, outcome: Outcome, allowed: Allowed) -> c_int {
+    let explain = |guard: &Guard| {
+        guard.explain(outcome, allowed, in_terms_of_c, |error| status(|| Err(error())))
+    };
     let otherwise = || if guard.is_some() { Error::bug() } else { arguments::is_null("guard") };
     catching(guard, explain).unwrap_or_else(|| status(|| Err(otherwise())))
 }
@@ -378,7 +480,7 @@ pub unsafe extern "C" fn perfcore_guard_report(
     count(|| unsafe { write_text(text, capacity, &opened(guard)?.report_in(in_terms_of_c)?) })
 }
 
-/// Which of PERFCORE_GUARD_HAS_LOCATIONS, _SEES_KERNEL and _NO_SYSCALLS hold for it.
+/// Which of PERFCORE_GUARD_HAS_LOCATIONS and the five flags after it hold for it.
 ///
 /// # Safety
 ///
@@ -388,9 +490,12 @@ pub unsafe extern "C" fn perfcore_guard_capabilities(guard: *mut perfcore_guard)
     count(|| {
         // SAFETY: the caller passes an open handle or NULL.
         let can = unsafe { opened(guard) }?.capabilities();
-        let flags =
-            flag_if(can.has_locations, PERFCORE_GUARD_HAS_LOCATIONS | PERFCORE_GUARD_NO_SYSCALLS)
-                | flag_if(can.sees_kernel, PERFCORE_GUARD_SEES_KERNEL);
+        let flags = flag_if(can.has_locations, PERFCORE_GUARD_HAS_LOCATIONS)
+            | flag_if(can.sees_kernel, PERFCORE_GUARD_SEES_KERNEL)
+            | flag_if(can.makes_no_syscalls, PERFCORE_GUARD_NO_SYSCALLS)
+            | flag_if(can.times_switches, PERFCORE_GUARD_TIMES_SWITCHES)
+            | flag_if(can.has_blocking_stacks, PERFCORE_GUARD_HAS_BLOCKING_STACKS)
+            | flag_if(can.sees_syscalls, PERFCORE_GUARD_SEES_SYSCALLS);
         Ok(flags as usize)
     })
 }

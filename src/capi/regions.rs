@@ -13,6 +13,7 @@ use crate::{Error, RegionFormat, RegionStats, Regions, Result};
 pub const PERFCORE_FORMAT_TABLE: u32 = 0;
 pub const PERFCORE_FORMAT_CSV: u32 = 1;
 pub const PERFCORE_FORMAT_JSON: u32 = 2;
+pub const PERFCORE_FORMAT_PROMETHEUS: u32 = 3;
 
 /// Totals for named blocks of code. Any number of threads may use it at once.
 pub struct perfcore_regions(Regions);
@@ -173,15 +174,67 @@ pub unsafe extern "C" fn perfcore_regions_get(
     // SAFETY: the caller passes valid pointers or NULL.
     status(|| unsafe {
         let name = name_bytes(name)?;
-        let mut all = reference(regions, "regions")?.0.stats_by_bytes(name)?;
-        let events = all.len();
-        let RegionStats { calls, total, mean, min, max, flags } = all
-            .nth(index)
-            .ok_or_else(|| Error::new(libc::ERANGE, format!("there are only {events} events")))?;
+        let regions = &reference(regions, "regions")?.0;
+        let mut all = regions.stats_by_bytes(name)?;
+        regions.check_index(index)?;
+        let RegionStats { calls, total, mean, min, max, flags } =
+            all.nth(index).ok_or_else(Error::bug)?;
         let flags = flags.bits();
         let value =
             perfcore_region_stats { size: 0, calls, total, mean, min, max, flags, reserved: 0 };
         write_sized(stats, "stats", value)
+    })
+}
+
+/// The value of the event at `index` that a share `q` of the region's calls, from 0 to 1, does not exceed. It is
+/// right within 2%. For the wall time, have duration_time among the events.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `name` must be NULL or a terminated string. `value` must be NULL or
+/// writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_regions_quantile(
+    regions: *mut perfcore_regions,
+    name: *const c_char,
+    index: usize,
+    q: f64,
+    value: *mut f64,
+) -> c_int {
+    // SAFETY: the caller passes valid pointers or NULL.
+    status(|| unsafe {
+        let write = output(value, "value")?;
+        write(reference(regions, "regions")?.0.quantile_by_bytes(name_bytes(name)?, index, q)?);
+        Ok(())
+    })
+}
+
+/// Forgets the calls that have ended. One that is open will count, whole, when it ends.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_regions_reset(regions: *mut perfcore_regions) -> c_int {
+    // SAFETY: the caller passes an open handle or NULL.
+    status(|| unsafe { reference(regions, "regions") }?.0.reset())
+}
+
+/// Adds a figure to the reports, such as "instructions / cycles", or replaces the one of that name. A formula has
+/// numbers, the four operators and brackets, and the totals of the events, of duration_time and of calls.
+///
+/// # Safety
+///
+/// `regions` must be NULL or an open handle. `name` and `formula` must be NULL or terminated strings.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfcore_regions_add_metric(
+    regions: *mut perfcore_regions,
+    name: *const c_char,
+    formula: *const c_char,
+) -> c_int {
+    // SAFETY: the caller passes valid pointers or NULL.
+    status(|| unsafe {
+        reference(regions, "regions")?.0.add_metric(text(name, "name")?, text(formula, "formula")?)
     })
 }
 
@@ -204,6 +257,7 @@ pub unsafe extern "C" fn perfcore_regions_report(
             PERFCORE_FORMAT_TABLE => RegionFormat::Table,
             PERFCORE_FORMAT_CSV => RegionFormat::Csv,
             PERFCORE_FORMAT_JSON => RegionFormat::Json,
+            PERFCORE_FORMAT_PROMETHEUS => RegionFormat::Prometheus,
             _ => return Err(Error::invalid("format is not one of PERFCORE_FORMAT_*")),
         };
         write_text(text, capacity, &regions.report(format)?)

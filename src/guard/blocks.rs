@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
+use super::DEEPEST;
 use super::channel::Channel;
 use super::entries::Entries;
 use super::events::{Events, Sampling, rusage_total};
 use super::interrupting::InterruptingBlocks;
+use super::realtime::Timing;
 use super::stack_copies::StackCopies;
 use super::total::RunningTotal;
+use crate::analysis::realtime::Costs;
 use crate::count::fault_counts::Faults;
 use crate::count::rusage::Who;
 use crate::faultless::thread_cell::{Refusal, ThreadCell};
 use crate::faultless::wiped::Wiped;
 use crate::sys::SysResult;
 
-const DEEPEST: usize = 32;
 /// As a start: the total could not be read.
 const UNKNOWN: u64 = u64::MAX;
 
@@ -30,6 +32,14 @@ pub enum Unknown {
     OtherThread,
     OutOfOrder,
     NotEnteredOrUnreadable,
+}
+
+#[derive(Clone, Copy)]
+pub struct LeftBlock {
+    /// Its own, or that of the outermost one around it.
+    pub number: u64,
+    /// For a real-time guard.
+    pub began_ns: u64,
 }
 
 #[derive(Clone, Copy, Default, Zeroable)]
@@ -70,20 +80,22 @@ impl Stack {
         self.blocks_ended += u64::from(self.depth == 0);
     }
 
-    /// Takes out a block that is not the innermost.
+    /// Takes out a block that is not the innermost, and returns where it was.
     #[cold]
-    fn remove(&mut self, id: BlockId) {
+    fn remove(&mut self, id: BlockId) -> Option<usize> {
         let depth = self.depth;
-        if let Some(index) = self.open[..depth].iter().position(|open| open.id == id) {
-            self.open.copy_within(index + 1..depth, index);
-            self.pop();
-        }
+        let index = self.open[..depth].iter().position(|open| open.id == id)?;
+        self.open.copy_within(index + 1..depth, index);
+        self.pop();
+        Some(index)
     }
 }
 
 struct ThreadSide {
     total: RunningTotal,
     stack: Wiped<Stack>,
+    /// For a real-time guard.
+    timing: Option<Box<Timing>>,
 }
 
 pub struct Blocks {
@@ -95,19 +107,28 @@ pub struct Blocks {
 
 impl Blocks {
     /// They belong to the calling thread until `begin_on`.
-    pub fn new(sampling: Option<Sampling>, channel: Arc<Channel>) -> SysResult<Self> {
+    pub fn new(
+        sampling: Option<Sampling>,
+        timing: Option<Timing>,
+        channel: Arc<Channel>,
+    ) -> SysResult<Self> {
         let events = sampling.as_ref().map(|sampling| sampling.events.clone());
         let total = RunningTotal::new(sampling, channel.clone())?;
-        let thread_side = ThreadCell::new(ThreadSide { total, stack: Wiped::new(1)? })?;
+        let thread_side = ThreadCell::new(ThreadSide {
+            total,
+            stack: Wiped::new(1)?,
+            timing: timing.map(Box::new),
+        })?;
         Ok(Self { thread_side, interrupting: Wiped::new(1)?, events, channel })
     }
 
     /// Makes it as if no block had been entered, and hands it to the thread that it guards.
     pub fn begin_on(&mut self, tid: i32) {
-        let ThreadSide { total, stack } = self.thread_side.get_mut();
+        let ThreadSide { total, stack, timing } = self.thread_side.get_mut();
         *stack.only_mut() = Stack::default();
         total.forget_fills(|| Who::Thread(tid).faults().ok().map(Faults::total));
         self.channel.clear();
+        timing.iter().for_each(|timing| timing.journal().clear());
         self.events.iter().flat_map(|events| &events.stack_copies).for_each(StackCopies::clear);
         self.events.iter().flat_map(|events| &events.entries).for_each(Entries::clear);
         self.thread_side.give_to(tid);
@@ -121,9 +142,9 @@ impl Blocks {
     /// Enters an outermost block if nothing has happened since the last call.
     #[inline(always)]
     pub fn enter_quickly(&self) -> Option<BlockId> {
-        self.thread_side.with_quickly(|ThreadSide { total, stack }| {
+        self.thread_side.with_quickly(|ThreadSide { total, stack, timing }| {
             let stack = stack.only_mut();
-            let start = total.if_unchanged().filter(|_| stack.depth == 0)?;
+            let start = total.if_unchanged().filter(|_| stack.depth == 0 && timing.is_none())?;
             self.channel.set_open_block(Some(stack.blocks_ended));
             Some(stack.push(start))
         })?
@@ -132,10 +153,11 @@ impl Blocks {
     /// Leaves an outermost block in which nothing has happened.
     #[inline(always)]
     pub fn leave_quickly(&self, id: Option<BlockId>) -> Option<()> {
-        self.thread_side.with_quickly(|ThreadSide { total, stack }| {
+        self.thread_side.with_quickly(|ThreadSide { total, stack, timing }| {
             let stack = stack.only_mut();
             let open = stack.open[0];
-            let is_that_block = stack.depth == 1 && id.is_none_or(|id| id == open.id);
+            let is_that_block =
+                stack.depth == 1 && timing.is_none() && id.is_none_or(|id| id == open.id);
             total.if_unchanged().filter(|&end| is_that_block && end == open.start)?;
             stack.pop();
             self.channel.set_open_block(None);
@@ -145,10 +167,16 @@ impl Blocks {
 
     #[inline(never)]
     pub fn enter(&self) -> BlockId {
-        let enter = |ThreadSide { total, stack }: &mut ThreadSide| {
+        let enter = |ThreadSide { total, stack, timing }: &mut ThreadSide| {
             let stack = stack.only_mut();
+            if let Some(timing) = timing {
+                timing.catch_up(stack.depth, stack.blocks_ended, u64::MAX);
+            }
             let id = stack.push(total.get(stack.open_block()).unwrap_or(UNKNOWN));
             self.channel.set_open_block(Some(stack.blocks_ended));
+            if let Some(timing) = timing {
+                timing.begin(stack.depth - 1);
+            }
             id
         };
         self.thread_side.with(enter).unwrap_or_else(|refusal| self.enter_refused(refusal))
@@ -164,10 +192,11 @@ impl Blocks {
         BlockId::default()
     }
 
-    /// The faults since the matching `enter`. With no `id`, that is the innermost block's.
+    /// What happened since the matching `enter`. With no `id`, that is the innermost block's.
     #[inline(never)]
-    pub fn leave(&self, id: Option<BlockId>) -> Result<u64, Unknown> {
-        let leave = |ThreadSide { total, stack }: &mut ThreadSide| {
+    pub fn leave(&self, id: Option<BlockId>) -> Result<Costs, Unknown> {
+        let leave = |ThreadSide { total, stack, timing }: &mut ThreadSide| {
+            let ended_ns = timing.as_ref().map_or(0, |timing| timing.now_ns());
             let stack = stack.only_mut();
             let end = total.get(stack.open_block());
             let depth = stack.depth.checked_sub(1).ok_or(Unknown::NotEnteredOrUnreadable)?;
@@ -175,15 +204,29 @@ impl Blocks {
             if let Some((id, innermost)) = id.zip(innermost)
                 && id != innermost.id
             {
-                stack.remove(id);
+                if let Some((index, timing)) = stack.remove(id).zip(timing.as_mut()) {
+                    timing.remove(index);
+                }
                 return Err(Unknown::OutOfOrder);
             }
+            let block = stack.blocks_ended;
             stack.pop();
             self.channel.set_open_block(stack.open_block());
             let faults = end.zip(innermost).and_then(|(end, open)| end.checked_sub(open.start));
-            faults.ok_or(Unknown::NotEnteredOrUnreadable)
+            let mut costs = Costs::of_faults(faults.ok_or(Unknown::NotEnteredOrUnreadable)?);
+            if let Some(timing) = timing
+                && let Some(timed) = timing.end(depth + 1, block, ended_ns)
+            {
+                costs = Costs { faults: costs.faults, ..timed };
+                if depth == 0 {
+                    timing.journal().add_block(block, costs);
+                }
+            }
+            Ok(costs)
         };
-        self.thread_side.with(leave).unwrap_or_else(|refusal| self.leave_refused(refusal))
+        self.thread_side
+            .with(leave)
+            .unwrap_or_else(|refusal| self.leave_refused(refusal).map(Costs::of_faults))
     }
 
     #[cold]
@@ -201,15 +244,18 @@ impl Blocks {
     }
 
     /// Runs work of the library's just after a `leave`, and keeps its faults out of the blocks that
-    /// are still open. It gets the number of the block that was left, or of the one around it.
-    /// `None` in a signal handler that has interrupted a call.
-    pub fn after_leave<T>(&self, work: impl FnOnce(u64) -> T) -> Option<T> {
-        let run_apart = |ThreadSide { total, stack }: &mut ThreadSide| {
+    /// are still open. `None` in a signal handler that has interrupted a call.
+    pub fn after_leave<T>(&self, work: impl FnOnce(LeftBlock) -> T) -> Option<T> {
+        let run_apart = |ThreadSide { total, stack, timing }: &mut ThreadSide| {
             let stack = stack.only_mut();
             let open_block = stack.open_block();
             let before = total.get(open_block);
             self.channel.set_open_block(None);
-            let outcome = work(open_block.unwrap_or(stack.blocks_ended.saturating_sub(1)));
+            let number = open_block.unwrap_or(stack.blocks_ended.saturating_sub(1));
+            let began_ns = timing.as_ref().map_or(0, |timing| timing.began_ns(stack.depth));
+            let outcome = Timing::apart(timing.as_deref_mut(), stack.depth, number, || {
+                work(LeftBlock { number, began_ns })
+            });
             total.forget_fills(rusage_total);
             let own_faults =
                 total.get(None).zip(before).map(|(after, before)| after.saturating_sub(before));

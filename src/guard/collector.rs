@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::entries::Entry;
 use super::events::Events;
+use super::realtime::Journal;
 use super::record::{Label, Record, RecordBody};
 use super::{Capabilities, Settings};
 use crate::sys::perf::event_clock::EventClock;
@@ -30,6 +31,7 @@ pub struct Collector {
     channel: Arc<Channel>,
     /// `None` if the counts come from rusage.
     events: Option<Arc<Events>>,
+    pub journal: Option<Arc<Journal>>,
     pub options: Settings,
     clock: EventClock,
     /// The time of the last copy of the stack that was collected.
@@ -43,11 +45,13 @@ impl Collector {
     pub(super) fn new(
         events: Option<Arc<Events>>,
         channel: Arc<Channel>,
+        journal: Option<Arc<Journal>>,
         options: Settings,
     ) -> Self {
         Self {
             channel,
             events,
+            journal,
             options,
             clock: EventClock::new(),
             copied_until: 0,
@@ -61,8 +65,13 @@ impl Collector {
     }
 
     pub fn capabilities(&self) -> Capabilities {
+        let has = |has_it: fn(&Journal) -> bool| self.journal.as_deref().is_some_and(has_it);
         Capabilities {
             has_locations: self.events.is_some(),
+            makes_no_syscalls: self.events.is_some() && !has(|journal| !journal.times_switches),
+            times_switches: has(|journal| journal.times_switches),
+            has_blocking_stacks: has(|journal| journal.has_blocking_stacks),
+            sees_syscalls: has(|journal| journal.sees_syscalls),
             sees_kernel: self.events.as_ref().is_none_or(|events| events.sees_kernel),
         }
     }
@@ -104,7 +113,31 @@ impl Collector {
         });
     }
 
+    /// The times off the CPU and the calls since the last time, as records that come last in their blocks.
+    fn add_from_journal(&self, batch: &mut Batch) {
+        let Some(journal) = &self.journal else { return };
+        let (switches, calls) = journal.take();
+        let mut add = |block: u64, body: RecordBody| {
+            batch.records.push(Record { label: Label { position: u64::MAX, block }, body })
+        };
+        for mut off_cpu in switches {
+            off_cpu.time_ns = self.clock.to_monotonic(off_cpu.time_ns);
+            add(off_cpu.block, RecordBody::OffCpu(off_cpu));
+        }
+        for mut call in calls {
+            call.time_ns = self.clock.to_monotonic(call.time_ns);
+            add(call.block, RecordBody::Call(Box::new(call)));
+        }
+        batch.records.sort_by_key(|record| record.label.block);
+    }
+
     pub fn collect(&mut self) -> Batch {
+        let mut batch = self.collect_faults();
+        self.add_from_journal(&mut batch);
+        batch
+    }
+
+    fn collect_faults(&mut self) -> Batch {
         let mut batch = Batch {
             records: Vec::new(),
             faults: self.channel.faults(),

@@ -50,7 +50,8 @@ impl Entries {
         attr.set_pinned(1);
         let sampler = event::open(&attr, Target { tid, cpu: -1 }, Link::Alone).ok()?;
         session::remember(sampler.perf_fd().id().ok()?, &attr);
-        let ring = Ring::map_at_most(sampler.perf_fd(), ring_bytes).ok()?;
+        let mut ring = Ring::map_at_most(sampler.perf_fd(), ring_bytes).ok()?;
+        ring.reserve_for_any_record().ok()?;
         Some((Self { ring: ring.observer(), layout, queue: Queue::new(capacity, 0).ok()? }, ring))
     }
 

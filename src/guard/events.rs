@@ -54,7 +54,7 @@ pub struct Sampling {
 impl Events {
     /// `None` if there is no locked memory for the rings.
     pub fn open(settings: Settings, layout: Layout) -> Result<Option<Sampling>> {
-        let Settings { tid, callchains, capacity } = settings;
+        let Settings { tid, callchains, capacity, .. } = settings;
         let mut part =
             event::plain_part(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into());
         let user_only = event::permit(NAME, &mut part, Target::CALLER)?;
@@ -91,7 +91,7 @@ impl Events {
         let Some(mut ring) = ring.filter(|ring| ring.bytes() >= LEAST_RING_BYTES) else {
             return Ok(None);
         };
-        ring.reserve_for_any_record();
+        ring.reserve_for_any_record().context("map memory")?;
         major.perf_fd().redirect_to(minor.perf_fd()).context("share a ring")?;
         let (entries, entries_ring) =
             Entries::open(major_attr, tid, capacity, ring.bytes() / 2).unzip();

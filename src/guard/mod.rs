@@ -10,6 +10,7 @@ mod entries;
 mod events;
 mod fills;
 mod interrupting;
+mod realtime;
 mod record;
 mod remaps;
 mod stack_copies;
@@ -17,11 +18,13 @@ mod total;
 
 use std::sync::Arc;
 
-pub use self::blocks::{BlockId, Blocks, Unknown};
+pub use self::blocks::{BlockId, Blocks, LeftBlock, Unknown};
 use self::channel::Channel;
 pub use self::collector::Collector;
 pub use self::entries::Entry;
 use self::events::Events;
+pub use self::realtime::OffCpu;
+use self::realtime::Timing;
 pub use self::record::{Record, RecordBody};
 use crate::error::{Context, Result};
 use crate::sys::os::{process, thread};
@@ -30,21 +33,32 @@ use crate::sys::proc::procfs::PROC;
 use crate::{attach, diagnose};
 
 pub const DEEPEST_CHAIN: usize = 32;
+/// How deep blocks nest.
+const DEEPEST: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub tid: i32,
     pub callchains: bool,
     pub capacity: usize,
+    pub realtime: bool,
+    pub deadline_ns: Option<u64>,
 }
 
 /// What a guard can tell on this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// It records where each fault happened. Entering and leaving then also make no system call, unless
-    /// its ring has filled up or its thread has itself mapped memory.
+    /// It records where each fault happened.
     pub has_locations: bool,
+    /// Entering and leaving make no system call, unless a ring has filled up or its thread has itself mapped memory.
+    pub makes_no_syscalls: bool,
+    /// It is a real-time guard that knows for how long a block was off the CPU, and not only how often.
+    pub times_switches: bool,
+    /// It also knows where a block waited.
+    pub has_blocking_stacks: bool,
+    /// It counts and names a block's system calls.
+    pub sees_syscalls: bool,
     /// It includes the faults that the kernel takes for the thread, as in a `read` into fresh memory.
     pub sees_kernel: bool,
 }
@@ -64,6 +78,8 @@ pub fn open(options: Settings) -> Result<(Blocks, Collector)> {
     let capacity = if events.is_some() { options.capacity } else { 1 };
     let depth = if options.callchains { DEEPEST_CHAIN } else { 0 };
     let channel = Arc::new(Channel::new(capacity, depth).context("map memory")?);
-    let collector = Collector::new(events, channel.clone(), options);
-    Ok((Blocks::new(sampling, channel).context("map memory")?, collector))
+    let (timing, journal) =
+        options.realtime.then(|| Timing::open(options)).transpose().context("map memory")?.unzip();
+    let collector = Collector::new(events, channel.clone(), journal, options);
+    Ok((Blocks::new(sampling, timing, channel).context("map memory")?, collector))
 }

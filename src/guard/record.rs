@@ -5,6 +5,7 @@ use std::ffi::CString;
 use bytemuck::{Pod, Zeroable};
 
 use super::entries::{Entry, NO_PAGE_SIZE};
+use super::realtime::{CallRecord, OffCpu};
 use crate::analysis::cause::Cost;
 use crate::sys::perf::record::{
     self, Body, ChainGaps, Layout, Origin, Raw, SampleRecord, UserState,
@@ -63,6 +64,8 @@ pub enum RecordBody {
     },
     /// There was no room for them.
     MappingsMissed,
+    OffCpu(OffCpu),
+    Call(Box<CallRecord>),
 }
 
 #[derive(Clone, Debug)]

@@ -75,7 +75,7 @@ impl StackCopies {
         attr.config = abi::PERF_COUNT_SW_PAGE_FAULTS_MIN.into();
         let minor = event::open(&attr, target, Link::Alone).ok()?;
         let mut ring = Ring::map_at_most(minor.perf_fd(), ring_bytes(wanted_bytes)).ok()?;
-        ring.reserve_for_any_record();
+        ring.reserve_for_any_record().ok()?;
         attr.config = abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ.into();
         let major = attach::open("", &attr, target, Link::WritingTo(minor.perf_fd()), None).ok()?;
         let capacity = ring.bytes() / copy_bytes + 1;

@@ -12,9 +12,10 @@ use super::symbols::Symbols;
 use super::timing::FaultEntry;
 use crate::analysis::cause::Cost;
 use crate::analysis::data::{GuardTotals, ProfileData};
+use crate::analysis::realtime::{Costs, NumberedBlock, RealtimeTotals};
 use crate::analysis::reserved::FIRST_PROCESS;
 use crate::error::{Context, Error, Result};
-use crate::guard::{Capabilities, Collector, Entry, Record, RecordBody};
+use crate::guard::{Capabilities, Collector, Entry, LeftBlock, OffCpu, Record, RecordBody};
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::Mutex;
 use crate::sys::os::{process, stack};
@@ -22,6 +23,38 @@ use crate::sys::perf::record::Origin;
 use crate::sys::proc::maps::{self, NamedRange};
 use crate::sys::proc::procfs::PROC;
 use crate::unwind::{HeldFiles, SampleOrder, Unwinder};
+
+/// A shorter fault had no context switch in it.
+const LONG_FAULT_NS: u64 = 10_000;
+/// Of each kind, in one block.
+const MOST_INTERVALS: usize = 1024;
+
+fn add_interval(intervals: &mut Vec<Range<u64>>, interval: Range<u64>) {
+    if intervals.len() < MOST_INTERVALS {
+        intervals.push(interval);
+    }
+}
+
+impl RealtimeTotals {
+    fn add_fault(&mut self, block: u64, ended_ns: u64, duration_ns: u64) {
+        let intervals = self.intervals.entry(block).or_default();
+        intervals.timed_faults += 1;
+        intervals.fault_ns += duration_ns;
+        if duration_ns >= LONG_FAULT_NS {
+            add_interval(
+                &mut intervals.long_faults,
+                ended_ns.saturating_sub(duration_ns)..ended_ns,
+            );
+        }
+    }
+
+    fn add_off_cpu(&mut self, OffCpu { block, time_ns, nanoseconds, is_preemption }: OffCpu) {
+        let intervals = self.intervals.entry(block).or_default();
+        let kind =
+            if is_preemption != 0 { &mut intervals.preempted } else { &mut intervals.blocked };
+        add_interval(kind, time_ns..time_ns + nanoseconds);
+    }
+}
 
 /// A range that the block in hand has mapped.
 struct BlockMapping {
@@ -99,12 +132,15 @@ impl BlockProfile {
                             FaultEntry { time, addr, page_bytes: entry.page_bytes() },
                         );
                     }
-                    costs.push(self.recorder.add_sample(
-                        fault.is_major().into(),
-                        origin,
-                        &fault.sample(callchain, *gaps),
-                        *cost,
-                    ));
+                    let sample = fault.sample(callchain, *gaps);
+                    let found =
+                        self.recorder.add_sample(fault.is_major().into(), origin, &sample, *cost);
+                    if let Some((realtime, duration_ns)) =
+                        self.totals.realtime.as_mut().zip(found.duration_ns)
+                    {
+                        realtime.add_fault(label.block, fault.time, duration_ns);
+                    }
+                    costs.push(found);
                 }
                 RecordBody::Mapping { range, name } => {
                     self.change_mappings(|mappings, list| {
@@ -122,6 +158,19 @@ impl BlockProfile {
                         fill.faults;
                 }
                 RecordBody::MappingsMissed => {}
+                RecordBody::OffCpu(off_cpu) => self
+                    .totals
+                    .realtime
+                    .iter_mut()
+                    .for_each(|realtime| realtime.add_off_cpu(*off_cpu)),
+                RecordBody::Call(call) => {
+                    let stack = self.recorder.number_stack(self.pid, &call.sample());
+                    if let Some((realtime, stack)) = self.totals.realtime.as_mut().zip(stack) {
+                        let sums = realtime.calls.entry((call.call, stack)).or_default();
+                        sums.count += 1;
+                        sums.blocked_ns += call.blocked_ns;
+                    }
+                }
             }
         }
         self.forget(&mut mapped, false);
@@ -185,11 +234,38 @@ impl Collected {
                     self.unwinder.unwind(origin(fault.time), fault.sample(callchain, *gaps));
                 *gaps = unwound.gaps;
                 *callchain = unwound.callchain.to_vec();
+            } else if let RecordBody::Call(call) = &mut record.body {
+                // As another thread's, it cannot be taken for the copy of a fault.
+                let origin = Origin { tid: 0, ..origin(call.time_ns) };
+                self.unwinder.add_copy(origin, &call.sample(), call.time_ns.saturating_sub(1));
+                let unwound = self.unwinder.unwind(origin, call.sample());
+                let gaps = unwound.gaps;
+                call.callchain = unwound.callchain.to_vec();
+                call.gaps = gaps;
+                call.stack = Vec::new();
             }
         }
     }
 
     fn update(&mut self) {
+        // The blocks that this has are over, so all their records are in the batch that follows.
+        if let Some((journal, realtime)) =
+            self.collector.journal.as_ref().zip(self.all_blocks.totals.realtime.as_mut())
+        {
+            journal.update(realtime);
+        }
+        self.add_batch();
+        if let Some(RealtimeTotals { intervals, longest, blocks, .. }) =
+            &mut self.all_blocks.totals.realtime
+        {
+            let may_be_long = |number: u64| {
+                number + 1 >= *blocks || longest.iter().any(|block| block.number == number)
+            };
+            intervals.retain(|&number, _| may_be_long(number));
+        }
+    }
+
+    fn add_batch(&mut self) {
         let mut batch = self.collector.collect();
         let totals = &mut self.all_blocks.totals;
         totals.faults = batch.faults;
@@ -236,6 +312,8 @@ impl GuardLog {
         let mappings = MappingTracker::new(process::id(), Reported::Partly, empty_space(), 0);
         let mut all_blocks =
             BlockProfile::new(tid, mappings, collector.times_faults(), files.clone());
+        all_blocks.totals.realtime =
+            collector.journal.as_ref().map(|journal| journal.empty_totals());
         if capabilities.has_locations {
             all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
             all_blocks.change_mappings(MappingTracker::reconcile);
@@ -274,13 +352,16 @@ impl GuardLog {
         self.with_all_collected(|collected| collected.all_blocks.examine(user_only, look))?
     }
 
-    /// Looks at the last `count` faults of the latest block.
+    /// Looks at the block that was just left. With `is_timed`, not only at its faults.
+    #[inline(never)]
     pub fn examine_block<T>(
         &self,
-        block: u64,
-        count: u64,
+        LeftBlock { number: block, began_ns }: LeftBlock,
+        costs: Costs,
+        is_timed: bool,
         look: impl FnOnce(&ProfileData, &GuardTotals) -> T,
     ) -> Result<T> {
+        let count = costs.faults;
         let mut profile = self.with_all_collected(|collected| {
             let mappings = collected.all_blocks.mappings().with_same_listing(empty_space());
             let files = collected.all_blocks.recorder.list.files.clone();
@@ -290,8 +371,22 @@ impl GuardLog {
                 collected.collector.times_faults(),
                 files,
             ));
-            let records =
-                collected.latest_block.iter().filter(|record| record.label.block == block);
+            profile.totals.realtime =
+                collected.collector.journal.as_ref().filter(|_| is_timed).map(|journal| {
+                    RealtimeTotals {
+                        blocks: 1,
+                        sums: costs,
+                        longest: vec![NumberedBlock { number: block, costs }],
+                        ..journal.empty_totals()
+                    }
+                });
+            let is_its = |record: &&Record| match &record.body {
+                _ if record.label.block != block => false,
+                RecordBody::OffCpu(off_cpu) => off_cpu.time_ns >= began_ns,
+                RecordBody::Call(call) => call.time_ns >= began_ns,
+                _ => true,
+            };
+            let records = collected.latest_block.iter().filter(is_its);
             let mut later: u64 = records.clone().map(Record::faults).sum();
             let is_wanted = |record: &&Record| {
                 later -= record.faults();

@@ -93,6 +93,7 @@ pub struct Recording {
 }
 
 impl Recording {
+    #[inline(never)]
     pub fn open(
         pid: i32,
         reach: Reach,

@@ -407,6 +407,16 @@ impl Recorder {
         }
     }
 
+    /// The number that a snapshot has for the stack of a sample that is not added.
+    pub fn number_stack(&mut self, pid: i32, sample: &SampleRecord<'_>) -> Option<u32> {
+        Some(self.stacks.number(
+            &self.processes.live.get(&pid)?.mappings.space,
+            &self.list,
+            sample,
+            false,
+        ))
+    }
+
     /// Everything so far. Its locations have no lines until `Symbols` names them.
     pub fn snapshot(&mut self) -> ProfileData {
         self.losses.advance_to(u64::MAX);

@@ -79,8 +79,7 @@ pub fn slow_fault(data: &ProfileData, sample: &SingleSample) -> [String; 2] {
     let place = blame.source_line().label_with(short_name);
     let touched =
         sample.touched.map(|touched| data.mapping_label(touched.mapping, Detail::KindOnly));
-    let callers =
-        data.lines(sample.stack).skip_while(|&line| !std::ptr::eq(line, blame.own_line())).skip(1);
+    let callers = data.callers(sample.stack, &blame);
     let callers: Vec<String> =
         callers.take(MOST_CALLERS).map(|line| short_name(&line.function)).collect();
     [

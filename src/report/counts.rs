@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::metrics::{self, Metric};
 use super::text;
-use super::values::{self, bare_names, csv_number, csv_text, notes};
+use super::values::{self, csv_number, csv_text, notes};
 use crate::count::counters::value::{Column, Value};
 use crate::count::flags::ValueFlags;
 
@@ -58,9 +59,9 @@ impl Figure {
 }
 
 #[derive(Clone, Copy)]
-struct Ratio {
+struct Ratio<'a> {
     value: f64,
-    unit: &'static str,
+    unit: &'a str,
 }
 
 struct Row<'a> {
@@ -68,7 +69,7 @@ struct Row<'a> {
     unit: &'a str,
     figure: Figure,
     running: f64,
-    ratio: Option<Ratio>,
+    ratio: Option<Ratio<'a>>,
     notes: Vec<&'static str>,
 }
 
@@ -88,11 +89,52 @@ fn row<'a>(column: &'a Column, index: usize, is_clock: bool, runs: &[Run]) -> Ro
     }
 }
 
-fn rows<'a>(columns: &'a [Column], runs: &[Run], seconds: f64) -> Vec<Row<'a>> {
-    let names = bare_names(columns);
+/// The events of a report, with what follows from them.
+pub struct Subjects {
+    pub columns: Vec<Column>,
+    /// What formulas may use. The last is the elapsed time.
+    pub names: Vec<String>,
+    /// Each stands beside the first event of its formula.
+    ratios: Vec<Metric>,
+    /// Each has a row of its own.
+    pub metrics: Vec<Metric>,
+}
+
+impl Subjects {
+    pub fn new(columns: Vec<Column>) -> Self {
+        let names = metrics::variable_names(&columns, &["duration_time"]);
+        let frequency =
+            Metric::first_possible("GHz", &["cycles / task-clock", "cycles / cpu-clock"], &names);
+        let ratios = frequency.into_iter().chain(metrics::built_in(&names)).collect();
+        Self { columns, names, ratios, metrics: Vec::new() }
+    }
+}
+
+fn value_in(run: &Run, metric: &Metric) -> f64 {
+    let values: Vec<f64> =
+        run.values.iter().map(|value| value.value).chain([run.seconds * 1e9]).collect();
+    metric.formula.value(&values)
+}
+
+fn metric_row<'a>(metric: &'a Metric, runs: &[Run]) -> Row<'a> {
+    let used = |run: &Run| -> ValueFlags {
+        metric.formula.variables().filter_map(|index| Some(run.values.get(index)?.flags)).collect()
+    };
+    Row {
+        name: &metric.name,
+        unit: "",
+        figure: Figure::of(runs.iter().map(|run| value_in(run, metric))),
+        running: 1.0,
+        ratio: None,
+        notes: notes(runs.iter().map(used).collect()),
+    }
+}
+
+fn rows<'a>(subjects: &'a Subjects, runs: &[Run], seconds: f64) -> Vec<Row<'a>> {
     let mut rows = Vec::new();
-    for (index, (column, name)) in columns.iter().zip(&names).enumerate() {
-        let is_clock = CLOCKS.contains(&name.as_str());
+    for (index, (column, name)) in subjects.columns.iter().zip(&subjects.names).enumerate() {
+        let bare_name = name.split(':').next().unwrap_or_default().trim().to_lowercase();
+        let is_clock = CLOCKS.contains(&bare_name.as_str());
         let mut row = row(column, index, is_clock, runs);
         let per_second = row.figure.mean / seconds;
         row.ratio = match row.unit {
@@ -104,15 +146,14 @@ fn rows<'a>(columns: &'a [Column], runs: &[Run], seconds: f64) -> Vec<Row<'a>> {
         };
         rows.push(row);
     }
-    let cycles = values::find(&names, &["cycles", "cpu-cycles"]);
-    if let Some((cycles, clock)) = cycles.zip(values::find(&names, &CLOCKS)) {
-        let value = rows[cycles].figure.mean / rows[clock].figure.mean / 1e6;
-        rows[cycles].ratio = Some(Ratio { value, unit: "GHz" });
+    let mean = |index: usize| Figure::of(runs.iter().map(|run| run.values[index].value)).mean;
+    let means: Vec<f64> = (0..rows.len()).map(mean).collect();
+    for Metric { name, formula } in &subjects.ratios {
+        if let Some(first) = formula.variables().next() {
+            rows[first].ratio = Some(Ratio { value: formula.value(&means), unit: name });
+        }
     }
-    for quotient in values::quotients(&names) {
-        let value = rows[quotient.numerator].figure.mean / rows[quotient.denominator].figure.mean;
-        rows[quotient.numerator].ratio = Some(Ratio { value, unit: quotient.name });
-    }
+    rows.extend(subjects.metrics.iter().map(|metric| metric_row(metric, runs)));
     for row in &mut rows {
         row.ratio = row.ratio.filter(|ratio| ratio.value.is_finite());
     }
@@ -232,14 +273,14 @@ pub enum Span<'a> {
     },
 }
 
-pub fn render(format: CountFormat, columns: &[Column], runs: &[Run], span: Span<'_>) -> String {
+pub fn render(format: CountFormat, subjects: &Subjects, runs: &[Run], span: Span<'_>) -> String {
     let elapsed = Figure::of(runs.iter().map(|run| run.seconds));
-    let rows = rows(columns, runs, elapsed.mean);
+    let rows = rows(subjects, runs, elapsed.mean);
     let (time, is_first, mut all_notes) = match span {
         Span::Whole { notes, .. } => (None, true, notes.to_vec()),
         Span::Interval { end, is_first } => (Some(end), is_first, Vec::new()),
     };
-    all_notes.extend(refusals(columns).into_iter().filter(|_| is_first));
+    all_notes.extend(refusals(&subjects.columns).into_iter().filter(|_| is_first));
     let lines = |cells: &dyn Fn(&Row<'_>) -> Vec<String>| -> Vec<Vec<String>> {
         let stamp = time.map(|time| format!("{time:.6}"));
         rows.iter().map(|row| stamp.iter().cloned().chain(cells(row)).collect()).collect()
@@ -314,7 +355,12 @@ mod tests {
             seconds: 0.004,
         };
         let runs = [9, 10, 11].map(|last| run([2_000_000, 6_000_000, 9_000_000, last]));
-        render(format, &columns, &runs, Span::Whole { title: "app", notes: &[] })
+        render(
+            format,
+            &Subjects::new(columns.into()),
+            &runs,
+            Span::Whole { title: "app", notes: &[] },
+        )
     }
 
     #[test]

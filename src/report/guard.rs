@@ -1,6 +1,7 @@
 //! A guard's faults in sentences.
 
-use super::text::{printable, shortened};
+use super::realtime;
+use super::text::{counted, printable, shortened};
 use crate::analysis::blame::Blame;
 use crate::analysis::cause::Cause;
 use crate::analysis::caveats::USER_ONLY;
@@ -12,6 +13,11 @@ use crate::analysis::table::Key;
 use crate::error::{Remedy, Wording};
 
 const MOST_CALLERS: usize = 8;
+/// Leaves room in a short error for the line and for what was touched.
+const LONGEST_PLACE_IN_ERROR: usize = 300;
+/// With a line on the rest, this fits in `perfcore_last_error`.
+const MOST_BYTES_IN_ERROR: usize = 480;
+const NO_FAULTS: &str = "No faults.";
 
 /// Faults that read alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,13 +31,12 @@ struct Finding<'a> {
 }
 
 fn faults(count: u64, kind: &str) -> String {
-    format!("{count} {kind}fault{}", if count == 1 { "" } else { "s" })
+    counted(count, &format!("{kind}fault"))
 }
 
 fn finding(data: &ProfileData, key: Key, most_callers: usize) -> Option<Finding<'_>> {
     let blame = data.blame(key.stack);
-    let named = blame.own_line();
-    let callers = data.lines(key.stack).skip_while(|&line| !std::ptr::eq(line, named)).skip(1);
+    let callers = data.callers(key.stack, &blame);
     Some(Finding {
         blame,
         touched: data.mapping_label(key.mapping?, Detail::KindOnly),
@@ -67,18 +72,44 @@ fn about_unrecorded(count: u64, has_locations: bool, wording: Wording) -> String
     }
 }
 
+/// Of all blocks.
+pub fn text(data: &ProfileData, totals: &GuardTotals, wording: Wording) -> String {
+    let mut lines = totals.realtime.as_ref().map(realtime::about_all_blocks).unwrap_or_default();
+    lines.extend(findings(data, totals, usize::MAX, wording));
+    lines.extend(totals.realtime.iter().flat_map(realtime::longest_blocks));
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+/// Why one block failed an assertion: the first line, the further ones that fit in an error, and how many more there are.
+pub fn failure(data: &ProfileData, totals: &GuardTotals, wording: Wording) -> String {
+    let timing = totals.realtime.iter().map(realtime::about_one_block);
+    let findings = findings(data, totals, LONGEST_PLACE_IN_ERROR, wording)
+        .into_iter()
+        .filter(|line| line != NO_FAULTS);
+    let mut lines = timing.chain(findings).map(|line| printable(&line));
+    let mut kept = lines.next().unwrap_or_default();
+    while let Some(line) = lines.next() {
+        if kept.len() + 1 + line.len() > MOST_BYTES_IN_ERROR {
+            return format!("{kept}\n({} more in the report)", lines.count() + 1);
+        }
+        kept = kept + "\n" + &line;
+    }
+    kept
+}
+
 /// A place whose name has more than `longest_place` letters is shortened.
-pub fn text(
+fn findings(
     data: &ProfileData,
     totals: &GuardTotals,
     longest_place: usize,
     wording: Wording,
-) -> String {
-    let mut lines = Vec::new();
+) -> Vec<String> {
+    let most_callers = if totals.has_callchains { MOST_CALLERS } else { 0 };
+    let calls = |timed| realtime::calls(data, timed, most_callers, longest_place);
+    let mut lines: Vec<String> = totals.realtime.iter().flat_map(calls).collect();
     for (&mapping, &count) in &totals.filled {
         lines.push(about_fill(data, mapping, count));
     }
-    let most_callers = if totals.has_callchains { MOST_CALLERS } else { 0 };
     for row in data.ranked(|key| key, |key| finding(data, key, most_callers)) {
         let kind = format!("{} ", data.events[row.key.event as usize].name);
         let place = row.key.blame.label();
@@ -109,7 +140,7 @@ pub fn text(
     if totals.faults > recorded {
         lines.push(about_unrecorded(totals.faults - recorded, totals.has_locations, wording));
     } else if recorded == 0 && totals.blocks_on_other_threads == 0 {
-        lines.push("No faults.".into());
+        lines.push(NO_FAULTS.into());
     }
     if totals.is_at_least {
         lines.push(
@@ -127,18 +158,5 @@ pub fn text(
     if data.conditions.user_only {
         lines.push(USER_ONLY.into());
     }
-    lines.iter().map(|line| printable(line) + "\n").collect()
-}
-
-/// The first line, the further ones that fit, and how many more there are.
-pub fn first_lines(text: &str, most_bytes: usize) -> String {
-    let mut lines = text.lines();
-    let mut kept = lines.next().unwrap_or_default().to_owned();
-    while let Some(line) = lines.next() {
-        if kept.len() + 1 + line.len() > most_bytes {
-            return format!("{kept}\n({} more in the report)", lines.count() + 1);
-        }
-        kept = kept + "\n" + line;
-    }
-    kept
+    lines
 }

@@ -139,7 +139,7 @@ fn a_guards_report_accounts_for_every_fault() {
     let mut data = made_up::profile();
     data.events[0].name = "minor".into();
     data.events[1].name = "major".into();
-    let text = guard::text(&data, &totals, usize::MAX, Remedy::in_plain_words);
+    let text = guard::text(&data, &totals, Remedy::in_plain_words);
     let lines: Vec<&str> = text.lines().filter(|line| !line.starts_with("    from")).collect();
     let starts = [
         "3 faults as the kernel filled anonymous memory (16 MiB at 0x7000)",

@@ -60,3 +60,8 @@ pub fn table(rows: &[Vec<String>], is_text: impl Fn(usize) -> bool) -> String {
     }
     text
 }
+
+/// "1 fault", "2 faults"
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

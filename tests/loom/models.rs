@@ -197,7 +197,7 @@ fn a_report_sees_only_whole_calls_of_a_region() {
         share.add_call([Summary::of_one_call(5.0, ValueFlags::empty())].into_iter());
     }
     fn report(share: &Share) -> u64 {
-        let mut row = Row { name: String::new(), calls: 0, summaries: vec![Summary::default()] };
+        let mut row = Row::new(String::new(), 1);
         share.add_to(&mut row);
         let summary = row.summaries[0];
         assert_eq!(summary.counted, row.calls);

@@ -50,9 +50,11 @@ complete -c perfcore -n "__fish_perfcore_using_subcommand report" -s m -l mappin
 complete -c perfcore -n "__fish_perfcore_using_subcommand report" -l from -d 'Only from this long after the start' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand report" -l to -d 'Only up to this long after the start' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c perfcore -n "__fish_perfcore_using_subcommand diff" -s o -l output -d 'Also write it to this .txt file, or to this .html page with a differential flame graph. It may be repeated' -r -F
 complete -c perfcore -n "__fish_perfcore_using_subcommand diff" -l fail-above -d 'Exit with 1 if a total grew by more than this many events or milliseconds, or this percentage' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand diff" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s e -l event -d 'The events to count, as for perf stat. It may be repeated' -r
+complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -l metric -d 'Also show this figure, such as \'ipc=instructions/cycles\'. It may be repeated' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s p -l pid -d 'Count this running process and its descendants, until it ends or until Ctrl-C' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s t -l tid -d 'Count this running thread' -r
 complete -c perfcore -n "__fish_perfcore_using_subcommand stat" -s C -l cpu -d 'Count everything on these CPUs, such as 0-3,8' -r

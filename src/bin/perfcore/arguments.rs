@@ -147,6 +147,9 @@ pub struct Stat {
     /// The events to count, as for perf stat. It may be repeated
     #[arg(short, long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
+    /// Also show this figure, such as 'ipc=instructions/cycles'. It may be repeated
+    #[arg(long = "metric", value_name = "NAME=FORMULA", value_parser = metric)]
+    pub metrics: Vec<Metric>,
     /// Also count the first and the last level of cache. Twice, also the instruction cache and the TLBs
     #[arg(short, long, action = ArgAction::Count)]
     pub detailed: u8,
@@ -200,6 +203,18 @@ pub struct Stat {
 fn output() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new()
         .map(|path| if path.as_os_str() == "-" { "/dev/stdout".into() } else { path })
+}
+
+#[derive(Clone)]
+pub struct Metric {
+    pub name: String,
+    pub formula: String,
+}
+
+fn metric(text: &str) -> Result<Metric, String> {
+    let (name, formula) =
+        text.split_once('=').ok_or("give a name, an equals sign and a formula")?;
+    Ok(Metric { name: name.into(), formula: formula.into() })
 }
 
 fn id(text: &str) -> Result<i32, String> {

@@ -38,22 +38,33 @@ typedef struct perfcore_session perfcore_session;
 /* Evaluates an expression in a guarded block, and is true if it did not fault. Otherwise
  * perfcore_last_error() says where it did. For any test framework:
  *   EXPECT_TRUE(PERFCORE_NO_FAULTS(guard, render(buffer))) << perfcore_last_error(); */
+#define PERFCORE_NO_FAULTS(guard, ...) PERFCORE_ASSERT_(guard, 0, 0, __VA_ARGS__)
+
+/* The same with a budget of faults. */
+#define PERFCORE_FAULTS_AT_MOST(guard, most_faults, ...) PERFCORE_ASSERT_(guard, most_faults, 0, __VA_ARGS__)
+
+/* Like PERFCORE_NO_FAULTS, and also false if the block blocked, made a system call that the guard can see, or
+ * missed the deadline. Preemption alone is not the code's fault, and does not fail it. The guard must have been
+ * opened with PERFCORE_GUARD_REALTIME. */
+#define PERFCORE_REALTIME_SAFE(guard, ...) PERFCORE_ASSERT_(guard, 0, PERFCORE_GUARD_REALTIME, __VA_ARGS__)
+
 #if defined(__cplusplus) && __cplusplus >= 201103L
-#define PERFCORE_NO_FAULTS(guard, ...) (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_clean())
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...) \
+  (::perfcore_assertion_{::perfcore_assertion_::block(guard), ((void)(__VA_ARGS__), true)}.leave_within(most_faults, flags))
 #elif !defined(__cplusplus) && defined(__EXCEPTIONS)
-#define PERFCORE_NO_FAULTS(guard, ...)                                                               \
-  __extension__({                                                                                    \
-    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);      \
-    perfcore_guard_enter(perfcore_open_);                                                            \
-    (void)(__VA_ARGS__);                                                                             \
-    perfcore_guard_leave_clean(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED)) == 0;   \
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...)                                                             \
+  __extension__({                                                                                                    \
+    __attribute__((cleanup(perfcore_leave_if_open_))) perfcore_guard *perfcore_open_ = (guard);                      \
+    perfcore_guard_enter(perfcore_open_);                                                                            \
+    (void)(__VA_ARGS__);                                                                                             \
+    perfcore_guard_leave_within(__atomic_exchange_n(&perfcore_open_, NULL, __ATOMIC_RELAXED), 0, most_faults, flags) == 0; \
   })
 #else
-#define PERFCORE_NO_FAULTS(guard, ...) \
-  (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_clean(guard) == 0)
+#define PERFCORE_ASSERT_(guard, most_faults, flags, ...) \
+  (perfcore_guard_enter(guard), (void)(__VA_ARGS__), perfcore_guard_leave_within(guard, 0, most_faults, flags) == 0)
 #endif
 
-/* With these, an exception that leaves PERFCORE_NO_FAULTS closes its block. */
+/* With these, an exception that leaves an assertion closes its block. */
 #if defined(__cplusplus) && __cplusplus >= 201103L
 extern "C++" {
 /* Braces evaluate a constructor's arguments in order. All is inlined, as a call could fault. */
@@ -68,10 +79,10 @@ struct perfcore_assertion_ {
     uint64_t scope;
   };
   __attribute__((always_inline)) perfcore_assertion_(block &&entered, bool) : open(entered) {}
-  __attribute__((always_inline)) bool leave_clean() const {
+  __attribute__((always_inline)) bool leave_within(uint64_t most_faults, uint32_t flags) const {
     perfcore_guard *handle = open.handle;
     open.handle = nullptr;
-    return perfcore_guard_leave_scope_clean(handle, open.scope) == 0;
+    return perfcore_guard_leave_within(handle, open.scope, most_faults, flags) == 0;
   }
   block &open;
 };

@@ -7,8 +7,8 @@ use crate::attach::Reach;
 use crate::count::rusage::{Accounts, Who};
 use crate::count::tree_usage::TreeAccounts;
 use crate::error::{Error, Result};
-use crate::event::{self, Event, Time};
-use crate::sys::os::{clock, process};
+use crate::event::{self, Event};
+use crate::sys::os::process;
 use crate::sys::perf::rdpmc::Reading;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
@@ -20,7 +20,9 @@ pub enum Account {
     Faults,
     Switches,
     CpuTime,
-    Time(Time),
+    Migrations,
+    UserTime,
+    SystemTime,
 }
 
 impl Account {
@@ -37,6 +39,9 @@ impl Account {
                 None
             }
             _ if is(abi::PERF_COUNT_SW_CONTEXT_SWITCHES) => Some(Self::Switches),
+            Subject::Thread(tid) if is(abi::PERF_COUNT_SW_CPU_MIGRATIONS) => {
+                PROC.migrations(*tid).map(|_| Self::Migrations)
+            }
             _ if attr.exclude_user() == 1 => None,
             _ if is(abi::PERF_COUNT_SW_PAGE_FAULTS_MIN) => Some(Self::Minor),
             _ if is(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ) => Some(Self::Major),
@@ -87,9 +92,11 @@ impl RusageColumns {
             self.columns.iter().any(|column| is_meant(column.account))
         };
         let needs_modes =
-            needs(|account| matches!(account, Account::Time(Time::User | Time::System)));
+            needs(|account| matches!(account, Account::UserTime | Account::SystemTime));
         let needs_cpu_time = needs(|account| account == Account::CpuTime);
-        let needs_usage = needs(|account| !matches!(account, Account::CpuTime | Account::Time(_)));
+        let needs_usage = needs(|account| {
+            matches!(account, Account::Minor | Account::Major | Account::Faults | Account::Switches)
+        });
         let mut accounts = Accounts::default();
         match &mut self.subject {
             _ if !(needs_modes || needs_cpu_time || needs_usage) => {}
@@ -110,6 +117,11 @@ impl RusageColumns {
         Some(accounts)
     }
 
+    fn migrations(&self) -> Option<u64> {
+        let AccountHolder::Task(Who::Thread(tid)) = self.subject else { return None };
+        PROC.migrations(tid)
+    }
+
     #[inline(never)]
     pub fn read(&mut self, readings: &mut [Reading]) -> Result<()> {
         let Accounts { usage, modes, cpu_time_ns } = self.accounts().ok_or_else(gone)?;
@@ -119,9 +131,9 @@ impl RusageColumns {
                 Account::Major => usage.faults.hard,
                 Account::Faults => usage.faults.total(),
                 Account::Switches => usage.context_switches,
-                Account::Time(Time::Wall) => clock::now_ns(libc::CLOCK_MONOTONIC),
-                Account::Time(Time::User) => modes.user_ns,
-                Account::Time(Time::System) => modes.system_ns,
+                Account::Migrations => self.migrations().ok_or_else(gone)?,
+                Account::UserTime => modes.user_ns,
+                Account::SystemTime => modes.system_ns,
                 Account::CpuTime => cpu_time_ns,
             };
         }

@@ -4,6 +4,7 @@ mod fallback;
 mod group;
 mod groups;
 mod latency;
+mod on_cpu;
 pub mod plan;
 mod process;
 pub mod sources;

@@ -5,6 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use super::fallback::{Account, RusageColumn, RusageColumns};
 use super::group::Group;
 use super::groups::Groups;
+use super::on_cpu::{self, OnCpu};
 use super::plan::{self, GroupKey, GroupPlan, Located, Member, Subject};
 use super::value::Column;
 use crate::attach::{self, Budget};
@@ -12,7 +13,7 @@ use crate::count::faults::QuietEvent;
 use crate::count::flags::ValueFlags;
 use crate::diagnose;
 use crate::error::{Context, Error, Result};
-use crate::event::{self, Coverage, Event, Part, Pmu};
+use crate::event::{self, Coverage, Event, Part, Pmu, Time};
 use crate::faultless::wiped::Wiped;
 use crate::sys::os::thread;
 use crate::sys::perf::event::{Link, Target};
@@ -27,6 +28,7 @@ const MOST_QUIET_EVENTS: usize = 6;
 pub enum Direct {
     Quiet(QuietEvent),
     Register(UserPage),
+    WallTime,
     No,
 }
 
@@ -36,7 +38,7 @@ impl Direct {
         match self {
             Self::Quiet(event) => event.quiet_count(),
             Self::Register(page) => page.unshared_count(),
-            Self::No => None,
+            Self::WallTime | Self::No => None,
         }
     }
 }
@@ -50,6 +52,9 @@ pub struct Sources {
     pub columns: Vec<SourcedColumn>,
     pub groups: Groups,
     fallback: RusageColumns,
+    /// It stands in for the software groups and for the fallback.
+    on_cpu: Option<Box<OnCpu>>,
+    needs_time: bool,
     scratch: Wiped<u64>,
     /// The thread pointer of the measured thread, if it is the one that opened them.
     pub owner: Option<usize>,
@@ -111,8 +116,15 @@ impl Sources {
         for (index, event) in events.iter().enumerate() {
             let mut column = Column::new(event, !matches!(subject, Subject::Cpus(_)));
             let mut direct = Direct::No;
-            if let Some(time) = event.time {
-                fallback.columns.push(RusageColumn { index, account: Account::Time(time) });
+            match event.time {
+                Some(Time::Wall) => direct = Direct::WallTime,
+                Some(Time::User) => {
+                    fallback.columns.push(RusageColumn { index, account: Account::UserTime })
+                }
+                Some(Time::System) => {
+                    fallback.columns.push(RusageColumn { index, account: Account::SystemTime })
+                }
+                None => {}
             }
             let fitted = if event.is_retirement_latency || event.time.is_some() {
                 Ok(Vec::new())
@@ -121,7 +133,8 @@ impl Sources {
             } else {
                 plan::fit(event, subject, &mut column)
             };
-            let located = match (fitted, Account::of(event, subject)) {
+            let account = fitted.is_err().then(|| Account::of(event, subject)).flatten();
+            let located = match (fitted, account) {
                 (Err(error), Some(account))
                     if diagnose::may_fall_back(error.errno)
                         || (error.errno.0, account) == (libc::EINVAL, Account::Switches) =>
@@ -180,16 +193,35 @@ impl Sources {
         }
         let largest_group = plans.iter().map(|plan| plan.members.len()).max().unwrap_or(1);
         let scratch = Wiped::new(GroupReading::words_for(largest_group)).context("map memory")?;
-        Ok(Self { columns, groups, fallback, scratch, owner: is_caller.then(thread::pointer) })
+        let software = groups.all.iter().filter(|group| !group.is_hardware);
+        let mut need_the_kernel: Vec<usize> =
+            software.flat_map(|group| group.columns.clone()).collect();
+        need_the_kernel.extend(fallback.columns.iter().map(|column| column.index));
+        // Rusage's CPU time leaves out what a hypervisor took, and so does not follow the clock.
+        let has_rusage_time =
+            fallback.columns.iter().any(|column| column.account == Account::CpuTime);
+        let on_cpu = (may_be_quiet && !has_rusage_time)
+            .then(|| OnCpu::open(events, &need_the_kernel))
+            .flatten()
+            .map(Box::new);
+        let needs_time =
+            on_cpu.is_some() || events.iter().any(|event| event.time == Some(Time::Wall));
+        let owner = is_caller.then(thread::pointer);
+        Ok(Self { columns, groups, fallback, on_cpu, needs_time, scratch, owner })
     }
 
-    /// The variant to rehearse: a number below 16 that is the same for sets whose calls run the same code. `None` if each is
+    /// The variant to rehearse: a number below 32 that is the same for sets whose calls run the same code. `None` if each is
     /// a case of its own.
     pub fn shape(&self) -> Option<u32> {
         let has_quiet =
             self.columns.iter().any(|sourced| matches!(sourced.direct, Direct::Quiet(_)));
-        let traits =
-            [has_quiet, self.groups.all.is_empty(), self.owner.is_some(), self.columns.len() > 1];
+        let traits = [
+            has_quiet,
+            self.groups.all.is_empty(),
+            self.owner.is_some(),
+            self.columns.len() > 1,
+            self.needs_time,
+        ];
         (self.fallback.columns.is_empty() && !self.groups.all.iter().any(|group| group.is_hardware))
             .then(|| traits.into_iter().fold(0, |shape, holds| 2 * shape + u32::from(holds)))
     }
@@ -203,19 +235,10 @@ impl Sources {
         Some(())
     }
 
-    /// Fills `readings` with each column's total so far.
     #[inline(always)]
-    pub fn snapshot(&mut self, readings: &mut [Reading]) -> Result<()> {
-        for (SourcedColumn { direct, .. }, reading) in self.columns.iter().zip(&mut *readings) {
-            let raw = if let Direct::Quiet(event) = direct {
-                event.count().context("read a counter")?
-            } else {
-                0
-            };
-            *reading = Reading { raw, enabled: 0, running: 0 };
-        }
-        for group in &self.groups.all {
-            if group.is_hardware && self.owner == Some(thread::pointer()) {
+    fn read_hardware(&mut self, readings: &mut [Reading]) -> Result<()> {
+        for group in self.groups.all.iter().filter(|group| group.is_hardware) {
+            if self.owner == Some(thread::pointer()) {
                 if self.read_registers(group, readings).is_some() {
                     continue;
                 }
@@ -229,6 +252,40 @@ impl Sources {
             }
             group.read(&mut self.scratch, readings)?;
         }
-        if self.fallback.columns.is_empty() { Ok(()) } else { self.fallback.read(readings) }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read_software(&mut self, readings: &mut [Reading]) -> Result<()> {
+        let before = self.on_cpu.as_deref().map(OnCpu::before_read);
+        for group in self.groups.all.iter().filter(|group| !group.is_hardware) {
+            group.read(&mut self.scratch, readings)?;
+        }
+        let read_by = before.as_ref().map_or(0, |_| on_cpu::now_ns());
+        if !self.fallback.columns.is_empty() {
+            self.fallback.read(readings)?;
+        }
+        if let Some((on_cpu, before)) = self.on_cpu.as_mut().zip(before) {
+            on_cpu.remember(before, read_by, readings);
+        }
+        Ok(())
+    }
+
+    /// Fills `readings` with each column's total so far.
+    #[inline(always)]
+    pub fn snapshot(&mut self, readings: &mut [Reading]) -> Result<()> {
+        let time_ns = if self.needs_time { on_cpu::now_ns() } else { 0 };
+        for (SourcedColumn { direct, .. }, reading) in self.columns.iter().zip(&mut *readings) {
+            let raw = match direct {
+                Direct::Quiet(event) => event.count().context("read a counter")?,
+                Direct::WallTime => time_ns,
+                _ => 0,
+            };
+            *reading = Reading { raw, enabled: 0, running: 0 };
+        }
+        if !self.on_cpu.as_mut().is_some_and(|on_cpu| on_cpu.fill(time_ns, readings)) {
+            self.read_software(readings)?;
+        }
+        self.read_hardware(readings)
     }
 }

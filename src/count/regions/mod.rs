@@ -1,6 +1,7 @@
 //! Named regions: each thread counts for itself, and a report adds the threads up.
 
 mod descriptors;
+mod distributions;
 mod share;
 mod thread_regions;
 mod threads;
@@ -13,16 +14,19 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
+use self::distributions::{Arena, Distributions};
 use self::share::{Share, ShareAllocator};
 use self::thread_regions::{NamedShare, ThreadRegions};
 pub use self::totals::{Row, Summary};
 use super::counters::value::Column;
+use crate::analysis::quantiles;
 use crate::error::{Context, Error, Result};
-use crate::event::Event;
+use crate::event::{self, Event, Time};
 use crate::faultless::try_lock::TryLock;
 use crate::sys::cancellation::Uncancellable;
 use crate::sys::os::epoch::Epoch;
 use crate::sys::os::lock::Mutex;
+use crate::sys::os::stack::on_large_stack;
 
 /// The lock lets `close` release a thread's events from outside.
 type SharedThreadRegions = Arc<TryLock<Option<ThreadRegions>>>;
@@ -35,10 +39,24 @@ pub struct RegionCall {
     pub number: u64,
 }
 
+/// What one thread has of one region.
+#[derive(Clone)]
+struct ThreadTotals {
+    share: Share,
+    distributions: Distributions,
+}
+
+/// How much of a row is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Totals,
+    Quantiles,
+}
+
 /// A thread that has joined.
 struct JoinedThread {
     thread_regions: SharedThreadRegions,
-    shares_by_row: FxHashMap<usize, Share>,
+    shares_by_row: FxHashMap<usize, ThreadTotals>,
     /// Its calls that ended out of order, and that it has yet to drop.
     cancelled: Vec<RegionCall>,
 }
@@ -54,6 +72,11 @@ struct RegionTable {
 pub struct RegionSet {
     events: Vec<Event>,
     pub columns: Vec<Column>,
+    /// How many of them were asked for. The wall time comes after those, unless it is among them.
+    pub own_events: usize,
+    pub wall_time: usize,
+    /// Grows with each reset. A thread clears its totals of a region as it next leaves it, and until then they are ignored.
+    period: AtomicU64,
     table: Mutex<RegionTable>,
     members_joined: AtomicU64,
     /// Grows with each call that ends out of order, which tells the threads to look for theirs.
@@ -83,7 +106,7 @@ impl Drop for Membership {
             let table = &mut *regions.table.lock();
             let member = table.members.remove(&self.member);
             for (&row, share) in member.iter().flat_map(|member| &member.shares_by_row) {
-                share.add_to(&mut table.rows[row]);
+                regions.add_to(&mut table.rows[row], share, Detail::Quantiles);
             }
         }
     }
@@ -98,7 +121,7 @@ fn interrupted() -> Error {
 }
 
 impl RegionSet {
-    pub fn open(events: Vec<Event>) -> Result<Arc<Self>> {
+    pub fn open(mut events: Vec<Event>) -> Result<Arc<Self>> {
         if let Some(event) =
             events.iter().find(|event| event.is_retirement_latency || event.is_level)
         {
@@ -107,11 +130,20 @@ impl RegionSet {
                 event.name
             )));
         }
+        let own_events = events.len();
+        let wall_time =
+            events.iter().position(|event| event.time == Some(Time::Wall)).unwrap_or(own_events);
+        if wall_time == own_events {
+            events.extend(event::parse("duration_time")?);
+        }
         let trial = descriptors::open_for_caller(&events)?;
         let columns = trial.sources.columns.iter().map(|sourced| sourced.column.clone()).collect();
         Ok(Arc::new(Self {
             events,
             columns,
+            own_events,
+            wall_time,
+            period: AtomicU64::new(0),
             table: Mutex::default(),
             members_joined: AtomicU64::new(0),
             cancellations: AtomicU64::new(0),
@@ -126,16 +158,34 @@ impl RegionSet {
         member: u64,
         name: &[u8],
         allocator: &mut ShareAllocator,
+        arena: &Arc<Arena>,
     ) -> Result<NamedShare> {
         let RegionTable { rows, row_by_name, members } = table;
         let row = *row_by_name.entry(name.into()).or_insert_with(|| {
-            let summaries = vec![Summary::default(); self.columns.len()];
-            rows.push(Row { name: String::from_utf8_lossy(name).into(), calls: 0, summaries });
+            rows.push(Row::new(String::from_utf8_lossy(name).into(), self.columns.len()));
             rows.len() - 1
         });
         let share = allocator.new_share(self.columns.len()).context("map memory")?;
-        members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, share.clone());
-        Ok(NamedShare { name: name.into(), row, share })
+        let distributions = Distributions::new(arena, self.columns.len()).context("map memory")?;
+        let totals = ThreadTotals { share, distributions };
+        members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, totals.clone());
+        Ok(NamedShare { name: name.into(), row, totals })
+    }
+
+    /// The table must be locked, which keeps the period as it is.
+    fn add_to(&self, row: &mut Row, totals: &ThreadTotals, detail: Detail) {
+        if totals.distributions.period() == self.period.load(Relaxed) {
+            totals.share.add_to(row);
+            if detail == Detail::Quantiles {
+                totals.distributions.add_to(row);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn open_for_caller(&self, member: u64) -> Result<SharedThreadRegions> {
+        let thread_regions = ThreadRegions::open(&self.events, member)?;
+        Ok(Arc::new(TryLock::new(Some(thread_regions)).context("map memory")?))
     }
 
     #[cold]
@@ -144,8 +194,8 @@ impl RegionSet {
         let _held_off = Uncancellable::begin();
         threads::sweep();
         let member = self.members_joined.fetch_add(1, Relaxed);
-        let thread_regions = ThreadRegions::open(&self.events, member)?;
-        let thread_regions = Arc::new(TryLock::new(Some(thread_regions)).context("map memory")?);
+        let thread_regions =
+            on_large_stack(|| self.open_for_caller(member)).context("map a stack")??;
         let joined = JoinedThread {
             thread_regions: thread_regions.clone(),
             shares_by_row: FxHashMap::default(),
@@ -207,7 +257,7 @@ impl RegionSet {
                     self.drop_cancelled_calls(thread_regions);
                     Err(error)
                 }
-                _ => thread_regions.leave(),
+                _ => thread_regions.leave(self),
             },
         )
     }
@@ -255,21 +305,52 @@ impl RegionSet {
         self.read_table(|table| {
             let mut rows = table.rows.clone();
             for (&row, share) in table.members.values().flat_map(|member| &member.shares_by_row) {
-                share.add_to(&mut rows[row]);
+                self.add_to(&mut rows[row], share, Detail::Quantiles);
             }
             rows.into_iter().filter_map(Row::completed).collect()
         })
     }
 
-    pub fn row(&self, name: &[u8]) -> Result<Option<Row>> {
+    pub fn row(&self, name: &[u8], detail: Detail) -> Result<Option<Row>> {
         self.read_table(|table| {
             let index = table.row_by_name.get(name)?;
             let mut row = table.rows[*index].clone();
             let shares =
                 table.members.values().filter_map(|member| member.shares_by_row.get(index));
-            shares.for_each(|share| share.add_to(&mut row));
+            shares.for_each(|share| self.add_to(&mut row, share, detail));
             row.completed()
         })
+    }
+
+    /// A call that is open now will count, whole, after it.
+    pub fn reset(&self) -> Result<()> {
+        Error::unless_inherited(self.epoch)?;
+        threads::refusing_reentry(|| {
+            let rows = &mut self.table.lock().rows;
+            self.period.fetch_add(1, Relaxed);
+            rows.iter_mut()
+                .for_each(|row| *row = Row::new(std::mem::take(&mut row.name), self.columns.len()));
+        });
+        Ok(())
+    }
+
+    /// Runs work that allocates under a lock of its own.
+    pub fn outside_regions<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        Error::unless_inherited(self.epoch)?;
+        threads::refusing_reentry(work)
+    }
+}
+
+/// The value of an event that this share of a region's calls does not exceed. NaN if it was never counted.
+pub fn quantile(columns: &[Column], row: &Row, event: usize, share: f64) -> f64 {
+    let Summary { minimum, maximum, .. } = row.summaries[event];
+    let counts =
+        row.distributions.get(event).into_iter().flatten().map(|(&cell, &count)| (cell, count));
+    match quantiles::quantile(counts, share) {
+        None => f64::NAN,
+        Some(_) if share == 0.0 => minimum,
+        Some(_) if share == 1.0 => maximum,
+        Some(value) => (value as f64 * columns[event].scale).max(minimum).min(maximum),
     }
 }
 

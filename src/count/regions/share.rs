@@ -101,6 +101,14 @@ impl Share {
         sequence.store(before + 2, Release);
     }
 
+    /// Only while nobody reads it.
+    pub fn clear(&self) {
+        for summary in &self.memory[self.range.clone()] {
+            summary.sequence.store(0, Relaxed);
+            summary.store(Summary::default());
+        }
+    }
+
     pub fn add_to(&self, row: &mut Row) {
         let shared = &self.memory[self.range.clone()];
         let sequence = &shared[0].sequence;

@@ -1,15 +1,19 @@
 //! A thread's counters and its open regions. What a call writes is in memory that cannot fault.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Zeroable;
 
 use super::descriptors::{self, Allowance, Opened};
-use super::share::{Share, ShareAllocator};
+use super::distributions::Arena;
+use super::share::ShareAllocator;
 use super::totals::Summary;
-use super::{RegionCall, RegionSet};
-use crate::count::counters::sources::Sources;
+use super::{RegionCall, RegionSet, ThreadTotals};
+use crate::count::counters::sources::{SourcedColumn, Sources};
 use crate::count::counters::value;
+use crate::count::flags::ValueFlags;
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::faultless::wiped::Wiped;
@@ -24,7 +28,7 @@ const CALL_BITS: u32 = 40;
 pub struct NamedShare {
     pub name: Box<[u8]>,
     pub row: usize,
-    pub share: Share,
+    pub(super) totals: ThreadTotals,
 }
 
 #[derive(Clone, Copy, Default, Zeroable)]
@@ -51,6 +55,7 @@ pub struct ThreadRegions {
     sources: Sources,
     _allowance: Allowance,
     allocator: ShareAllocator,
+    arena: Arc<Arena>,
     shares: Vec<NamedShare>,
     by_name: HashMap<Box<[u8]>, usize>,
     position: Wiped<Position>,
@@ -72,6 +77,7 @@ impl ThreadRegions {
             sources,
             _allowance: allowance,
             allocator: ShareAllocator::default(),
+            arena: Arc::default(),
             shares: Vec::new(),
             by_name: HashMap::new(),
             position,
@@ -109,7 +115,8 @@ impl ThreadRegions {
         if let Some(&index) = self.by_name.get(name) {
             return Ok(index);
         }
-        let share = regions.new_share(table, self.member, name, &mut self.allocator)?;
+        let share =
+            regions.new_share(table, self.member, name, &mut self.allocator, &self.arena)?;
         self.shares.push(share);
         Ok(*self.by_name.entry(name.into()).or_insert(self.shares.len() - 1))
     }
@@ -125,10 +132,17 @@ impl ThreadRegions {
                 ),
             ));
         }
-        let width = regions.columns.len();
+        self.apart_from_open_regions(|this| this.allocate(regions, name))
+    }
+
+    fn apart_from_open_regions<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let width = self.sources.columns.len();
         let open = self.depth() * width;
         self.sources.snapshot(&mut self.starts[open..][..width])?;
-        let index = self.allocate(regions, name);
+        let outcome = work(self);
         let (starts, spare) = self.starts.split_at_mut(open);
         let (before, after) = spare.split_at_mut(width);
         self.sources.snapshot(&mut after[..width])?;
@@ -141,7 +155,16 @@ impl ThreadRegions {
                 spent(|reading| reading.running),
             );
         }
-        index
+        outcome
+    }
+
+    /// The next call may have values of new sizes.
+    #[cold]
+    #[inline(never)]
+    fn make_room_for_call(&mut self) -> Result<()> {
+        self.apart_from_open_regions(|this| {
+            this.arena.make_room_for_call(this.sources.columns.len()).context("map memory")
+        })
     }
 
     #[inline(always)]
@@ -188,23 +211,41 @@ impl ThreadRegions {
     }
 
     #[inline(always)]
-    pub fn leave(&mut self) -> Result<()> {
+    pub fn leave(&mut self, regions: &RegionSet) -> Result<()> {
         let depth = self.depth().checked_sub(1).ok_or_else(no_open_region)?;
         self.position.only_mut().depth = depth;
         let width = self.sources.columns.len();
         let (start, end) = self.starts[depth * width..].split_at_mut(width);
         self.sources.snapshot(&mut end[..width])?;
-        let readings = start.iter().zip(&*end);
-        let values = self
-            .sources
-            .columns
-            .iter()
-            .zip(readings)
-            .map(|(sourced, (&start, &end))| sourced.column.between(start, end));
-        self.shares[self.stack[depth].share]
-            .share
-            .add_call(values.map(|value| Summary::of_one_call(value.value, value.flags)));
-        Ok(())
+        let ThreadTotals { share, distributions } = &self.shares[self.stack[depth].share].totals;
+        let period = regions.period.load(Relaxed);
+        if distributions.period() != period {
+            share.clear();
+            distributions.begin_period(period);
+        }
+        // It has none only if there was no memory for it after an earlier call.
+        let has_room = self.arena.has_room_for_call(width);
+        let readings = self.sources.columns.iter().zip(start.iter().zip(&*end));
+        share.add_call(readings.enumerate().map(
+            |(event, (SourcedColumn { column, .. }, (&start, &end)))| {
+                let value = column.between(start, end);
+                if has_room && !value.value.is_nan() {
+                    distributions.add(
+                        event,
+                        if value.running < 1.0 {
+                            (value.value / column.scale) as u64
+                        } else {
+                            value.raw
+                        },
+                    );
+                }
+                Summary::of_one_call(
+                    value.value,
+                    value.flags | ValueFlags::ESTIMATED.only_if(!has_room),
+                )
+            },
+        ));
+        if self.arena.has_room_for_call(width) { Ok(()) } else { self.make_room_for_call() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The totals of a region.
 
+use std::collections::BTreeMap;
+
 use crate::count::flags::ValueFlags;
 
 /// One event in one region. Calls in which the event never ran are left out.
@@ -65,9 +67,20 @@ pub struct Row {
     pub name: String,
     pub calls: u64,
     pub summaries: Vec<Summary>,
+    /// For each event, the calls in each cell of `analysis::quantiles`, before the event's scale. It may be empty.
+    pub distributions: Vec<BTreeMap<usize, u64>>,
 }
 
 impl Row {
+    pub fn new(name: String, events: usize) -> Self {
+        Self {
+            name,
+            calls: 0,
+            summaries: vec![Summary::default(); events],
+            distributions: Vec::new(),
+        }
+    }
+
     pub fn flag_out_of_order(&mut self) {
         self.summaries.iter_mut().for_each(|summary| summary.flags |= ValueFlags::OUT_OF_ORDER);
     }

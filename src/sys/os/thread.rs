@@ -69,6 +69,13 @@ impl IdReader {
     }
 }
 
+/// Long enough to leave the CPU. It is no cancellation point.
+pub fn sleep_briefly() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000 };
+    // SAFETY: the struct is valid, and the rest of the time is not asked for.
+    let _ = unsafe { syscall!(SYS_nanosleep, &raw const time, 0) };
+}
+
 /// Whether this process has such a thread.
 pub fn exists(tid: i32) -> bool {
     // SAFETY: takes no pointer, and signal 0 is not sent.

@@ -106,8 +106,23 @@ struct Attempt {
 impl UserPage {
     /// `None` if user space may not read this event.
     pub fn map(event: PerfFd) -> SysResult<Option<Self>> {
-        let page = Self(RingMapping::new(event, 0, libc::PROT_READ)?);
+        let page = Self::map_any(event)?;
         Ok((field!(page, __bindgen_anon_1.capabilities) & CAN_READ != 0).then_some(page))
+    }
+
+    /// For `sequence` alone.
+    pub fn map_any(event: PerfFd) -> SysResult<Self> {
+        let page = Self(RingMapping::new(event, 0, libc::PROT_READ)?);
+        // On some kernels the first read faults.
+        page.sequence();
+        Ok(page)
+    }
+
+    /// Changes whenever the event is put on a CPU.
+    #[inline(always)]
+    pub fn sequence(&self) -> u32 {
+        compiler_fence(Ordering::SeqCst);
+        field!(self, lock)
     }
 
     /// The count with the times as of when the event was last put on the CPU.
@@ -136,8 +151,7 @@ impl UserPage {
 
     #[inline(always)]
     fn is_unchanged(&self, sequence: u32) -> bool {
-        compiler_fence(Ordering::SeqCst);
-        field!(self, lock) == sequence
+        self.sequence() == sequence
     }
 
     /// The count, if the event has never had to share its counter.

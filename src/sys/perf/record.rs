@@ -37,6 +37,8 @@ pub struct SampleRecord<'a> {
     pub callchain: &'a [u64],
     /// What a `read` of the group would have given.
     pub group: GroupReading<'a>,
+    /// A tracepoint's fields, after four bytes of their length.
+    pub raw: &'a [u64],
     pub latencies: Latencies,
     pub user: UserState<'a>,
     /// Of the page that is mapped at `addr`, which is 0 if none is. `None` if the layout lacks it.
@@ -183,6 +185,13 @@ impl<'a> Raw<'a> {
         self.0.first().is_some_and(|&header| header as u32 == abi::PERF_RECORD_SAMPLE)
     }
 
+    /// For a switch out: the thread could have run on.
+    pub fn is_preemption(self) -> bool {
+        self.0
+            .first()
+            .is_some_and(|&header| misc(header) & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0)
+    }
+
     /// For any other record than a sample.
     pub fn without_origin(self) -> &'a [u64] {
         self.0.split_last_chunk::<3>().map_or(&[], |(rest, _)| rest)
@@ -249,6 +258,10 @@ impl Layout {
 
     pub fn with_callchain(self) -> Self {
         Self(self.0 | abi::PERF_SAMPLE_CALLCHAIN)
+    }
+
+    pub fn with_raw(self) -> Self {
+        Self(self.0 | abi::PERF_SAMPLE_RAW)
     }
 
     pub fn with_registers(self) -> Self {
@@ -342,6 +355,10 @@ impl Layout {
         if self.0 & abi::PERF_SAMPLE_CALLCHAIN != 0 {
             let depth = *words.split_off_first()?;
             sample.callchain = words.split_off(..depth as usize)?;
+        }
+        if self.0 & abi::PERF_SAMPLE_RAW != 0 {
+            let bytes = 4 + *words.first()? as u32 as usize;
+            sample.raw = words.split_off(..bytes.div_ceil(8))?;
         }
         if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
             sample.user = UserState::take(&mut words, self.has_stack_copy())?;

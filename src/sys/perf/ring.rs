@@ -15,7 +15,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::event::PerfFd;
 use super::record::{Layout, Raw};
 use super::ring_mapping::RingMapping;
-use crate::sys::os::mapping::page_size;
+use crate::sys::os::mapping::{Mmap, page_size};
 use crate::sys::{Errno, Fd, SysResult};
 
 /// Space goes back to the kernel after each batch, which costs a cache miss.
@@ -210,6 +210,8 @@ pub struct Ring {
     withheld: u64,
     /// A record that straddles the end is put together here.
     whole: Vec<u64>,
+    /// Or here, where no fork can make that fault.
+    wiped_whole: Option<Mmap>,
     was_crowded: bool,
 }
 
@@ -241,9 +243,11 @@ impl Ring {
             published_tail: 0,
             withheld: 0,
             whole: Vec::new(),
+            wiped_whole: None,
             was_crowded: false,
         };
-        ring.reserve_whole(LARGEST_PLAIN_RECORD);
+        // It is written now, so that it does not fault later.
+        ring.whole = vec![u64::MAX; LARGEST_PLAIN_RECORD.min(ring.memory.bytes) as usize / 8];
         // The first write to the header page faults.
         ring.release(0);
         ring
@@ -292,14 +296,31 @@ impl Ring {
         self.tail = tail;
     }
 
-    /// It is written now, so that it does not fault later.
-    fn reserve_whole(&mut self, bytes: u64) {
-        self.whole = vec![u64::MAX; bytes.min(self.memory.bytes) as usize / 8];
+    /// Makes sure that `drain` never allocates or faults, whatever the size of a record.
+    pub fn reserve_for_any_record(&mut self) -> SysResult<()> {
+        let mapping = Mmap::wiped_on_fork(LARGEST_RECORD.min(self.memory.bytes) as usize)?;
+        // SAFETY: it is mapped, and nothing else has it.
+        unsafe { mapping.as_ptr().write_bytes(0, mapping.len) };
+        self.wiped_whole = Some(mapping);
+        self.whole = Vec::new();
+        Ok(())
     }
 
-    /// Makes sure that reading never allocates, whatever the size of a record.
-    pub fn reserve_for_any_record(&mut self) {
-        self.reserve_whole(LARGEST_RECORD);
+    fn joined(&mut self, start: &[u64], end: &[u64]) -> &[u64] {
+        let words = start.len() + end.len();
+        let whole = match &mut self.wiped_whole {
+            // SAFETY: it is mapped and aligned, and `self` is borrowed for as long.
+            Some(mapping) if 8 * words <= mapping.len => unsafe {
+                slice::from_raw_parts_mut(mapping.as_ptr().cast(), words)
+            },
+            _ => {
+                self.whole.resize(words, 0);
+                &mut self.whole
+            }
+        };
+        whole[..start.len()].copy_from_slice(start);
+        whole[start.len()..].copy_from_slice(end);
+        whole
     }
 
     /// Leaves the kernel only this much room, unless it already has more. Reading gives it none back.
@@ -359,10 +380,7 @@ impl Ring {
             let mut batch = Records(if first + count <= capacity {
                 words(first, count)
             } else {
-                self.whole.clear();
-                self.whole.extend_from_slice(words(first, capacity - first));
-                self.whole.extend_from_slice(words(0, first + count - capacity));
-                &self.whole
+                self.joined(words(first, capacity - first), words(0, first + count - capacity))
             });
             visit(&mut batch);
             match count - batch.0.len() {
@@ -407,7 +425,7 @@ impl<'a> Iterator for Records<'a> {
 #[cfg(any(test, fuzzing))]
 impl Ring {
     pub fn made_up() -> Self {
-        let memory = crate::sys::os::mapping::Mmap::anonymous(2 * page_size());
+        let memory = Mmap::anonymous(2 * page_size());
         Self::over(memory.and_then(RingMapping::own).unwrap())
     }
 

@@ -283,18 +283,33 @@ impl ProcFs<'_> {
     /// The minor and major faults of the thread or process in a directory. Safe in a signal handler.
     #[inline(never)]
     pub fn faults(self, task: fmt::Arguments<'_>) -> SysResult<TaskFaults> {
+        let mut buffer = [0u8; 320];
+        parse_stat_faults(self.read_start(format_args!("{task}/stat"), &mut buffer)?)
+            .ok_or(Errno(libc::EIO))
+    }
+
+    /// Allocates nothing. Before Linux 6.15 it needs `CONFIG_SCHED_DEBUG`.
+    pub fn migrations(self, tid: i32) -> Option<u64> {
+        let mut buffer = [0u8; 640];
+        let text = self.read_start(format_args!("{tid}/task/{tid}/sched"), &mut buffer).ok()?;
+        let line = text
+            .rsplit(|&byte| byte == b'\n')
+            .find(|line| line.starts_with(b"se.nr_migrations "))?;
+        str::from_utf8(line).ok()?.rsplit(' ').next()?.parse().ok()
+    }
+
+    fn read_start<'a>(self, path: fmt::Arguments<'_>, buffer: &'a mut [u8]) -> SysResult<&'a [u8]> {
         if !self.has_our_numbers() {
             return Err(Errno(libc::ESRCH));
         }
-        let mut buffer = [0u8; 320];
-        write!(&mut buffer[..], "{}/{task}/stat\0", self.0)?;
+        write!(&mut buffer[..], "{}/{path}\0", self.0)?;
         let flags = libc::O_RDONLY | libc::O_CLOEXEC;
         // SAFETY: `buffer` holds a terminated path, and is then written within its length.
         let length = unsafe {
             let file = Fd(syscall!(SYS_openat, libc::AT_FDCWD, buffer.as_ptr(), flags)? as i32);
             syscall!(SYS_read, file.raw(), buffer.as_mut_ptr(), buffer.len())?
         };
-        parse_stat_faults(&buffer[..length]).ok_or(Errno(libc::EIO))
+        Ok(&buffer[..length])
     }
 }
 

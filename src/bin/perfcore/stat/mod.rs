@@ -5,7 +5,7 @@ mod results;
 
 use std::time::{Duration, Instant};
 
-use perfcore::{CountFormat, CountReport, Counters, Scope, Series, Value, ValueFlags};
+use perfcore::{CountFormat, CountReport, Counters, EventLabel, Scope, Series, Value, ValueFlags};
 
 use self::results::Results;
 use crate::arguments::Stat;
@@ -115,12 +115,23 @@ impl Counting {
         }
     }
 
+    fn new_report<'a>(
+        &self,
+        events: impl Iterator<Item = EventLabel<'a>>,
+    ) -> Result<CountReport, Failure> {
+        let mut report = CountReport::new(events, self.format);
+        for metric in &self.arguments.metrics {
+            report.add_metric(&metric.name, &metric.formula)?;
+        }
+        Ok(report)
+    }
+
     /// Intervals on CPUs, where a kernel timer reads the counters. A long interval has several ticks, so
     /// that one soon follows the end.
     fn count_by_series(&mut self, events: &str, interval: Duration) -> Outcome {
         let period = interval / interval.div_duration_f64(READ_EVERY).ceil() as u32;
         let mut series = Series::open(events, period, &self.scope)?;
-        let mut report = CountReport::new(series.events(), self.format);
+        let mut report = self.new_report(series.events())?;
         let began = Instant::now();
         self.start_command()?;
         let mut first_tick_ns = None;
@@ -203,7 +214,9 @@ impl Counting {
 
     fn count_once(&mut self, events: &str) -> Result<(), Failure> {
         let mut counters = events::open(events, &self.scope)?;
-        self.report.get_or_insert_with(|| CountReport::new(counters.events(), self.format));
+        if self.report.is_none() {
+            self.report = Some(self.new_report(counters.events())?);
+        }
         let cpu_time_before = process::cpu_time_of_commands();
         counters.start()?;
         let began = Instant::now();

@@ -60,10 +60,10 @@ has_perf_events() { "$root/build/programs/examples/clock_offset" >/dev/null 2>&1
 # Prints the JSON that a report page holds.
 page_data() { sed -n 's|^<script type="text/plain" id="data">\(.*\)</script>$|\1|p' "$1" | base64 -d | gunzip; }
 
-# The packages of c-tests/page need Node.js 18 or later.
 need_browsers() {
-  need chromium node:nodejs npm
+  command -v npm >/dev/null || die "the page's tests need Node.js 26: see https://nodejs.org"
+  need chromium
   command -v firefox >/dev/null || need firefox-esr
   [ c-tests/page/node_modules -nt c-tests/page/package-lock.json ] ||
-    (cd c-tests/page && npm ci --silent --no-audit --no-fund)
+    (cd c-tests/page && npm ci --engine-strict --loglevel=error --no-audit --no-fund)
 }

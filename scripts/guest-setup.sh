@@ -64,19 +64,10 @@ need_kernel() {
   rm -r "$work"
 }
 
-# Makes `cargo` able to build for a target, with a toolchain from conda-forge if rustup cannot.
 need_rust_target() {
-  local fallback=$cache/rust-$1 version=1.94.0
-  [ -d "$(rustc --print target-libdir --target "$1")" ] && return
-  if [ ! -x "$fallback/bin/cargo" ]; then
-    echo "Installing with rustup: $1"
-    timeout 90 rustup target add "$1" || true
-    [ -d "$(rustc --print target-libdir --target "$1")" ] && return
-    command -v micromamba >/dev/null || die "please install Rust's standard library for $1"
-    echo "Installing with micromamba, in $fallback: Rust $version for $1"
-    micromamba create --quiet --yes --prefix "$fallback" -c conda-forge "rust=$version" "rust-std-$1=$version"
-  fi
-  PATH=$fallback/bin:$PATH
+  [ ! -d "$(rustc --print target-libdir --target "$1")" ] || return 0
+  echo "Installing with rustup: $1"
+  rustup target add "$1" || die "please install Rust's standard library for $1"
 }
 
 # Builds the tests for an architecture and packs them into build/guests/ARCHITECTURE.cpio.

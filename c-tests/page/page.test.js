@@ -95,12 +95,11 @@ for (const name of BROWSERS) {
 
     function onPage(title, body, file = "after.html", viewport = undefined) {
       test(title, async (context) => {
-        const page = await open(browser, url(file), viewport);
+        await using page = await open(browser, url(file), viewport);
         const problems = [];
         page.on("pageerror", (error) => problems.push(error));
         page.on("dialog", (dialog) => problems.push(dialog.message()) && dialog.dismiss());
         await body(page, context);
-        await page.close();
         assert.deepEqual(problems, []);
       });
     }

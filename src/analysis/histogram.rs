@@ -11,7 +11,7 @@ pub struct Histogram {
 
 impl Histogram {
     pub fn add(&mut self, position: u64, amount: u64) {
-        self.widen_to((u64::BITS - (position / CELLS as u64).leading_zeros()).max(self.shift));
+        self.widen_to((position / CELLS as u64).bit_width().max(self.shift));
         let cell = (position >> self.shift) as usize;
         if cell >= self.cells.len() {
             self.cells.resize(cell + 1, 0);

@@ -82,7 +82,7 @@ impl Pages {
     /// `time_ns` counts from the start of the profile.
     #[inline]
     pub fn add(&mut self, key: Key, page: u64, time_ns: u64, sums: Sums) {
-        let needed_shift = u64::BITS - (time_ns / u64::from(MOST_BUCKETS)).leading_zeros();
+        let needed_shift = (time_ns / u64::from(MOST_BUCKETS)).bit_width();
         if needed_shift > self.bucket_shift {
             self.widen_buckets(needed_shift - self.bucket_shift);
         }

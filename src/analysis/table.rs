@@ -142,7 +142,7 @@ impl Table {
         if self.is_full() {
             self.make_room();
         }
-        let needed_shift = u64::BITS - (time_ns / MOST_BUCKETS).leading_zeros();
+        let needed_shift = (time_ns / MOST_BUCKETS).bit_width();
         if needed_shift > self.bucket_shift {
             self.widen_by(needed_shift - self.bucket_shift);
         }

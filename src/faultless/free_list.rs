@@ -28,14 +28,14 @@ impl FreeList {
             let link = link_of((head as u32).checked_sub(1)?)?;
             Some(with_top(head, link.0.load(Relaxed)))
         };
-        let head = self.head.fetch_update(AcqRel, Acquire, without_top).ok()?;
+        let head = self.head.try_update(AcqRel, Acquire, without_top).ok()?;
         Some(head as u32 - 1)
     }
 
     pub fn push(&self, number: u32, link: &FreeLink) {
-        let _ = self.head.fetch_update(AcqRel, Acquire, |head| {
+        self.head.update(AcqRel, Acquire, |head| {
             link.0.store(head as u32, Relaxed);
-            Some(with_top(head, number + 1))
+            with_top(head, number + 1)
         });
     }
 }

@@ -42,8 +42,7 @@ impl RunningTotal {
     pub fn new(sampling: Option<Sampling>, channel: Arc<Channel>) -> SysResult<Self> {
         let mut state = Wiped::<Totals>::new(1)?;
         state.only_mut().activity = OUT_OF_DATE;
-        let heads =
-            sampling.as_ref().map_or_else(Heads::default, |sampling| sampling.events.heads());
+        let heads = sampling.as_ref().map_or_default(|sampling| sampling.events.heads());
         Ok(Self { sampling, heads, channel, state })
     }
 

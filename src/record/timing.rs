@@ -67,9 +67,10 @@ fn median_between_stamps(pages: &ScratchPages) -> Option<u64> {
         let sample = Layout::BASIC.parse_sample(raw).filter(|_| raw.is_sample());
         stamps.extend(sample.map(|(origin, sample)| (sample.addr, origin.time)));
     });
-    let of_one_fault = stamps.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let of_one_fault =
+        stamps.array_windows().filter(|[(entry_addr, _), (exit_addr, _)]| entry_addr == exit_addr);
     let mut times: Vec<u64> =
-        of_one_fault.filter_map(|pair| pair[1].1.checked_sub(pair[0].1)).collect();
+        of_one_fault.filter_map(|&[(_, began), (_, ended)]| ended.checked_sub(began)).collect();
     times.sort_unstable();
     times.get(times.len() / 2).copied()
 }

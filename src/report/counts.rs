@@ -191,7 +191,7 @@ fn text_cells(row: &Row<'_>) -> Vec<String> {
         format!("{unit:4}"),
         row.name.into(),
         percent_spread(row.figure),
-        row.ratio.map_or(String::new(), |ratio| number(ratio.value, 3)),
+        row.ratio.map_or_default(|ratio| number(ratio.value, 3)),
         row.ratio.map_or("", |ratio| ratio.unit).into(),
         if notes.is_empty() { String::new() } else { format!("({})", notes.join(", ")) },
     ]
@@ -204,7 +204,7 @@ fn csv_cells(row: &Row<'_>) -> Vec<String> {
         csv_text(row.name),
         csv_number(row.figure.spread),
         csv_number(row.running),
-        row.ratio.map_or(String::new(), |ratio| csv_number(ratio.value)),
+        row.ratio.map_or_default(|ratio| csv_number(ratio.value)),
         row.ratio.map_or("", |ratio| ratio.unit).into(),
         row.notes.join(", "),
     ]
@@ -225,7 +225,7 @@ fn perf_cells(row: &Row<'_>, runs: usize) -> Vec<String> {
     cells.extend([
         String::new(),
         format!("{:.2}", 100.0 * row.running),
-        row.ratio.map_or(String::new(), |ratio| format!("{:.3}", ratio.value)),
+        row.ratio.map_or_default(|ratio| format!("{:.3}", ratio.value)),
         row.ratio.map_or("", |ratio| ratio.unit).into(),
         row.notes.join(" and "),
     ]);

@@ -36,5 +36,5 @@ pub fn csv(lines: Vec<Vec<String>>, separator: u8) -> String {
     for line in lines {
         writer.write_record(line).expect("every line has as many fields, and memory takes them");
     }
-    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+    String::from_utf8_lossy_owned(writer.into_inner().unwrap_or_default())
 }

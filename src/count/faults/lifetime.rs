@@ -46,7 +46,7 @@ impl Lifetime {
         let add_pin = |state: u64| {
             (state >> SERIAL_SHIFT == serial && state & (RUNNING | PINS) != 0).then_some(state + 1)
         };
-        self.state.fetch_update(AcqRel, Acquire, add_pin).is_ok()
+        self.state.try_update(AcqRel, Acquire, add_pin).is_ok()
     }
 
     /// Returns whether the measurement has ended and the caller must release it.

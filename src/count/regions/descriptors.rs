@@ -23,7 +23,10 @@ impl Allowance {
     fn take(count: u64, soft_limit: u64) -> Option<Self> {
         let taken = TAKEN.fetch_add(count, Relaxed);
         // One thread may always have its events.
-        Some(Self(count)).filter(|_| taken == 0 || taken + count <= soft_limit / SHARE_OF_LIMIT)
+        let fits = taken == 0 || taken + count <= soft_limit / SHARE_OF_LIMIT;
+        // Dropping it gives the count back.
+        let allowance = Self(count);
+        fits.then_some(allowance)
     }
 }
 

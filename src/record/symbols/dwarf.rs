@@ -159,7 +159,7 @@ impl<'a> DebugInfo<'a> {
         }
         let mut kept_lines = self.kept_lines.borrow_mut();
         let row = kept_lines.find(&self.dwarf, address, end);
-        Some(row.map_or_else(DwarfFrame::default, |row| DwarfFrame {
+        Some(row.map_or_default(|row| DwarfFrame {
             function: None,
             file: row.file.clone(),
             line: row.line,

@@ -40,8 +40,7 @@ pub struct KernelSymbols(Option<String>);
 impl KernelSymbols {
     /// The function of each address, which must be sorted.
     pub fn names(&mut self, addresses: &[u64]) -> Vec<Option<String>> {
-        let read =
-            || String::from_utf8_lossy(&PROC.kernel_symbols().unwrap_or_default()).into_owned();
+        let read = || String::from_utf8_lossy_owned(PROC.kernel_symbols().unwrap_or_default());
         find(self.0.get_or_insert_with(read), addresses)
     }
 }

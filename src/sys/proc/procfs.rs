@@ -56,7 +56,7 @@ pub fn task_of(pid: i32) -> String {
 
 impl ProcFs<'_> {
     pub(super) fn read(self, path: impl AsRef<Path>) -> SysResult<String> {
-        Ok(String::from_utf8_lossy(&read_file(&Path::new(self.0).join(path))?).into_owned())
+        Ok(String::from_utf8_lossy_owned(read_file(&Path::new(self.0).join(path))?))
     }
 
     /// The start of a link's target, padded with zeros. Allocates nothing.

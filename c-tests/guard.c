@@ -307,7 +307,7 @@ TEST(guard_and_profile_share_the_same_faults) {
 
 TEST(guard_refuses_misuse) {
   CHECK(perfcore_guard_open(OPTS(.tid = getppid()), &guard) == -ESRCH);
-  CHECK(perfcore_guard_open(OPTS(.flags = 2), &guard) == -EINVAL);
+  CHECK(perfcore_guard_open(OPTS(.flags = 4), &guard) == -EINVAL);
   CHECK(perfcore_guard_open(OPTS(.capacity = SIZE_MAX), &guard) == -EINVAL);
   CHECK(perfcore_guard_open(NULL, NULL) == -EINVAL);
   perfcore_guard_enter(NULL), perfcore_guard_close(NULL);

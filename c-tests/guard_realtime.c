@@ -221,3 +221,29 @@ TEST(guard_allows_a_budget_of_faults) {
   CHECK(!PERFCORE_FAULTS_AT_MOST(guard, 3, write_pages(memory, 4)));
   CHECK_ERROR("4 faults, of 3 allowed:\n4 ");
 }
+
+/* Each time that it wakes, it takes the CPU. */
+static void *keep_waking(void *unused) {
+  while (step == 0) usleep(200);
+  return unused;
+}
+
+TEST(guard_realtime_keeps_the_place_of_a_wait_through_many_preemptions) {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(nth_cpu(0), &one);
+  REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0);
+  open_guard(0, 0);
+  if (!(can & PERFCORE_GUARD_HAS_BLOCKING_STACKS)) skip("needs kernel mode");
+  perfcore_guard_enter(guard);
+  wait_for(20);
+  perfcore_guard_leave(guard);
+  pthread_t rival = spawn(keep_waking, NULL);
+  for (uint64_t preempted = 0; preempted < 140; preempted += leave().preempted) {
+    perfcore_guard_enter(guard);
+    run_for(MILLISECOND);
+  }
+  step = 1;
+  join(rival);
+  CHECK_CONTAINS(report(), "Blocked 1 time for ");
+}

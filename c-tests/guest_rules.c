@@ -412,7 +412,7 @@ TEST(guest_survives_a_pending_cancellation) {
 TEST(guest_checks_the_descriptors_of_stopped_counters_before_a_start) {
   int file = host_file();
   need_perf_events();
-  perfcore_counters *counters = start_counters("task-clock", NULL);
+  perfcore_counters *counters = start_counters("alignment-faults", NULL);
   CHECK_EQ(perfcore_counters_stop(counters), 0);
   replace_descriptors(file);
   int result = perfcore_counters_start(counters);

@@ -94,8 +94,8 @@ TEST(regions_print_as_a_table_csv_and_json) {
   open_regions("minor-faults:u");
   fault_in("=1+\"x\",\n\xc3\xa9", fault_in("load", fault_in("load", fresh_pages(9), 2), 5), 1);
   CHECK_CONTAINS(single_spaced(report(PERFCORE_FORMAT_TABLE)),
-                 "region calls event total mean p50 p99 p99.9 min max unit notes\n"
-                 "load 2 minor-faults:u 7 3.500 2 5 5 2 5\n"
+                 "region calls event total mean min p50 p99 p99.9 max unit notes\n"
+                 "load 2 minor-faults:u 7 3.500 2 2 5 5 5\n"
                  "load 2 wall time ");
   CHECK_CONTAINS(text, " ns\nload 2 faults per call 3.500\n=1+\"x\",\\n\xc3\xa9 1 minor-faults:u 1 1 1 1 1 1 1\n");
   CHECK_CONTAINS(report(PERFCORE_FORMAT_CSV), "\nload,2,minor-faults:u,7,3.5,2,5,,,2,5,5\n");

@@ -271,6 +271,7 @@ pub unsafe extern "C" fn perfcore_guard_leave_within(
         flags: u32,
     ) -> c_int {
         if flags & !PERFCORE_GUARD_REALTIME != 0 {
+            let _ = outcome_at_leave(guard, nonzero(scope).map(BlockId));
             return status(|| known_flags(flags, PERFCORE_GUARD_REALTIME, "flags"));
         }
         leave_if(

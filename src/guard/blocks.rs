@@ -170,7 +170,7 @@ impl Blocks {
         let enter = |ThreadSide { total, stack, timing }: &mut ThreadSide| {
             let stack = stack.only_mut();
             if let Some(timing) = timing {
-                timing.catch_up(stack.depth, stack.blocks_ended, u64::MAX);
+                timing.prepare(stack.depth, stack.blocks_ended);
             }
             let id = stack.push(total.get(stack.open_block()).unwrap_or(UNKNOWN));
             self.channel.set_open_block(Some(stack.blocks_ended));
@@ -249,16 +249,22 @@ impl Blocks {
         let run_apart = |ThreadSide { total, stack, timing }: &mut ThreadSide| {
             let stack = stack.only_mut();
             let open_block = stack.open_block();
-            let before = total.get(open_block);
-            self.channel.set_open_block(None);
             let number = open_block.unwrap_or(stack.blocks_ended.saturating_sub(1));
             let began_ns = timing.as_ref().map_or(0, |timing| timing.began_ns(stack.depth));
-            let outcome = Timing::apart(timing.as_deref_mut(), stack.depth, number, || {
-                work(LeftBlock { number, began_ns })
-            });
-            total.forget_fills(rusage_total);
-            let own_faults =
-                total.get(None).zip(before).map(|(after, before)| after.saturating_sub(before));
+            let (outcome, own_faults) =
+                Timing::apart(timing.as_deref_mut(), stack.depth, number, || {
+                    let before = total.get(open_block);
+                    self.channel.set_open_block(None);
+                    let outcome = work(LeftBlock { number, began_ns });
+                    total.forget_fills(rusage_total);
+                    (
+                        outcome,
+                        total
+                            .get(None)
+                            .zip(before)
+                            .map(|(after, before)| after.saturating_sub(before)),
+                    )
+                });
             for open in &mut stack.open {
                 open.start = own_faults.map_or(UNKNOWN, |faults| open.start.saturating_add(faults));
             }

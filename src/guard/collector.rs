@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::channel::Channel;
 use super::entries::Entry;
 use super::events::Events;
-use super::realtime::Journal;
+use super::realtime::{Journal, clock_needs_syscall};
 use super::record::{Label, Record, RecordBody};
 use super::{Capabilities, Settings};
 use crate::sys::perf::event_clock::EventClock;
@@ -68,7 +68,8 @@ impl Collector {
         let has = |has_it: fn(&Journal) -> bool| self.journal.as_deref().is_some_and(has_it);
         Capabilities {
             has_locations: self.events.is_some(),
-            makes_no_syscalls: self.events.is_some() && !has(|journal| !journal.times_switches),
+            makes_no_syscalls: self.events.is_some()
+                && !has(|journal| !journal.times_switches || clock_needs_syscall()),
             times_switches: has(|journal| journal.times_switches),
             has_blocking_stacks: has(|journal| journal.has_blocking_stacks),
             sees_syscalls: has(|journal| journal.sees_syscalls),

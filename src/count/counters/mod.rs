@@ -86,7 +86,7 @@ impl CounterSet {
         self.state[0] = RunState::default();
         self.latencies.iter_mut().try_for_each(Latency::restart)?;
         self.sources.groups.enable()?;
-        self.sources.snapshot(&mut self.start)?;
+        self.sources.snapshot_at_start(&mut self.start)?;
         self.state[0] = RunState {
             has_started: true,
             is_running: true,

@@ -14,9 +14,11 @@ use crate::sys::os::thread::IdReader;
 use crate::sys::perf::event::{self as sys_event, Link, Target};
 use crate::sys::perf::rdpmc::{Reading, UserPage};
 
-/// The kernel takes its time somewhere inside a `read`. One that took longer than this, and than twice the quickest,
+/// The kernel takes its time somewhere inside a `read`. One that took longer than this, and than twice the one before,
 /// was interrupted, and leaves too much doubt.
 const QUICK_READ_NS: u64 = 1800;
+/// No error of ours puts a clock so far ahead of the kernel's.
+const MOST_LEAD_NS: u64 = 1_000_000;
 
 /// It is not steered, as the scheduler's clock is not.
 #[inline(always)]
@@ -32,6 +34,8 @@ struct KnownColumn {
     count: u64,
     /// The last that was given out. A later `read` may be a little behind it.
     latest: u64,
+    /// The time that was counted on while the host had its events disabled.
+    surplus: u64,
 }
 
 #[derive(Clone, Copy, Default, Zeroable)]
@@ -39,7 +43,7 @@ struct LastRead {
     is_usable: bool,
     sequence: u32,
     time_ns: u64,
-    quickest_ns: u64,
+    took_ns: u64,
 }
 
 /// How things stood before a `read`.
@@ -70,7 +74,13 @@ impl OnCpu {
     /// For the calling thread, and the events at those places. `None` if they need a `read` each time anyway.
     pub fn open(events: &[Event], places: &[usize]) -> Option<Self> {
         let column = |&index: &usize| {
-            Some(KnownColumn { index, is_clock: is_clock(&events[index])?, count: 0, latest: 0 })
+            Some(KnownColumn {
+                index,
+                is_clock: is_clock(&events[index])?,
+                count: 0,
+                latest: 0,
+                surplus: 0,
+            })
         };
         let known: Vec<KnownColumn> = places.iter().map(column).collect::<Option<_>>()?;
         known.first()?;
@@ -85,17 +95,22 @@ impl OnCpu {
         Some(Self { page, tid: id_reader.id(), id_reader, columns, last_read: Wiped::new(1).ok()? })
     }
 
-    /// Returns false, and fills nothing, unless the thread has been on its CPU from the last `read` until `time_ns`.
+    /// Whether the caller is the thread, and has been on its CPU since the last `read`.
+    #[inline(always)]
+    pub fn is_up_to_date(&self) -> bool {
+        let last_read = self.last_read.only();
+        last_read.is_usable
+            && self.id_reader.id() == self.tid
+            && self.page.sequence() == last_read.sequence
+    }
+
+    /// Returns false, and fills nothing, unless it is up to date. `time_ns` is from just before.
     #[inline(always)]
     pub fn fill(&mut self, time_ns: u64, readings: &mut [Reading]) -> bool {
-        let last_read = *self.last_read.only();
-        if !last_read.is_usable
-            || self.id_reader.id() != self.tid
-            || self.page.sequence() != last_read.sequence
-        {
+        if !self.is_up_to_date() {
             return false;
         }
-        let since = time_ns.saturating_sub(last_read.time_ns);
+        let since = time_ns.saturating_sub(self.last_read.only().time_ns);
         for column in self.columns.iter_mut() {
             column.latest =
                 column.latest.max(column.count + if column.is_clock { since } else { 0 });
@@ -113,21 +128,23 @@ impl OnCpu {
     #[inline(always)]
     pub fn remember(&mut self, before: Before, read_by: u64, readings: &mut [Reading]) {
         for column in self.columns.iter_mut() {
-            column.count = readings[column.index].raw;
+            column.count = readings[column.index].raw + column.surplus;
+            // Otherwise the clock would stand still until the kernel's had caught up.
+            if column.latest > column.count + MOST_LEAD_NS {
+                column.surplus += column.latest - column.count;
+                column.count = column.latest;
+            }
             column.latest = column.latest.max(column.count);
             readings[column.index].raw = column.latest;
         }
         let last_read = self.last_read.only_mut();
         let took_ns = read_by - before.time_ns;
-        let quickest_ns =
-            if last_read.quickest_ns == 0 { took_ns } else { last_read.quickest_ns.min(took_ns) };
-        // The first one is slow for other reasons, and has none to be compared with.
-        let is_quick = took_ns <= QUICK_READ_NS.max(2 * last_read.quickest_ns.min(took_ns));
+        let is_quick = took_ns <= QUICK_READ_NS.max(2 * last_read.took_ns);
         *last_read = LastRead {
             is_usable: is_quick && self.id_reader.id() == self.tid,
             sequence: before.sequence,
             time_ns: before.time_ns + took_ns / 2,
-            quickest_ns,
+            took_ns,
         };
     }
 }

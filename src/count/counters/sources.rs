@@ -271,6 +271,24 @@ impl Sources {
         Ok(())
     }
 
+    /// The same as `snapshot`, for the start of a measurement. A slow read of `/proc` stays out of its times.
+    #[inline(always)]
+    pub fn snapshot_at_start(&mut self, readings: &mut [Reading]) -> Result<()> {
+        if self.on_cpu.is_some() && !self.fallback.columns.is_empty() {
+            self.refresh(readings)?;
+        }
+        self.snapshot(readings)
+    }
+
+    #[inline(never)]
+    fn refresh(&mut self, readings: &mut [Reading]) -> Result<()> {
+        if self.on_cpu.as_ref().is_some_and(|on_cpu| on_cpu.is_up_to_date()) {
+            Ok(())
+        } else {
+            self.snapshot(readings)
+        }
+    }
+
     /// Fills `readings` with each column's total so far.
     #[inline(always)]
     pub fn snapshot(&mut self, readings: &mut [Reading]) -> Result<()> {

@@ -48,7 +48,8 @@ fn is_short_of_descriptors<T>(outcome: &Result<T>) -> bool {
 /// Within the share if it can, else above the soft limit, else from rusage.
 pub fn open_for_caller(events: &[Event]) -> Result<Opened> {
     let subject = Subject::Thread(thread::id());
-    let parts = || events.iter().flat_map(|event| &event.parts);
+    let parts =
+        || events.iter().filter(|event| event.time.is_none()).flat_map(|event| &event.parts);
     let samplers = parts().filter(|part| event::is_fault(&part.attr)).count();
     let soft_limit = process::descriptor_limit().context("read RLIMIT_NOFILE")?.soft;
     if let Some(allowance) = Allowance::take((parts().count() + samplers) as u64, soft_limit) {

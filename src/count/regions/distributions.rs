@@ -15,7 +15,10 @@ use crate::sys::{Errno, SysResult};
 const BLOCK_WORDS: usize = 1 << CELL_BITS;
 const BLOCKS: usize = MOST_CELLS / BLOCK_WORDS;
 /// Each further chunk is twice the one before.
-const FIRST_CHUNK_WORDS: usize = 1 << 10;
+const FIRST_CHUNK_WORDS: usize = 1 << 12;
+/// A new name leaves room for so many blocks, and for each event of each name so many more. So a call seldom needs memory.
+const SPARE_BLOCKS: usize = 64;
+const SPARE_BLOCKS_EACH: usize = 4;
 const MOST_CHUNKS: usize = 20;
 /// An address is a chunk's number above these bits, and a word in it. No block has the address 0.
 const WORD_BITS: u32 = 32;
@@ -53,7 +56,7 @@ impl Arena {
             .iter()
             .position(|chunk| chunk.get().is_none())
             .ok_or(Errno(libc::ENOMEM))?;
-        let chunk = Wiped::new((FIRST_CHUNK_WORDS << number).max(2 * words))?;
+        let chunk = Wiped::new((FIRST_CHUNK_WORDS << number).max(words + words / 2))?;
         self.chunks[number].get_or_init(|| chunk);
         self.words(0)[0].store((number as u64) << WORD_BITS | 1, Relaxed);
         Ok(())
@@ -83,10 +86,11 @@ pub struct Distributions {
 }
 
 impl Distributions {
-    pub fn new(arena: &Arc<Arena>, events: usize) -> SysResult<Self> {
+    /// `names` includes this one.
+    pub fn new(arena: &Arc<Arena>, events: usize, names: usize) -> SysResult<Self> {
         let words = 1 + events * BLOCKS;
-        // With room for its first call.
-        arena.make_room(words + events * BLOCK_WORDS)?;
+        arena
+            .make_room(words + (SPARE_BLOCKS + SPARE_BLOCKS_EACH * events * names) * BLOCK_WORDS)?;
         Ok(Self { arena: arena.clone(), address: arena.take(words), events })
     }
 

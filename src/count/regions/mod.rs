@@ -166,9 +166,11 @@ impl RegionSet {
             rows.len() - 1
         });
         let share = allocator.new_share(self.columns.len()).context("map memory")?;
-        let distributions = Distributions::new(arena, self.columns.len()).context("map memory")?;
+        let shares = &mut members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row;
+        let distributions = Distributions::new(arena, self.columns.len(), shares.len() + 1)
+            .context("map memory")?;
         let totals = ThreadTotals { share, distributions };
-        members.get_mut(&member).ok_or_else(Error::bug)?.shares_by_row.insert(row, totals.clone());
+        shares.insert(row, totals.clone());
         Ok(NamedShare { name: name.into(), row, totals })
     }
 

@@ -181,7 +181,7 @@ impl ThreadRegions {
         let share = known.map_or_else(|| self.make_room(regions, name), Ok)?;
         let call_number = self.position.only().last_call_number.wrapping_add(1);
         self.stack[depth] = OpenRegion { share, call_number };
-        self.sources.snapshot(&mut self.starts[depth * width..][..width])?;
+        self.sources.snapshot_at_start(&mut self.starts[depth * width..][..width])?;
         let position = self.position.only_mut();
         position.depth = depth + 1;
         position.last_call_number = call_number;

@@ -36,6 +36,7 @@ struct QueuedCall {
     block: u64,
     time_ns: u64,
     call: u64,
+    blocked_ns: u64,
     ip: u64,
     sp: u64,
     fp: u64,
@@ -164,11 +165,27 @@ impl Journal {
         self.longest.push_over_oldest(&longest, std::iter::empty());
     }
 
-    pub fn push_call(&self, block: u64, time_ns: u64, call: Call, user: UserState<'_>) {
+    pub fn push_call(
+        &self,
+        block: u64,
+        time_ns: u64,
+        call: Call,
+        blocked_ns: u64,
+        user: UserState<'_>,
+    ) {
         let UserState { ip, sp, fp, extra, stack, .. } = user;
         let call = if let Call::System(number) = call { number.into() } else { BLOCKED };
-        let queued =
-            QueuedCall { block, time_ns, call, ip, sp, fp, extra, words: stack.len() as u64 };
+        let queued = QueuedCall {
+            block,
+            time_ns,
+            call,
+            blocked_ns,
+            ip,
+            sp,
+            fp,
+            extra,
+            words: stack.len() as u64,
+        };
         self.calls.push_over_oldest(&queued, stack.iter().copied());
     }
 
@@ -176,7 +193,7 @@ impl Journal {
         self.switches.push_over_oldest(&off_cpu, std::iter::empty());
     }
 
-    /// Those since the last call, each in order. A copy from a switch is kept only if the thread blocked there.
+    /// Those since the last call, each in order.
     pub fn take(&self) -> (Vec<OffCpu>, Vec<CallRecord>) {
         let mut switches = Vec::new();
         self.switches.pop_while(|&off_cpu, _| {
@@ -185,17 +202,7 @@ impl Journal {
         });
         let mut calls = Vec::new();
         self.calls.pop_while(
-            |&QueuedCall { block, time_ns, call, ip, sp, fp, extra, words }, tail| {
-                // The copy is made just before the record of its switch.
-                let switch =
-                    switches.get(switches.partition_point(|off_cpu| off_cpu.time_ns < time_ns));
-                let blocked_ns = match switch {
-                    _ if call != BLOCKED => 0,
-                    Some(off_cpu) if off_cpu.is_preemption == 0 && off_cpu.block == block => {
-                        off_cpu.nanoseconds
-                    }
-                    _ => return true,
-                };
+            |&QueuedCall { block, time_ns, call, blocked_ns, ip, sp, fp, extra, words }, tail| {
                 calls.push(CallRecord {
                     block,
                     time_ns,

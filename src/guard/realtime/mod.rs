@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 pub use self::journal::{CallRecord, Journal, OffCpu};
+pub use self::rings::clock_needs_syscall;
 use self::rings::{Happened, Rings};
 use super::{DEEPEST, Settings};
 use crate::analysis::realtime::{Costs, UNKNOWN};
@@ -19,15 +20,22 @@ use crate::sys::SysResult;
 use crate::sys::os::thread;
 use crate::sys::perf::event_clock::EventClock;
 
+/// A stamp that is so far from its block is on another clock, as in a time namespace that `/proc` does not show.
+const STAMP_SLACK_NS: u64 = 1_000_000_000;
+
 #[derive(Clone, Copy, Default, Zeroable)]
 struct TimedBlock {
     began_ns: u64,
+    /// What the library spent on the reports of blocks inside it.
+    excluded_ns: u64,
     /// Its `blocked` and `preempted` are those at its start, if they come from rusage.
     costs: Costs,
 }
 
-/// The guarded thread's side.
+/// The guarded thread's side. It lies in one page, which an `enter` makes writable again after a fork.
+#[repr(align(1024))]
 pub struct Timing {
+    blocks_begun: u64,
     /// `None` if the counts come from rusage.
     rings: Option<Rings>,
     clock: EventClock,
@@ -84,19 +92,39 @@ impl Timing {
         };
         let open = Wiped::new(DEEPEST)?;
         Ok((
-            Self { rings, clock: EventClock::new(), open, nothing, journal: journal.clone() },
+            Self {
+                blocks_begun: 0,
+                rings,
+                clock: EventClock::new(),
+                open,
+                nothing,
+                journal: journal.clone(),
+            },
             journal,
         ))
     }
 
+    /// For before the faults of a block begin to count.
+    #[inline(always)]
+    pub fn prepare(&mut self, depth: usize, block: u64) {
+        const { assert!(size_of::<Self>() == align_of::<Self>()) };
+        self.blocks_begun += 1;
+        self.catch_up(depth, block, u64::MAX);
+    }
+
     /// Adds what has happened to the `depth` open blocks. The innermost gets nothing from after `ended_ns`.
     #[inline(always)]
-    pub fn catch_up(&mut self, depth: usize, block: u64, ended_ns: u64) {
+    fn catch_up(&mut self, depth: usize, block: u64, ended_ns: u64) {
         let Some(rings) = self.rings.as_mut().filter(|rings| !rings.are_empty()) else { return };
         let open = &mut self.open[..depth.min(DEEPEST)];
         let Some(outermost) = open.first() else { return rings.discard() };
         let span = outermost.began_ns..if depth == 1 { ended_ns } else { u64::MAX };
+        let plausible =
+            span.start.saturating_sub(STAMP_SLACK_NS)..self.clock.now_ns() + STAMP_SLACK_NS;
         rings.drain(&self.journal, block, span, |time_ns, happened| {
+            if time_ns.is_some_and(|time_ns| !plausible.contains(&time_ns)) {
+                return open.iter_mut().for_each(|timed| timed.costs = Costs::of_faults(0));
+            }
             for (index, timed) in open.iter_mut().enumerate() {
                 let is_within = |time_ns: u64| {
                     time_ns >= timed.began_ns && (index + 1 < depth || time_ns < ended_ns)
@@ -117,6 +145,7 @@ impl Timing {
         }
         if let Some(timed) = self.open.get_mut(depth) {
             timed.costs = costs;
+            timed.excluded_ns = 0;
             timed.began_ns = self.clock.now_ns();
         }
     }
@@ -130,8 +159,9 @@ impl Timing {
     #[inline(always)]
     pub fn end(&mut self, depth: usize, block: u64, ended_ns: u64) -> Option<Costs> {
         self.catch_up(depth, block, ended_ns);
-        let TimedBlock { began_ns, mut costs } = *self.open.get(depth.checked_sub(1)?)?;
-        costs.wall_ns = ended_ns.saturating_sub(began_ns);
+        let TimedBlock { began_ns, excluded_ns, mut costs } =
+            *self.open.get(depth.checked_sub(1)?)?;
+        costs.wall_ns = ended_ns.saturating_sub(began_ns + excluded_ns);
         if self.rings.is_none() {
             let since = |before: u64, now: u64| {
                 if before.max(now) == UNKNOWN { UNKNOWN } else { now - before }
@@ -174,8 +204,8 @@ impl Timing {
         let after = switches();
         this.catch_up(0, block, u64::MAX);
         let spent_ns = this.now_ns() - began_ns;
-        for TimedBlock { began_ns, costs } in this.open.iter_mut().take(depth) {
-            *began_ns += spent_ns;
+        for TimedBlock { excluded_ns, costs, .. } in this.open.iter_mut().take(depth) {
+            *excluded_ns += spent_ns;
             costs.blocked = costs.blocked.saturating_add(after[0].wrapping_sub(before[0]));
             costs.preempted = costs.preempted.saturating_add(after[1].wrapping_sub(before[1]));
         }

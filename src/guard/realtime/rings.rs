@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use perf_event_open_sys::bindings as abi;
 
 use super::journal::{COPY_BYTES, Journal, OffCpu};
 use crate::analysis::realtime::{Call, UNKNOWN};
 use crate::faultless::wiped::Wiped;
 use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
-use crate::sys::perf::record::{Body, Layout, Raw, SampleRecord};
+use crate::sys::perf::record::{Body, Layout, Origin, Raw, SampleRecord};
 use crate::sys::perf::ring::Ring;
 use crate::sys::perf::stack_copy;
 use crate::sys::perf::tagged_fd::OwnedEvent;
+use crate::sys::proc::sysfs::SYS;
 use crate::{attach, event, session};
 
 /// Some 1,500 switches in one block, or some 45 copies of the stack.
@@ -35,11 +37,22 @@ struct SystemCalls {
     ring: Ring,
     /// What the event has counted up to the ring's tail, as far as its records tell.
     counted: Wiped<u64>,
+    /// The guard's own, where reading the clock takes one.
+    ignored: Option<u32>,
 }
 
+#[derive(Clone, Copy)]
 struct SwitchOut {
     time_ns: u64,
     is_preemption: bool,
+}
+
+/// A time that the thread blocked. Its copy of the stack is from between the switch before and its own.
+#[derive(Clone, Copy, Default, Zeroable)]
+struct Wait {
+    previous_switch_ns: u64,
+    time_ns: u64,
+    nanoseconds: u64,
 }
 
 pub struct Rings {
@@ -47,6 +60,15 @@ pub struct Rings {
     /// A copy of the stack at each switch. It needs kernel mode.
     switch_stacks: Option<Ring>,
     syscalls: Option<SystemCalls>,
+    /// Room for those of one drain.
+    waits: Wiped<Wait>,
+}
+
+/// User space cannot read these sources.
+pub fn clock_needs_syscall() -> bool {
+    let source =
+        SYS.read("devices/system/clocksource/clocksource0/current_clocksource").unwrap_or_default();
+    ["hpet", "acpi_pm", "pit", "jiffies", "refined-jiffies"].contains(&source.trim())
 }
 
 fn syscall_layout() -> Layout {
@@ -83,7 +105,12 @@ impl SystemCalls {
         let attr = event::parse("raw_syscalls:sys_enter").ok()?.first()?.parts.first()?.attr;
         let attr = copying(sys_event::new_attr(attr.type_, attr.config), syscall_layout());
         let (event, ring) = open_ring(attr, tid, COPY_RING_BYTES)?;
-        Some(Self { event, ring, counted: Wiped::new(1).ok()? })
+        Some(Self {
+            event,
+            ring,
+            counted: Wiped::new(1).ok()?,
+            ignored: clock_needs_syscall().then_some(libc::SYS_clock_gettime as u32),
+        })
     }
 
     /// Returns how many samples there were.
@@ -126,7 +153,12 @@ impl Rings {
         );
         let switch_stacks = open_ring(copying(attr, stack_copy::layout()), tid, COPY_RING_BYTES)
             .map(|(_, ring)| ring);
-        Some(Self { switches, switch_stacks, syscalls: SystemCalls::open(tid) })
+        Some(Self {
+            switches,
+            switch_stacks,
+            syscalls: SystemCalls::open(tid),
+            waits: Wiped::new(COPY_RING_BYTES / COPY_BYTES).ok()?,
+        })
     }
 
     pub fn has_blocking_stacks(&self) -> bool {
@@ -154,29 +186,17 @@ impl Rings {
         }
     }
 
-    /// Shows what happened, with its time if that is known. What did so during `span` also goes to the journal.
-    #[inline(never)]
-    pub fn drain(
+    fn drain_switches(
         &mut self,
         journal: &Journal,
         block: u64,
-        span: Range<u64>,
-        mut visit: impl FnMut(Option<u64>, Happened),
+        span: &Range<u64>,
+        visit: &mut impl FnMut(Option<u64>, Happened),
     ) {
-        let push_call = |layout: Layout,
-                         raw: Raw<'_>,
-                         call: fn(&SampleRecord<'_>) -> Option<Call>| {
-            let (origin, sample) = layout.parse_sample(Some(raw).filter(|raw| raw.is_sample())?)?;
-            if span.contains(&origin.time) {
-                journal.push_call(block, origin.time, call(&sample)?, sample.user);
-            }
-            Some(origin.time)
-        };
-        if let Some(ring) = &mut self.switch_stacks {
-            ring.drain(|raw| _ = push_call(stack_copy::layout(), raw, |_| Some(Call::Blocked)));
-        }
-        // The thread is running, so each switch out has its switch in.
         let mut out = None;
+        let mut previous_switch_ns = 0;
+        let mut waits = 0;
+        // The thread is running, so each switch out has its switch in.
         self.switches.drain(|raw| match Layout::BASIC.parse(raw) {
             Some((origin, Body::SwitchOut)) => {
                 out = Some(SwitchOut { time_ns: origin.time, is_preemption: raw.is_preemption() })
@@ -191,7 +211,12 @@ impl Rings {
                         nanoseconds,
                         is_preemption: is_preemption.into(),
                     });
+                    if let Some(wait) = self.waits.get_mut(waits).filter(|_| !is_preemption) {
+                        *wait = Wait { previous_switch_ns, time_ns, nanoseconds };
+                        waits += 1;
+                    }
                 }
+                previous_switch_ns = time_ns;
                 let happened = if is_preemption {
                     Happened::Preempted { nanoseconds }
                 } else {
@@ -204,14 +229,46 @@ impl Rings {
         if self.switches.take_crowded() {
             visit(None, Happened::TooManySwitches);
         }
+        let Some(ring) = &mut self.switch_stacks else { return };
+        ring.drain(|raw| {
+            let Some((origin, copy)) = parse_sample(stack_copy::layout(), raw) else { return };
+            let is_its =
+                |wait: &&Wait| (wait.previous_switch_ns + 1..=wait.time_ns).contains(&origin.time);
+            if let Some(wait) = self.waits[..waits].iter().find(is_its) {
+                journal.push_call(block, origin.time, Call::Blocked, wait.nanoseconds, copy.user);
+            }
+        });
+    }
+
+    /// Shows what happened, with its time if that is known. What did so during `span` also goes to the journal.
+    #[inline(never)]
+    pub fn drain(
+        &mut self,
+        journal: &Journal,
+        block: u64,
+        span: Range<u64>,
+        mut visit: impl FnMut(Option<u64>, Happened),
+    ) {
+        self.drain_switches(journal, block, &span, &mut visit);
         let Some(syscalls) = &mut self.syscalls else { return };
+        let ignored = syscalls.ignored;
         syscalls.drain(|raw| {
-            let time_ns =
-                push_call(syscall_layout(), raw, |sample| syscall_number(sample).map(Call::System));
-            visit(time_ns, Happened::SystemCalls { count: 1 });
+            let Some((origin, sample)) = parse_sample(syscall_layout(), raw) else { return };
+            let Some(number) = syscall_number(&sample).filter(|&number| Some(number) != ignored)
+            else {
+                return;
+            };
+            if span.contains(&origin.time) {
+                journal.push_call(block, origin.time, Call::System(number), 0, sample.user);
+            }
+            visit(Some(origin.time), Happened::SystemCalls { count: 1 });
         });
         if syscalls.ring.take_crowded() {
             visit(None, Happened::SystemCalls { count: syscalls.count_lost() });
         }
     }
+}
+
+fn parse_sample(layout: Layout, raw: Raw<'_>) -> Option<(Origin, SampleRecord<'_>)> {
+    layout.parse_sample(Some(raw).filter(|raw| raw.is_sample())?)
 }

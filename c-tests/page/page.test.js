@@ -151,6 +151,10 @@ for (const name of BROWSERS) {
         "(anonymous namespace)::Reader::run()": "Reader::run",
         "name[abi:cxx11](int) const::helper(int)": "name::helper",
         "JS:*store byte": "JS:*store byte",
+        "app::run::<fn() -> u32>": "app::run",
+        "core::slice::<impl [T]>::sort": "core::slice::sort",
+        "Foo::{unnamed type#1}::bar()": "Foo::{unnamed type#1}::bar",
+        "py::<module>:/My Project/a.py": "py::<module>:/My Project/a.py",
       };
       assert.deepEqual(await page.evaluate((all) => all.map(shortName), Object.keys(names)), Object.values(names));
     });
@@ -268,9 +272,7 @@ for (const name of BROWSERS) {
       assert.ok((await paintedExtent(page, buffer))[0] > 0.99);
       for (let step = 0; step < 3; step++) await click(page, `${buffer}-in`);
       assert.ok(Math.abs((await paintedExtent(page, buffer))[0] - 15 / 16) < 0.01);
-      const box = await boxOf(page, buffer);
-      await page.mouse.move(box.x + box.width - 5, box.y + 5);
-      assert.equal(await page.$eval(buffer, (canvas) => canvas.title), "Page 4095: about 1 minor-faults.");
+      assert.equal(await text(page, `${buffer}-reading`), "Page 4095: about 1 minor-faults. ");
     });
 
     onPage("it fits a phone, and works by touch", async (page) => {

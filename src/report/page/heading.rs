@@ -7,6 +7,7 @@ use crate::analysis::cause::Cause;
 use crate::analysis::compare::Measure;
 use crate::analysis::data::{ProfileData, SampledEvent, SingleSample};
 use crate::analysis::durations::readable;
+use crate::analysis::reserved::MORE_THREADS;
 use crate::report::costs;
 
 fn command(data: &ProfileData) -> &str {
@@ -36,16 +37,40 @@ fn measure(name: &str, is_time: bool) -> Value {
     json!({"name": name, "isTime": is_time})
 }
 
+fn caveats(data: &ProfileData) -> Vec<String> {
+    let mut caveats = data.caveats();
+    let in_table: u64 = data
+        .table
+        .rows()
+        .filter(|(row, _)| row.key.thread == MORE_THREADS)
+        .map(|(_, sums)| sums.weight)
+        .sum();
+    let exact = data
+        .threads
+        .get(MORE_THREADS as usize)
+        .map_or(0, |thread| thread.weights[..data.sampled_events().len()].iter().sum());
+    if data.first_process().is_some() && in_table > exact {
+        caveats.push(
+            "The profile was too large to keep the process and the thread of every sample. Those without are under \
+             \"further\" rows here. The text report has exact totals."
+                .into(),
+        );
+    }
+    caveats
+}
+
 pub fn of_profile(data: &ProfileData) -> Value {
     let rates: Vec<String> =
         (0..).zip(data.sampled_events()).map(|(number, event)| rate(data, number, event)).collect();
+    // Version 1 has no processes, and did not keep the number of samples.
+    let rates = data.first_process().map_or_default(|_| rates.join("; "));
     let lost = data.conditions.lost.to_string();
     let duration = if data.duration_ns > 0 { readable(data.duration_ns) } else { String::new() };
     let facts = [
         ["Command", command(data)],
         ["Duration", &duration],
         ["Kernel", &data.kernel],
-        ["Sampled", &rates.join("; ")],
+        ["Sampled", &rates],
         ["Lost", &lost],
     ];
     let advice = |advice: &Advice<'_>| json!({"lines": costs::advice(data, advice), "cause": advice.cause.general() as u32});
@@ -55,7 +80,7 @@ pub fn of_profile(data: &ProfileData) -> Value {
         "isComparison": false,
         "facts": facts,
         "cost": costs::share_of_run(data).unwrap_or_default(),
-        "caveats": data.caveats(),
+        "caveats": caveats(data),
         "advice": data.advice().iter().map(advice).collect::<Vec<Value>>(),
         "slowest": data.slowest.iter().map(slow_fault).collect::<Vec<[String; 2]>>(),
         "measures": data.events.iter().map(|event| measure(&event.name, event.is_time)).collect::<Vec<Value>>(),

@@ -124,7 +124,9 @@ impl<'a> Stacks<'a> {
             naming == Naming::Stable && [BORROWED, LOST].contains(&location)
         };
         for &location in data.stacks[stack as usize].iter().rev() {
-            if is_skipped(self.naming, location) && data.stacks[stack as usize].len() > 1 {
+            let is_blamed =
+                std::ptr::eq(&data.locations[location as usize].lines[0], blame.own_line());
+            if is_skipped(self.naming, location) && !is_blamed {
                 continue;
             }
             let frames =

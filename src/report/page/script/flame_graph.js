@@ -211,7 +211,10 @@ function nodeAt(event) {
 
 /** @param {TreeNode} node */
 function zoomTo(node) {
-  changeView(zoomOn(node.paths[0] ?? view.zoomPath, node.depth));
+  // Bottom-up, the zoom follows just this path.
+  const weightOf = (/** @type {number} */ path) => selected.byPath.at(path, widthColumn());
+  const heaviest = node.paths.reduce((best, path) => (weightOf(path) > weightOf(best) ? path : best), node.paths[0] ?? view.zoomPath);
+  changeView(zoomOn(heaviest, node.depth));
 }
 
 /** @param {number} step */

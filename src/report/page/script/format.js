@@ -55,21 +55,23 @@ function withSign(change, text) {
  * @param {string} name
  */
 function withoutArguments(name) {
-  // The name of an operator may hold spaces and brackets, so it is set aside meanwhile.
+  // Generated code has a path in its name.
+  if (name.includes(":/")) return name;
+  // These may hold spaces and lone brackets, so they are set aside meanwhile.
   /** @type {string[]} */
-  const operators = [];
-  const operator = /\boperator(\(\)|\[\]| (new|delete)(\[\])?|<=>|<<=?|>>=?|->\*?|[-+*/%^&|~!=<>,]{1,2}| [\w: *&]+)/g;
-  let short = name.replace(operator, (found) => `\uE000${operators.push(found) - 1}\uE000`);
+  const kept = [];
+  const operator = /\boperator(\(\)|\[\]| (new|delete)(\[\])?|<=>|<<=?|>>=?|->\*?|[-+*/%^&|~!=<>,]{1,2}| [\w: *&]+)|->|\{[^{}]*\}/g;
+  let short = name.replace(operator, (found) => `\uE000${kept.push(found) - 1}\uE000`);
   short = short.replaceAll("(anonymous namespace)::", "");
-  // Generated code and Rust's trait methods have names of other forms.
+  // Rust's trait methods have names of another form.
   if (!/^[\w\uE000].*(::|[\w\uE000>]\()/.test(short)) return name;
   let before;
   do {
     before = short;
-    short = short.replace(/<[^<>]*>|\([^()]*\)( const| volatile| &&?)*| ?\[[^[\]]*\]/g, "");
+    short = short.replace(/(::)?<[^<>]*>|\([^()]*\)( const| volatile| &&?)*| ?\[[^[\]]*\]/g, "");
   } while (short !== before);
   const lastWord = short.trim().split(" ").at(-1) ?? "";
-  return lastWord.replace(/\uE000(\d+)\uE000/g, (_, index) => operators[index]) || name;
+  return lastWord.replace(/\uE000(\d+)\uE000/g, (_, index) => kept[index]) || name;
 }
 
 /** @param {string} name */

@@ -19,9 +19,19 @@ function draw() {
   if (successor && successor !== focused) {
     successor.focus({ preventScroll: true });
     if (wasInSection) scrollBy(0, successor.getBoundingClientRect().top - focusedTop);
-  } else if (focused?.id.startsWith("filter-")) {
-    byId(`measure-${view.measure}`).focus({ preventScroll: true });
+  } else if (focused?.id && (!successor || successor.matches(":disabled"))) {
+    nextBest(focused.id)?.focus({ preventScroll: true });
   }
+}
+
+/**
+ * What takes the focus from a button that is gone or disabled.
+ * @param {string} id
+ */
+function nextBest(id) {
+  if (id.startsWith("strip-")) return byId(id.replace(/\w+$/, "in"));
+  if (id.endsWith("-more")) return [...byId(id.replace("-more", "")).querySelectorAll("button")].at(-1);
+  return byId(["keep-function", "reset-zoom"].includes(id) ? "flame" : `measure-${view.measure}`);
 }
 
 function hideWhatTheProfileLacks() {

@@ -146,16 +146,20 @@ class Strip {
     return changeView({ strip: this.number, firstPage: Math.ceil(start / cellPages) * cellPages, pages });
   }
 
+  /** How far across it the heaviest bar is. */
+  busiestShare() {
+    const weights = this.barWeights();
+    return ((weights.indexOf(Math.max(...weights)) + 0.5) * this.barPages) / this.pages;
+  }
+
   /** @param {Element} parent */
   addButtons(parent) {
-    const weights = this.barWeights();
-    const busiest = (weights.indexOf(Math.max(...weights)) + 0.5) / this.bars;
     const isZoomed = this.pages < this.mapping.pages;
     const buttons = [
       { id: "left", text: "←", label: "Move left", share: 0, factor: 1, isShown: isZoomed },
       { id: "right", text: "→", label: "Move right", share: 1, factor: 1, isShown: isZoomed },
       { id: "out", text: "−", label: "Zoom out", share: 0.5, factor: 1 / ZOOM_STEP, isShown: isZoomed },
-      { id: "in", text: "+", label: "Zoom in", share: busiest, factor: ZOOM_STEP, isShown: true },
+      { id: "in", text: "+", label: "Zoom in", share: this.busiestShare(), factor: ZOOM_STEP, isShown: true },
     ];
     for (const { id, text, label, share, factor } of buttons.filter((button) => button.isShown)) {
       addButton(parent, `strip-${this.number}-${id}`, text, () => this.zoom(share, factor)).setAttribute("aria-label", label);
@@ -179,8 +183,15 @@ function addStrip(labelCell, mapping) {
   strip.canvas.id = `strip-${mapping}`;
   fillAxis(add(plot, "div", "", "axis"), (share) => strip.offsetLabel(strip.firstPage + share * strip.pages));
   strip.addButtons(bar);
-  add(cell, "p", strip.note(), "faint");
-  strip.canvas.onmousemove = (event) => (strip.canvas.title = strip.describeAt(shareAcross(strip.canvas, event)));
+  const note = add(cell, "p", "", "faint");
+  // Without a mouse there is no hovering, so a strip that is zoomed in on names its busiest place.
+  const reading = add(note, "span", view.strip === mapping ? `${strip.describeAt(strip.busiestShare())} ` : "");
+  reading.id = `strip-${mapping}-reading`;
+  add(note, "span", strip.note());
+  strip.canvas.onmousemove = (event) => {
+    strip.canvas.title = strip.describeAt(shareAcross(strip.canvas, event));
+    if (view.strip === mapping) reading.textContent = `${strip.canvas.title} `;
+  };
   strip.canvas.onclick = (event) => strip.zoom(shareAcross(strip.canvas, event), ZOOM_STEP);
   unpaintedStrips.push(strip);
 }

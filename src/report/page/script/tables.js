@@ -147,7 +147,8 @@ function drawTable(table) {
   const items = sortedItems(table, figures);
   const limit = rowLimits.get(table.id) ?? FIRST_ROWS;
   const isChosen = (/** @type {number} */ item) => (table.filterValue?.(item) ?? item) === view[table.filter];
-  const shown = items.filter((item, rank) => rank < limit || (!table.filterValue && isChosen(item)));
+  const isZoomed = (/** @type {number} */ item) => table.id === "mappings" && item === view.strip;
+  const shown = items.filter((item, rank) => rank < limit || isZoomed(item) || (!table.filterValue && isChosen(item)));
   const totals = figures.map((figure) => {
     let total = 0;
     for (let item = 0; item < table.sums.items && !figure.overlaps; item++) total += figure.valueOf(item);

@@ -66,6 +66,8 @@ int main(int argc, char **argv) {
   pthread_t thread;
   buffer_pages = argc > 1 ? (size_t)atoi(argv[1]) : 0;
   buffer = fresh(4096);
+  /* Their own first faults come here. */
+  usleep((useconds_t)PAGE);
   pthread_create(&thread, NULL, writer, NULL);
   pthread_join(thread, NULL);
   usleep(300000);

@@ -82,9 +82,9 @@ void bench_regions(void) {
   for (size_t index = 0; index < LENGTH(names); index++)
     snprintf(names[index], sizeof *names, "region number %zu", index);
   regions = regions_open("minor-faults,major-faults");
-  compare("quiet enter+leave, two fault events", our_region, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
-  if (!IS_RUST) compare("  as a scope", our_scope, "getrusage", time_getrusage, 1, 21, TIMES_FASTER, 4);
-  compare("  among 1,000 names", our_region, "getrusage", time_getrusage, LENGTH(names), 21, TIMES_FASTER, 4);
+  compare("quiet enter+leave, two fault events", our_region, "two getrusage", two_getrusage, 1, 21, TIMES_FASTER, 3);
+  if (!IS_RUST) compare("  as a scope", our_scope, "two getrusage", two_getrusage, 1, 21, TIMES_FASTER, 3);
+  compare("  among 1,000 names", our_region, "two getrusage", two_getrusage, LENGTH(names), 21, TIMES_FASTER, 3);
   time_alone("report of 1,000 names, table", our_report, PERFCORE_FORMAT_TABLE, 5);
   time_alone("report of 1,000 names, CSV", our_report, PERFCORE_FORMAT_CSV, 5);
   time_alone("report of 1,000 names, JSON", our_report, PERFCORE_FORMAT_JSON, 5);

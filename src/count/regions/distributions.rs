@@ -76,6 +76,33 @@ impl Arena {
     }
 }
 
+pub struct Writer<'a> {
+    arena: &'a Arena,
+    pub period: u64,
+    block_addresses: &'a [AtomicU64],
+    /// It has taken some of the arena's room.
+    pub has_grown: bool,
+}
+
+impl Writer<'_> {
+    /// Returns false if there was no memory for it.
+    #[inline(always)]
+    pub fn add(&mut self, event: usize, value: u64) -> bool {
+        let cell = cell_of(value);
+        let block = &self.block_addresses[event * BLOCKS + cell / BLOCK_WORDS];
+        if block.load(Relaxed) == 0 {
+            self.has_grown = true;
+            if !self.arena.has_room(BLOCK_WORDS) {
+                return false;
+            }
+            block.store(self.arena.take(BLOCK_WORDS), Release);
+        }
+        let count = &self.arena.words(block.load(Relaxed))[cell % BLOCK_WORDS];
+        count.store(count.load(Relaxed) + 1, Relaxed);
+        true
+    }
+}
+
 /// Those of one region on one thread.
 #[derive(Clone)]
 pub struct Distributions {
@@ -119,16 +146,16 @@ impl Distributions {
         self.arena.words(self.address)[0].store(period, Release);
     }
 
-    /// The arena must have had room for the call.
+    /// For one call.
     #[inline(always)]
-    pub fn add(&self, event: usize, value: u64) {
-        let cell = cell_of(value);
-        let block = &self.block_addresses()[event * BLOCKS + cell / BLOCK_WORDS];
-        if block.load(Relaxed) == 0 {
-            block.store(self.arena.take(BLOCK_WORDS), Release);
+    pub fn writer(&self) -> Writer<'_> {
+        let (period, block_addresses) = self.arena.words(self.address).split_at(1);
+        Writer {
+            arena: &self.arena,
+            period: period[0].load(Relaxed),
+            block_addresses,
+            has_grown: false,
         }
-        let count = &self.arena.words(block.load(Relaxed))[cell % BLOCK_WORDS];
-        count.store(count.load(Relaxed) + 1, Relaxed);
     }
 
     pub fn add_to(&self, row: &mut Row) {

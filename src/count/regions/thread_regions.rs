@@ -219,33 +219,32 @@ impl ThreadRegions {
         self.sources.snapshot(&mut end[..width])?;
         let ThreadTotals { share, distributions } = &self.shares[self.stack[depth].share].totals;
         let period = regions.period.load(Relaxed);
-        if distributions.period() != period {
+        let mut cells = distributions.writer();
+        if cells.period != period {
             share.clear();
             distributions.begin_period(period);
         }
-        // It has none only if there was no memory for it after an earlier call.
-        let has_room = self.arena.has_room_for_call(width);
         let readings = self.sources.columns.iter().zip(start.iter().zip(&*end));
         share.add_call(readings.enumerate().map(
             |(event, (SourcedColumn { column, .. }, (&start, &end)))| {
                 let value = column.between(start, end);
-                if has_room && !value.value.is_nan() {
-                    distributions.add(
-                        event,
-                        if value.running < 1.0 {
-                            (value.value / column.scale) as u64
-                        } else {
-                            value.raw
-                        },
-                    );
-                }
+                let unscaled = if value.running < 1.0 {
+                    (value.value / column.scale) as u64
+                } else {
+                    value.raw
+                };
+                let is_left_out = !value.value.is_nan() && !cells.add(event, unscaled);
                 Summary::of_one_call(
                     value.value,
-                    value.flags | ValueFlags::ESTIMATED.only_if(!has_room),
+                    value.flags | ValueFlags::ESTIMATED.only_if(is_left_out),
                 )
             },
         ));
-        if self.arena.has_room_for_call(width) { Ok(()) } else { self.make_room_for_call() }
+        if cells.has_grown && !self.arena.has_room_for_call(width) {
+            self.make_room_for_call()
+        } else {
+            Ok(())
+        }
     }
 }
 

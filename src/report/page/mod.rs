@@ -37,8 +37,6 @@ const SCRIPTS: [&str; 13] = [
     include_str!("script/strips.js"),
     include_str!("script/main.js"),
 ];
-/// Higher levels take far longer on columns of numbers, and gain little.
-const COMPRESSION: Compression = Compression::new(3);
 
 fn write_page(heading: &Value, sums: Sums<'_>, out: &mut dyn Write) -> io::Result<()> {
     let page = include_str!("page.html")
@@ -46,7 +44,7 @@ fn write_page(heading: &Value, sums: Sums<'_>, out: &mut dyn Write) -> io::Resul
         .replace("/*SCRIPT*/", &SCRIPTS.concat());
     let (before, after) = page.split_once("/*DATA*/").unwrap_or_default();
     out.write_all(before.as_bytes())?;
-    let gzip = GzEncoder::new(EncoderWriter::new(out, &BASE64_STANDARD), COMPRESSION);
+    let gzip = GzEncoder::new(EncoderWriter::new(out, &BASE64_STANDARD), Compression::default());
     let mut json = BufWriter::with_capacity(1 << 16, gzip);
     write!(json, "{{\"heading\":{heading}")?;
     sums.write_members(&mut json)?;

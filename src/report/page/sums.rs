@@ -16,7 +16,7 @@ use crate::analysis::table::{self, Key, RowKey};
 
 /// With more, the page's time buckets are wider than the profile's, down to so many.
 const MOST_ROWS: usize = 80_000;
-const FEWEST_BUCKETS: u32 = 64;
+const FEWEST_BUCKETS: u32 = 32;
 
 /// In the order that compresses best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

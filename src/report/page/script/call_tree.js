@@ -10,7 +10,7 @@ const SHORTEST_FOLDED_RUN = 4;
  * @typedef {object} TreeNode
  * @property {number} frame One of those that it stands for, which differ only in their lines. NONE for the root.
  * @property {number} depth The root has 0.
- * @property {number[]} paths Those that pass through it.
+ * @property {Int32Array} paths Those that pass through it.
  * @property {number} weight
  * @property {number} offset The weight to its left.
  * @property {TreeNode | null} parent
@@ -109,7 +109,7 @@ function widthColumn() {
 }
 
 /**
- * @param {number[]} paths
+ * @param {Int32Array} paths
  * @param {number} column
  */
 function weightOfPaths(paths, column) {
@@ -119,52 +119,91 @@ function weightOfPaths(paths, column) {
   return weight;
 }
 
-/**
- * The paths of a node, by the name of their next frame.
- * @param {TreeNode} node
- * @returns {Map<number, number[]>}
- */
-function pathsByCallee({ paths, depth }) {
-  const names = profile.data.frames.name;
-  const groups = new Map();
-  // Neighbours mostly share it, which saves the look-up.
-  let latestName = NONE;
-  /** @type {number[]} */
-  let latest = [];
-  for (let index = 0; index < paths.length; index++) {
-    const place = branches.placeAt(paths[index], depth + 1);
-    if (place === NONE) continue;
-    const name = names[branches.frames[place]];
-    if (name !== latestName) {
-      latestName = name;
-      latest = groups.get(name) ?? [];
-      groups.set(name, latest);
-    }
-    latest.push(paths[index]);
+/** Splits the paths of nodes among their children. It reorders them in place, so each node has a part of one list. */
+class Splitter {
+  /** @param {number} paths */
+  constructor(paths) {
+    /** By name, its place among the children of the node in hand. */
+    this.childOfName = new Int32Array(profile.data.names.length).fill(NONE);
+    /** By place in that node's paths. */
+    this.childOfPath = new Int32Array(paths);
+    this.reordered = new Int32Array(paths);
   }
-  return groups;
+
+  /**
+   * This is the hot loop.
+   * @param {TreeNode} parent
+   * @returns {TreeNode[]}
+   */
+  childrenOf(parent) {
+    const { paths } = parent;
+    const { childOfName, childOfPath } = this;
+    const { starts, frames } = branches;
+    const { values, columns } = selected.byPath;
+    const names = profile.data.frames.name;
+    const column = widthColumn();
+    const isBottomUp = view.bottomUp > 0;
+    const depth = parent.depth + 1;
+    // The first stands for the paths that end here.
+    const children = [emptyNode(parent, NONE)];
+    const counts = [0];
+    for (let index = 0; index < paths.length; index++) {
+      const path = paths[index];
+      let child = 0;
+      if (depth <= starts[path + 1] - starts[path]) {
+        const frame = frames[isBottomUp ? starts[path + 1] - depth : starts[path] + depth - 1];
+        if (childOfName[names[frame]] === NONE) {
+          childOfName[names[frame]] = children.push(emptyNode(parent, frame)) - 1;
+          counts.push(0);
+        }
+        child = childOfName[names[frame]];
+      }
+      childOfPath[index] = child;
+      counts[child]++;
+      children[child].weight += values[path * columns + column];
+    }
+    this.handOut(paths, children, counts);
+    children.shift();
+    for (const child of children) childOfName[names[child.frame]] = NONE;
+    return children;
+  }
+
+  /**
+   * @param {Int32Array} paths
+   * @param {TreeNode[]} children
+   * @param {number[]} counts
+   */
+  handOut(paths, children, counts) {
+    const { childOfPath, reordered } = this;
+    let end = 0;
+    const nextPlaces = counts.map((count, child) => {
+      end += count;
+      children[child].paths = paths.subarray(end - count, end);
+      return end - count;
+    });
+    if (counts.includes(paths.length)) return;
+    for (let index = 0; index < paths.length; index++) reordered[nextPlaces[childOfPath[index]]++] = paths[index];
+    paths.set(reordered.subarray(0, paths.length));
+  }
 }
+
+const NO_PATHS = new Int32Array();
 
 /**
  * @param {TreeNode} parent
- * @param {number[]} paths
  * @param {number} frame
  * @returns {TreeNode}
  */
-function childNode(parent, paths, frame) {
-  const weight = weightOfPaths(paths, widthColumn());
-  return { frame, depth: parent.depth + 1, paths, weight, offset: 0, parent, children: [] };
+function emptyNode(parent, frame) {
+  return { frame, depth: parent.depth + 1, paths: NO_PATHS, weight: 0, offset: 0, parent, children: [] };
 }
 
 /**
  * @param {TreeNode} node
- * @param {number} leastWeight
+ * @param {TreeNode[]} children
  */
-function addChildren(node, leastWeight) {
-  for (const paths of pathsByCallee(node).values()) {
-    const child = childNode(node, paths, branches.frames[branches.placeAt(paths[0], node.depth + 1)]);
-    if (child.weight > leastWeight) node.children.push(child);
-  }
+function addChildren(node, children) {
+  node.children = children;
   node.children.sort((one, other) => other.weight - one.weight);
   let offset = node.offset;
   for (const child of node.children) {
@@ -176,7 +215,8 @@ function addChildren(node, leastWeight) {
 /** @param {number} leastShare Of the node that is zoomed in on. Narrower ones are left out. */
 function buildTree(leastShare) {
   updateBranches();
-  const paths = selected.shownPaths();
+  const paths = Int32Array.from(selected.shownPaths());
+  const splitter = new Splitter(paths.length);
   /** @type {TreeNode} */
   const root = { frame: NONE, depth: 0, paths, weight: weightOfPaths(paths, widthColumn()), offset: 0, parent: null, children: [] };
   const rows = [[root]];
@@ -184,13 +224,14 @@ function buildTree(leastShare) {
   const zoomDepth = view.zoomPath === NONE ? 0 : branches.depthOf(view.zoomPath, view.zoomPosition);
   while (zoomed.depth < zoomDepth) {
     const frame = branches.frames[branches.placeAt(view.zoomPath, zoomed.depth + 1)];
-    const child = childNode(zoomed, pathsByCallee(zoomed).get(profile.data.frames.name[frame]) ?? [], frame);
+    const names = profile.data.frames.name;
+    const child = splitter.childrenOf(zoomed).find((node) => names[node.frame] === names[frame]) ?? emptyNode(zoomed, frame);
     zoomed.children.push(child);
     zoomed = child;
     rows.push([child]);
   }
   for (let row = [zoomed]; row.length > 0; ) {
-    for (const node of row) addChildren(node, leastShare * zoomed.weight);
+    for (const node of row) addChildren(node, splitter.childrenOf(node).filter((child) => child.weight > leastShare * zoomed.weight));
     row = row.flatMap((node) => node.children);
     if (row.length > 0) rows.push(row);
   }
@@ -209,7 +250,7 @@ function zoomOn(path, depth) {
 
 /**
  * The first node that matches on each path, the heaviest first. So no weight is in two of them.
- * @param {number[]} paths
+ * @param {Int32Array} paths
  */
 function findMatches(paths) {
   const names = profile.data.frames.name;

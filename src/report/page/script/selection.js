@@ -18,14 +18,20 @@ class Sums {
   }
 
   /**
-   * @param {number} item
-   * @param {number} row
+   * Adds up the rows that pass every filter but those `ignored`.
+   * @param {ArrayLike<number>} items By row.
+   * @param {Uint8Array} misses By row.
    */
-  addRow(item, row) {
-    if (item === NONE) return;
-    const { rows, heading } = profile.data;
-    this.values[item * this.columns + rows.column[row]] += rows.weight[row];
-    if (heading.faultTime !== NONE) this.values[item * this.columns + heading.faultTime] += rows.faultNs[row];
+  addRows(items, misses, ignored = 0) {
+    const { column, weight, faultNs } = profile.data.rows;
+    const { faultTime } = profile.heading;
+    const { values, columns } = this;
+    for (let row = 0; row < misses.length; row++) {
+      if (misses[row] & ~ignored || items[row] === NONE) continue;
+      values[items[row] * columns + column[row]] += weight[row];
+      if (faultTime !== NONE) values[items[row] * columns + faultTime] += faultNs[row];
+    }
+    return this;
   }
 
   /**
@@ -79,40 +85,34 @@ class Selected {
     this.hasFunction = view.function === NONE ? null : stacksWith(isFunction());
     /** By row, the filters that it does not pass. */
     this.misses = new Uint8Array(rows.length);
+    this.markMisses();
+    this.byPath = new Sums(profile.paths.stack.length).addRows(profile.rowPaths, this.misses);
+    this.byProcess = new Sums(processes.length).addRows(rows.process, this.misses, Miss.PROCESS);
+    this.byThread = new Sums(threads.length).addRows(rows.thread, this.misses, Miss.THREAD);
+    this.byMapping = new Sums(mappings.length).addRows(rows.mapping, this.misses, Miss.MAPPING);
+    this.byCause = new Sums(profile.heading.causes.length).addRows(rows.cause, this.misses, Miss.CAUSE);
     this.total = new Sums(1);
-    this.byPath = new Sums(profile.paths.stack.length);
-    this.byProcess = new Sums(processes.length);
-    this.byThread = new Sums(threads.length);
-    this.byMapping = new Sums(mappings.length);
-    this.byCause = new Sums(profile.heading.causes.length);
-    for (let row = 0; row < rows.length; row++) this.addRow(row);
+    for (let path = 0; path < this.byPath.items; path++) this.total.addFrom(0, this.byPath, path);
   }
 
-  /** @param {number} row */
-  missesOf(row) {
-    const rows = profile.data.rows;
-    let misses = 0;
-    if (view.process !== NONE && rows.process[row] !== view.process) misses |= Miss.PROCESS;
-    if (view.thread !== NONE && rows.thread[row] !== view.thread) misses |= Miss.THREAD;
-    if (view.mapping !== NONE && rows.mapping[row] !== view.mapping) misses |= Miss.MAPPING;
-    if (view.cause !== NONE && rows.cause[row] !== view.cause) misses |= Miss.CAUSE;
-    if (rows.bucket[row] < view.from || rows.bucket[row] >= view.to) misses |= Miss.TIME;
-    if (this.hasFunction && !this.hasFunction[profile.paths.stack[profile.rowPaths[row]]]) misses |= Miss.FUNCTION;
-    return misses;
+  /**
+   * @param {number} miss
+   * @param {(row: number) => boolean} passes
+   */
+  mark(miss, passes) {
+    for (let row = 0; row < this.misses.length; row++) if (!passes(row)) this.misses[row] |= miss;
   }
 
-  /** @param {number} row */
-  addRow(row) {
-    const rows = profile.data.rows;
-    const misses = this.missesOf(row);
-    this.misses[row] = misses;
-    if (!(misses & ~Miss.PROCESS)) this.byProcess.addRow(rows.process[row], row);
-    if (!(misses & ~Miss.THREAD)) this.byThread.addRow(rows.thread[row], row);
-    if (!(misses & ~Miss.MAPPING)) this.byMapping.addRow(rows.mapping[row], row);
-    if (!(misses & ~Miss.CAUSE)) this.byCause.addRow(rows.cause[row], row);
-    if (misses) return;
-    this.total.addRow(0, row);
-    this.byPath.addRow(profile.rowPaths[row], row);
+  markMisses() {
+    const { rows } = profile.data;
+    const { process, thread, mapping, cause, from, to } = view;
+    const { hasFunction } = this;
+    if (process !== NONE) this.mark(Miss.PROCESS, (row) => rows.process[row] === process);
+    if (thread !== NONE) this.mark(Miss.THREAD, (row) => rows.thread[row] === thread);
+    if (mapping !== NONE) this.mark(Miss.MAPPING, (row) => rows.mapping[row] === mapping);
+    if (cause !== NONE) this.mark(Miss.CAUSE, (row) => rows.cause[row] === cause);
+    if (hasTimeFilter()) this.mark(Miss.TIME, (row) => rows.bucket[row] >= from && rows.bucket[row] < to);
+    if (hasFunction) this.mark(Miss.FUNCTION, (row) => hasFunction[profile.paths.stack[profile.rowPaths[row]]] === 1);
   }
 
   /** The paths that have any of the measure that is shown. */

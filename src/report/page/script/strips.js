@@ -26,6 +26,8 @@ class Strip {
     this.weights = new Float64Array(this.bars * this.slots);
     /** The filters that its rows lack the detail for. @type {Set<string>} */
     this.ignored = new Set();
+    /** By bar. */
+    this.barWeights = new Float64Array(this.bars);
     this.hasRows = false;
     this.canvas = document.createElement("canvas");
     const rows = profile.data.pageRows;
@@ -73,7 +75,9 @@ class Strip {
     for (const cell of cells) {
       const page = (rows.chunk[row] * CHUNK_CELLS + cell) * this.mapping.cellPages - this.firstPage;
       if (page < 0 || page >= this.pages) continue;
-      this.weights[Math.floor(page / this.barPages) * this.slots + rows.cause[row]] += weight / cells.length;
+      const bar = Math.floor(page / this.barPages);
+      this.weights[bar * this.slots + rows.cause[row]] += weight / cells.length;
+      this.barWeights[bar] += weight / cells.length;
     }
     this.hasRows = true;
   }
@@ -83,14 +87,10 @@ class Strip {
     return this.weights.subarray(bar * this.slots, (bar + 1) * this.slots);
   }
 
-  barWeights() {
-    return Array.from({ length: this.bars }, (_, bar) => this.causesAt(bar).reduce((sum, weight) => sum + weight));
-  }
-
   /** @param {number} stripWidth */
   paint(stripWidth) {
     const context = contextOf(this.canvas, stripWidth, STRIP_HEIGHT);
-    const weights = this.barWeights();
+    const weights = this.barWeights;
     const peak = Math.max(...weights);
     const barWidth = (stripWidth * this.barPages) / this.pages;
     weights.forEach((weight, bar) => {
@@ -100,10 +100,11 @@ class Strip {
       context.globalAlpha = 0.45 + 0.55 * Math.sqrt(weight / peak);
       let top = STRIP_HEIGHT;
       this.causesAt(bar).forEach((part, cause) => {
+        if (part === 0) return;
         const height = (STRIP_HEIGHT * part) / weight;
         top -= height;
         context.fillStyle = profile.causeColour(cause);
-        if (part > 0) context.fillRect(left, top, width, height);
+        context.fillRect(left, top, width, height);
       });
     });
   }
@@ -119,7 +120,7 @@ class Strip {
     const bar = Math.min(this.bars - 1, Math.floor((share * this.pages) / this.barPages));
     const page = this.firstPage + bar * this.barPages;
     const place = this.barPages === 1 ? `Page ${page}` : `Pages ${page} to ${page + this.barPages - 1}`;
-    return `${place}: about ${formatAmount(shownMeasure(), this.barWeights()[bar])} ${shownMeasure().name}.`;
+    return `${place}: about ${formatAmount(shownMeasure(), this.barWeights[bar])} ${shownMeasure().name}.`;
   }
 
   note() {
@@ -148,7 +149,7 @@ class Strip {
 
   /** How far across it the heaviest bar is. */
   busiestShare() {
-    const weights = this.barWeights();
+    const weights = this.barWeights;
     return ((weights.indexOf(Math.max(...weights)) + 0.5) * this.barPages) / this.pages;
   }
 

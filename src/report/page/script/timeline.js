@@ -14,23 +14,26 @@ function causeSlots() {
   return profile.heading.causes.length + 1;
 }
 
-/** The rows that pass all filters but the two that this panel sets. */
-function timelineRows() {
-  const rows = [];
-  for (let row = 0; row < selected.misses.length; row++) {
-    if (!(selected.misses[row] & ~(Miss.TIME | Miss.THREAD))) rows.push(row);
+/** By row, the shown measure. It is zero for those that a filter leaves out, but for the two that this panel sets. */
+function timelineWeights() {
+  const { rows } = profile.data;
+  const { misses } = selected;
+  const column = shownColumn();
+  const weights = new Float64Array(rows.length);
+  for (let row = 0; row < weights.length; row++) {
+    if (!(misses[row] & ~(Miss.TIME | Miss.THREAD))) weights[row] = profile.weightOf(rows, row, column);
   }
-  return rows;
+  return weights;
 }
 
 /**
  * Those with most, and the chosen one.
- * @param {number[]} rows
+ * @param {Float64Array} rowWeights
  */
-function threadsWithLanes(rows) {
+function threadsWithLanes(rowWeights) {
   const { rows: all, threads } = profile.data;
   const weights = new Float64Array(threads.length);
-  for (const row of rows) weights[all.thread[row]] += profile.weightOf(all, row, shownColumn());
+  for (let row = 0; row < all.length; row++) weights[all.thread[row]] += rowWeights[row];
   const busy = [...weights.keys()].filter((thread) => weights[thread] > 0);
   const shown = busy.sort((one, other) => weights[other] - weights[one]).slice(0, MOST_LANES);
   if (view.thread !== NONE && !shown.includes(view.thread)) shown.push(view.thread);
@@ -44,8 +47,8 @@ function threadsWithLanes(rows) {
  */
 function sumLanes(barBuckets) {
   const { rows: all, threads } = profile.data;
-  const rows = timelineRows();
-  const { shown, others } = threadsWithLanes(rows);
+  const rowWeights = timelineWeights();
+  const { shown, others } = threadsWithLanes(rowWeights);
   const slots = causeSlots();
   const size = Math.ceil(profile.bucketCount / barBuckets) * slots;
   /** @type {(label: string, thread: number) => Lane} */
@@ -53,12 +56,11 @@ function sumLanes(barBuckets) {
   const sum = lane("All threads", NONE);
   const rest = lane(`${others} other threads`, NONE);
   const own = new Map(shown.map((thread) => [thread, lane(threads[thread].label, thread)]));
-  const column = shownColumn();
-  for (const row of rows) {
-    const slot = Math.floor(all.bucket[row] / barBuckets) * slots + ((all.cause[row] + slots) % slots);
-    const weight = profile.weightOf(all, row, column);
-    sum.weights[slot] += weight;
-    (own.get(all.thread[row]) ?? rest).weights[slot] += weight;
+  const weightsByThread = threads.map((_, thread) => (own.get(thread) ?? rest).weights);
+  for (let row = 0; row < all.length; row++) {
+    const slot = Math.floor(all.bucket[row] / barBuckets) * slots + (all.cause[row] === NONE ? slots - 1 : all.cause[row]);
+    sum.weights[slot] += rowWeights[row];
+    weightsByThread[all.thread[row]][slot] += rowWeights[row];
   }
   if (threads.length === 1) return [{ ...sum, label: threads[0].label }];
   return [sum, ...own.values(), ...(others > 0 ? [rest] : [])];

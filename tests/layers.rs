@@ -191,6 +191,7 @@ fn analysis_and_reports_touch_nothing_live() {
         "count::counters::value",
         "count::regions::Row",
         "count::regions::Summary",
+        "event::usual_spelling",
     ];
     check_uses_only("report", &[&["analysis", "error"], &plain_data[..]].concat());
 }

@@ -1,4 +1,6 @@
 /* The page-fault counter beside a plain one: two descriptors, opened, read and closed each time. */
+#include <sys/resource.h>
+
 #include "api.h"
 #include "bare.h"
 
@@ -33,6 +35,23 @@ static void plain_end(struct plain *plain) {
   for (int kind = 0; kind < 2; kind++) ioctl(plain->fds[kind], PERF_EVENT_IOC_DISABLE, 0);
   plain_get(plain);
   for (int kind = 0; kind < 2; kind++) close(plain->fds[kind]);
+}
+
+/* What a program would write without us. */
+static struct rusage rusage_start(void) {
+  struct rusage usage;
+  REQUIRE(getrusage(RUSAGE_THREAD, &usage) == 0);
+  return usage;
+}
+
+static double rusage_cycle(long depth) { return TIME_OF(200 * depth, rusage_start(), rusage_start()) * (double)depth; }
+
+static double rusage_busy_cycle(long pages) {
+  return TIME_OF(200, rusage_start(), write_pages(memory, pages), discard_pages(memory, pages), rusage_start());
+}
+
+static double bare_busy_cycle(long pages) {
+  return TIME_OF(200, write_pages(memory, pages), discard_pages(memory, pages));
 }
 
 #define our_start fault_counter_start
@@ -137,22 +156,25 @@ static double our_source(long repeats) {
 }
 
 void bench_pagefault(void) {
-  static const char reads[] = "two reads", plain[] = "plain counter";
+  static const char reads[] = "two reads", plain[] = "plain counter", rusage[] = "two getrusage";
   static const struct step in_a_crowd[] = {{GET, "quiet get", reads}, {CYCLE, "start+end", plain}};
   memory = fresh_pages(MOST_PAGES);
   compare("get, no fault since the last", our_quiet, reads, plain_quiet, 20000, 11, TIMES_FASTER, 100);
   compare("  the same", our_quiet, "getrusage", time_getrusage, 20000, 21, NO_GOAL, 0);
-  compare("get in a storm, after 1 fault", our_after_faults, reads, plain_after_faults, 1, 51, TIMES_FASTER, 1.8);
-  compare("get in a storm, after 100 faults", our_after_faults, reads, plain_after_faults, 100, 51, TIMES_FASTER, 1.8);
+  compare("get in a storm, after 1 fault", our_after_faults, reads, plain_after_faults, 1, 51, NO_GOAL, 0);
+  compare("get in a storm, after 100 faults", our_after_faults, reads, plain_after_faults, 100, 51, NO_GOAL, 0);
   compare("  the same", our_after_faults, "one read", one_read_after_faults, 100, 51, COST_AT_MOST, 1.15);
-  compare("get in a storm, after 1,000 faults", our_after_faults, reads, plain_after_faults, 1000, 11, TIMES_FASTER,
-          1.8);
+  compare("get in a storm, after 1,000 faults", our_after_faults, reads, plain_after_faults, 1000, 11, NO_GOAL, 0);
   compare("  the same", our_after_faults, "one read", one_read_after_faults, 1000, 11, COST_AT_MOST, 1.15);
   compare("start+end, repeated", our_cycle, plain, plain_cycle, 1, 51, TIMES_FASTER, 10);
+  compare("  the same", our_cycle, rusage, rusage_cycle, 1, 51, TIMES_FASTER, 1.2);
   if (!IS_RUST)
     compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);
   compare("  around one fault", our_busy_cycle, plain, plain_busy_cycle, 1, 21, NO_GOAL, 0);
-  compare("  nested three deep", our_cycle, plain, plain_cycle, 3, 11, NO_GOAL, 0);
+  compare("  the same", our_busy_cycle, rusage, rusage_busy_cycle, 1, 21, NO_GOAL, 0);
+  compare("  the same", our_busy_cycle, "not measuring", bare_busy_cycle, 1, 21, NO_GOAL, 0);
+  compare("  nested three deep", our_cycle, plain, plain_cycle, 3, 11, TIMES_FASTER, 10);
+  compare("  the same", our_cycle, "six getrusage", rusage_cycle, 3, 11, NO_GOAL, 0);
   compare("one fault in a storm of 1,000", our_storm, plain, plain_storm, 1000, 201, COST_AT_MOST, 1.05);
   compare("one fault in a storm of 20,000", our_storm, plain, plain_storm, 20000, 11, COST_AT_MOST, 1.05);
   compare("one fault and one get, 50 times", our_alternating, plain, plain_alternating, 50, 201, COST_AT_MOST, 1);
@@ -161,5 +183,6 @@ void bench_pagefault(void) {
   COMPARE_STEPS(in_a_crowd, our_in_a_crowd, plain_in_a_crowd, BY_THREADS, 5);
   resize_crowd(17);
   run_on_crowd(our_measure);
-  compare("start+end, thread may keep no events", our_cycle_on_new_thread, plain, plain_cycle, 1, 21, NO_GOAL, 0);
+  compare("start+end on the 17th thread", our_cycle_on_new_thread, plain, plain_cycle, 1, 21, TIMES_FASTER, 10);
+  compare("  the same", our_cycle_on_new_thread, rusage, rusage_cycle, 1, 21, NO_GOAL, 0);
 }

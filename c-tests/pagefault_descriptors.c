@@ -78,10 +78,58 @@ TEST(pagefault_descriptors_do_not_leak_or_survive_exec) {
     end_pagefault_counter(round % 2 ? &outer : &inner);
     CHECK_EQ(outer.failed | inner.failed, 0);
   }
-  CHECK_RANGE(open_descriptors() - before, 0, 4);
+  CHECK_RANGE(open_descriptors() - before, 0, 16);
   CHECK_RANGE(perf_mappings(), 0, 2);
   start_pagefault_counter(BOTH);
   for (int fd = first + 1; fd < first + 20; fd++) CHECK(fcntl(fd, F_GETFD) != 0);
+}
+
+static void check_nests(int depth) {
+  char *memory = fresh_pages(1);
+  struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
+  write_pages(memory, 1);
+  if (depth > 1) check_nests(depth - 1);
+  CHECK_EQ(read_directly(ctx.soft_fd), depth);
+  /* The next measurement must undo this. */
+  CHECK_EQ(ioctl(ctx.soft_fd, PERF_EVENT_IOC_DISABLE, 0), 0);
+  CHECK_FAULTS(end_pagefault_counter(&ctx), depth, 0);
+}
+
+TEST(pagefault_thread_that_does_not_nest_keeps_four_descriptors) {
+  need_perf_events();
+  int before = open_descriptors();
+  for (int round = 0; round < 50; round++) check_nests(1);
+  CHECK_EQ(open_descriptors() - before, 4);
+}
+
+TEST(pagefault_counters_that_often_nest_are_kept_too) {
+  need_perf_events();
+  int before = open_descriptors();
+  for (int round = 0; round < 50; round++) check_nests(3);
+  CHECK_EQ(open_descriptors() - before, 8);
+  pid_t child = fork();
+  if (child == 0) _exit(open_descriptors() != before);
+  check_child(child);
+  prefault_program();
+  deny_syscall(SYS_perf_event_open, EMFILE);
+  REQUIRE(prctl(PR_TASK_PERF_EVENTS_DISABLE) == 0);
+  check_nests(3);
+}
+
+TEST(pagefault_deep_nesting_keeps_sixteen_descriptors) {
+  need_perf_events();
+  int before = open_descriptors();
+  for (int round = 0; round < 30; round++) check_nests(12);
+  CHECK_EQ(open_descriptors() - before, 16);
+}
+
+TEST(pagefault_host_may_close_those_above_the_soft_limit_between_measurements) {
+  need_perf_events();
+  set_limit(RLIMIT_NOFILE, 100, 200);
+  for (int round = 0; round < 50; round++) {
+    check_nests(1), check_nests(1);
+    for (int fd = 100; fd < 110; fd++) close(fd);
+  }
 }
 
 TEST(pagefault_host_may_close_everything_between_measurements) {

@@ -1,5 +1,6 @@
 /* Contexts across threads, and what threads keep. */
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "harness.h"
@@ -106,6 +107,52 @@ TEST(pagefault_idle_descriptors_are_bounded_and_released) {
     CHECK_EQ(open_descriptors(), before);
     CHECK_EQ(perf_mappings(), 0);
   }
+}
+
+static void *measure_before_and_after_a_wait(void *unused) {
+  measure_twice(&barrier);
+  return measure_twice(unused);
+}
+
+static void *measure_until_kept(void *unused) {
+  for (int round = 0; round < 20; round++) measure_twice(NULL);
+  deny_syscall(SYS_perf_event_open, EMFILE);
+  return measure_twice(unused);
+}
+
+TEST(pagefault_busy_thread_takes_the_descriptors_of_a_dormant_one) {
+  need_perf_events();
+  enum { THREADS = 16 };
+  int before = open_descriptors();
+  pthread_t threads[THREADS];
+  pthread_barrier_init(&barrier, NULL, THREADS + 1);
+  for (int index = 0; index < THREADS; index++) threads[index] = spawn(measure_before_and_after_a_wait, NULL);
+  meet();
+  CHECK_EQ(open_descriptors() - before, 64);
+  join(spawn(measure_until_kept, NULL));
+  CHECK_EQ(open_descriptors() - before, 60);
+  meet();
+  for (int index = 0; index < THREADS; index++) join(threads[index]);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
+}
+
+static void *measure_in_bursts(void *number) {
+  for (int burst = 0; burst < repeats(20); burst++) {
+    for (intptr_t round = 0; round < (intptr_t)number % 3 * 10 + 1; round++) measure_twice(NULL);
+    sleep_ms(1);
+  }
+  return NULL;
+}
+
+TEST(pagefault_counts_stay_exact_while_threads_take_each_others_descriptors) {
+  enum { THREADS = 24 };
+  int before = open_descriptors();
+  pthread_t threads[THREADS];
+  for (intptr_t index = 0; index < THREADS; index++) threads[index] = spawn(measure_in_bursts, (void *)index);
+  for (int index = 0; index < THREADS; index++) join(threads[index]);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(perf_mappings(), 0);
 }
 
 static pthread_key_t late_key;

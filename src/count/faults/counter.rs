@@ -29,7 +29,7 @@ impl Counter {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.descriptor.get().is_some_and(|tagged| tagged.checked().is_ok())
+        self.descriptor.get().is_some_and(|tagged| tagged.checked_cheaply().is_ok())
     }
 
     pub fn close(&self) {

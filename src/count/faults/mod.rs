@@ -5,6 +5,7 @@
 
 mod counter;
 mod fallback;
+mod idle;
 mod kind;
 mod lifetime;
 mod quiet_event;
@@ -13,8 +14,6 @@ mod slot;
 mod start;
 mod thread_state;
 mod watch;
-
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::kind::{Kind, KindSet};
 pub use self::quiet_event::QuietEvent;
@@ -98,13 +97,13 @@ impl Measurement {
         if slot.lifetime.unpin() {
             let on_own_thread = call == Call::End && thread_state.is_caller();
             let reusable = counts.is_ok() && slot.source() == FaultSource::PerfEvents;
-            if on_own_thread && reusable && thread_state.caches_events.load(Relaxed) {
-                registry.free_idle_slot(thread_state);
-                thread_state.set_idle(Some(self.slot));
+            let room = registry.shares.room_of(thread_state.index());
+            if on_own_thread && reusable && room > 0 {
+                registry.keep_idle(thread_state, self.slot, room);
             } else {
                 registry.free_slot(self.slot);
             }
-            thread_state.leave(on_own_thread);
+            thread_state.leave(on_own_thread, room > 0);
             registry.drop_hold(thread_state);
         }
         match (finals, call) {

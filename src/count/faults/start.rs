@@ -6,8 +6,9 @@ use super::slot::Slot;
 use super::thread_state::ThreadState;
 use super::{FaultSource, Measurement, Started};
 use crate::diagnose::{self, USER_MODE_LEVEL};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::faultless::pool::Lent;
+use crate::sys::SysResult;
 use crate::sys::os::thread;
 
 const MAP_MEMORY: &str = "map memory for the page-fault counters";
@@ -24,11 +25,21 @@ pub fn start(kinds: KindSet) -> Result<Started> {
         thread::touch_stack::<STACK_FOR_READS>();
     } else {
         thread::touch_stack::<STACK_FOR_STARTS>();
+        registry.note_start(thread_state);
     }
-    let Lent { index, value: slot } = match reuse_idle(registry, thread_state, kinds) {
-        Some(idle) => idle,
-        None => open(registry, thread_state, kinds)?,
-    };
+    // Kept counters that the host has only just closed pass their check, and fail here.
+    if let Some(idle) = reuse_idle(registry, thread_state, kinds)
+        && let Ok(started) = begin(registry, thread_state, idle)
+    {
+        return Ok(started);
+    }
+    let opened = open(registry, thread_state, kinds)?;
+    begin(registry, thread_state, opened).context("start the page-fault counters")
+}
+
+#[inline(never)]
+fn begin(registry: &Registry, thread_state: &ThreadState, lent: Lent<Slot>) -> SysResult<Started> {
+    let Lent { index, value: slot } = lent;
     thread_state.enter();
     let restarted = match slot.source() {
         FaultSource::PerfEvents => slot.restart_counters(thread_state),
@@ -36,12 +47,10 @@ pub fn start(kinds: KindSet) -> Result<Started> {
     };
     if let Err(errno) = restarted {
         registry.free_slot(index);
-        thread_state.leave(true);
+        thread_state.leave(true, false);
         registry.drop_hold(thread_state);
-        if !thread_state.is_measuring() {
-            thread_state.close_watches();
-        }
-        return Err(Error::system("start the page-fault counters", errno));
+        registry.close_idle_events(thread_state);
+        return Err(errno);
     }
     Ok(Started {
         measurement: Measurement {
@@ -59,21 +68,21 @@ fn reuse_idle(
     thread_state: &ThreadState,
     kinds: KindSet,
 ) -> Option<Lent<Slot>> {
-    let index = thread_state.idle()?;
+    if thread_state.should_replace_watches() {
+        registry.close_idle_events(thread_state);
+    }
+    let counts_them = |index: u32| registry.slots.get(index).is_some_and(|slot| slot.kinds() == kinds);
+    let index = thread_state.idle.take(counts_them)?;
     let slot = registry.slots.get(index)?;
-    let intact = slot.counters_are_ours();
-    if intact && slot.kinds() == kinds && !thread_state.should_replace_watches() {
-        thread_state.set_idle(None);
-        thread_state.retry_watches(kinds);
-        slot.observe_leader(thread_state);
-        return Some(Lent { index, value: slot });
+    if !slot.counters_are_ours() {
+        registry.free_slot(index);
+        // Whoever closed these has probably closed the rest too.
+        registry.close_idle_events(thread_state);
+        return None;
     }
-    registry.free_idle_slot(thread_state);
-    if !intact && !thread_state.is_measuring() {
-        // Whoever closed the counters has probably closed the samplers too.
-        thread_state.close_watches();
-    }
-    None
+    thread_state.retry_watches(kinds);
+    slot.observe_leader(thread_state);
+    Some(Lent { index, value: slot })
 }
 
 #[inline(never)]
@@ -82,19 +91,22 @@ fn open(
     thread_state: &'static ThreadState,
     kinds: KindSet,
 ) -> Result<Lent<Slot>> {
+    let room = || registry.shares.room_of(thread_state.index());
+    // Those of other kinds would be displaced at the end, and descriptors may be short.
+    if thread_state.idle.iter().count() >= room() {
+        registry.free_idle_slots(thread_state);
+    }
     let take = || registry.slots.take();
     let taken =
         if thread_state.is_measuring() { thread_state.fallback.excluding(take) } else { take() };
     let Lent { index, value: slot } = taken.context(MAP_MEMORY)?;
-    if thread_state.should_replace_watches() {
-        thread_state.close_watches();
-    }
     slot.assign(thread_state, kinds);
-    let will_be_cached = !thread_state.is_measuring() && registry.has_room_to_cache(thread_state);
+    let may_get_share = || !thread_state.is_measuring() && registry.shares.has_free();
+    let will_be_cached = thread_state.depth() < room() || may_get_share();
     match slot.open_counters(will_be_cached) {
         Ok(()) => {
-            registry.let_cache_events(thread_state);
-            thread_state.open_watches(kinds);
+            registry.note_open(thread_state);
+            thread_state.open_watches(kinds, room() > 0);
         }
         Err(errno) if diagnose::may_fall_back(errno) => {
             slot.fall_back_to_rusage();

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::fallback::RusageFallback;
+use super::idle::IdleSlots;
 use super::kind::{Kind, KindSet};
 use super::watch::Watch;
 use crate::sys::os::thread;
@@ -19,14 +20,16 @@ pub struct ThreadState {
     reads: AtomicU32,
     /// The last measurements were read too seldom to pay for watches that cannot be cached.
     seldom_read: AtomicBool,
-    /// Whether it is among the few threads that cache their events between measurements.
-    pub caches_events: AtomicBool,
-    /// The slot that holds its idle counters, plus one.
-    idle: AtomicU32,
+    pub idle: IdleSlots,
+    /// How often it has had to open counters, and since which of the registry's rounds.
+    pub opens: AtomicU32,
+    pub opening_since: AtomicU32,
+    /// The round of its last measurement.
+    pub started_in: AtomicU32,
     running: AtomicU32,
     /// The thread itself and its running measurements. At zero this record is free.
     holders: AtomicU32,
-    pub index: AtomicU32,
+    index: AtomicU32,
     /// Its exit has been put off once, to come after the host's own thread destructors.
     pub exit_deferred: AtomicBool,
     pub fallback: RusageFallback,
@@ -37,7 +40,8 @@ impl ThreadState {
         self.index.store(index, Relaxed);
         self.holders.store(1, Relaxed);
         self.reads.store(0, Relaxed);
-        for flag in [&self.seldom_read, &self.caches_events, &self.exit_deferred] {
+        self.opens.store(0, Relaxed);
+        for flag in [&self.seldom_read, &self.exit_deferred] {
             flag.store(false, Relaxed);
         }
         self.fallback.assign_to_caller();
@@ -68,15 +72,22 @@ impl ThreadState {
     }
 
     pub fn is_measuring(&self) -> bool {
-        self.running.load(Acquire) != 0
+        self.depth() != 0
     }
 
-    pub fn idle(&self) -> Option<u32> {
-        self.idle.load(Relaxed).checked_sub(1)
+    /// How many of its measurements are running.
+    pub fn depth(&self) -> usize {
+        self.running.load(Acquire) as usize
     }
 
-    pub fn set_idle(&self, slot: Option<u32>) {
-        self.idle.store(slot.map_or(0, |slot| slot + 1), Relaxed);
+    #[inline(always)]
+    pub fn index(&self) -> u32 {
+        self.index.load(Relaxed)
+    }
+
+    /// Any thread may ask.
+    pub fn has_rings(&self) -> bool {
+        self.watches.iter().any(Watch::has_ring)
     }
 
     /// A counter compares its watch's head with an earlier one, so a watch is replaced only between measurements.
@@ -85,8 +96,8 @@ impl ThreadState {
     }
 
     #[inline(never)]
-    pub fn open_watches(&self, kinds: KindSet) {
-        if self.caches_events.load(Relaxed) || !self.seldom_read.load(Relaxed) {
+    pub fn open_watches(&self, kinds: KindSet, keeps_events: bool) {
+        if keeps_events || !self.seldom_read.load(Relaxed) {
             for kind in kinds.iter().filter(|&kind| self.watch(kind).head().is_none()) {
                 let _ = self.watch(kind).open(kind.attr());
             }
@@ -97,7 +108,7 @@ impl ThreadState {
     pub fn retry_watches(&self, kinds: KindSet) {
         if self.reads.load(Relaxed) >= READS_WORTH_A_WATCH {
             self.reads.store(0, Relaxed);
-            self.open_watches(kinds);
+            self.open_watches(kinds, true);
         }
     }
 
@@ -112,8 +123,8 @@ impl ThreadState {
 
     /// Ends a measurement, on any thread. `may_unmap` says that the caller is the measured thread, outside a
     /// signal handler. Anyone else could unmap a ring in the middle of that thread's read.
-    pub fn leave(&self, may_unmap: bool) {
-        if self.running.fetch_sub(1, AcqRel) == 1 && !self.caches_events.load(Relaxed) {
+    pub fn leave(&self, may_unmap: bool, keeps_events: bool) {
+        if self.running.fetch_sub(1, AcqRel) == 1 && !keeps_events {
             self.seldom_read.store(self.reads.swap(0, Relaxed) < READS_WORTH_A_WATCH, Relaxed);
             self.watches.iter().for_each(if may_unmap {
                 Watch::close

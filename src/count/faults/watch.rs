@@ -44,6 +44,10 @@ impl Watch {
         self.head().filter(|&head| head < self.spent_at.load(Relaxed))
     }
 
+    pub fn has_ring(&self) -> bool {
+        self.ring.is_mapped()
+    }
+
     pub fn sequence(&self) -> Option<u32> {
         self.ring.sequence()
     }

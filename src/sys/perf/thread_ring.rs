@@ -45,6 +45,11 @@ impl ThreadRing {
         }
     }
 
+    /// By any thread.
+    pub fn is_mapped(&self) -> bool {
+        self.owner.load(Relaxed) != 0
+    }
+
     #[inline(always)]
     fn page(&self) -> Option<*mut perf_event_mmap_page> {
         (self.owner.load(Acquire) == thread::pointer()).then(|| self.page.load(Relaxed))

@@ -195,8 +195,5 @@ extern "C" fn list_idle_descriptors() {
 }
 
 extern "C" fn close_inherited_descriptors() {
-    INHERITED
-        .iter()
-        .filter(|cell| cell.get().is_some())
-        .for_each(TaggedFdCell::close);
+    INHERITED.iter().filter(|cell| cell.get().is_some()).for_each(TaggedFdCell::close);
 }

@@ -71,7 +71,8 @@ fn reuse_idle(
     if thread_state.should_replace_watches() {
         registry.close_idle_events(thread_state);
     }
-    let counts_them = |index: u32| registry.slots.get(index).is_some_and(|slot| slot.kinds() == kinds);
+    let counts_them =
+        |index: u32| registry.slots.get(index).is_some_and(|slot| slot.kinds() == kinds);
     let index = thread_state.idle.take(counts_them)?;
     let slot = registry.slots.get(index)?;
     if !slot.counters_are_ours() {

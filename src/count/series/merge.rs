@@ -16,8 +16,9 @@ pub struct TickTimes {
 #[derive(Default)]
 pub struct WaitingTicks {
     times: VecDeque<TickTimes>,
-    /// The group's counts for each of them.
-    counts: VecDeque<u64>,
+    /// The group's counts for each of them, after `taken` that are no longer needed.
+    counts: Vec<u64>,
+    taken: usize,
 }
 
 impl WaitingTicks {
@@ -29,9 +30,13 @@ impl WaitingTicks {
         self.times.is_empty()
     }
 
-    pub fn push(&mut self, times: TickTimes, counts: impl Iterator<Item = u64>) {
+    pub fn push(&mut self, times: TickTimes, counts: &[u64]) {
+        if self.times.is_empty() {
+            self.counts.clear();
+            self.taken = 0;
+        }
         self.times.push_back(times);
-        self.counts.extend(counts);
+        self.counts.extend_from_slice(counts);
     }
 }
 
@@ -57,8 +62,9 @@ impl TickQueue {
 
     fn take_next(&mut self) {
         self.latest_times = self.waiting.times.pop_front();
-        let counts = self.waiting.counts.drain(..self.latest_counts.len());
-        self.latest_counts.iter_mut().zip(counts).for_each(|(latest, count)| *latest = count);
+        let start = self.waiting.taken;
+        self.waiting.taken += self.latest_counts.len();
+        self.latest_counts.copy_from_slice(&self.waiting.counts[start..self.waiting.taken]);
     }
 }
 
@@ -104,7 +110,7 @@ mod tests {
             for (period, delays) in (1..).zip(&periods) {
                 for (queue, delay) in queues.iter_mut().zip(delays) {
                     if let Some(delay) = delay {
-                        queue.waiting.push(TickTimes { time: period * 100 + delay, ..TickTimes::default() }, [period].into_iter());
+                        queue.waiting.push(TickTimes { time: period * 100 + delay, ..TickTimes::default() }, &[period]);
                     }
                 }
             }
@@ -122,7 +128,7 @@ mod tests {
     #[test]
     fn a_late_group_is_waited_for() {
         let mut queues = [0, 0].map(TickQueue::new);
-        queues[0].waiting.push(TickTimes { time: 100, ..TickTimes::default() }, std::iter::empty());
+        queues[0].waiting.push(TickTimes { time: 100, ..TickTimes::default() }, &[]);
         assert_eq!(advance(&mut queues, 50, || 120), Progress::Incomplete(150));
         assert_eq!(advance(&mut queues, 50, || 150), Progress::Tick(100));
     }

@@ -6,7 +6,7 @@ mod timers;
 
 use std::time::Duration;
 
-use self::merge::{Progress, TickQueue};
+use self::merge::{Progress, TickQueue, TickTimes};
 use super::counters;
 use super::counters::plan::{NO_COLUMN, Subject};
 use super::counters::value::{self, Column, Value};
@@ -52,6 +52,8 @@ pub struct TickStream {
     clock: EventClock,
     /// Those of `duration_time`.
     wall_time_columns: Vec<usize>,
+    /// There is one group, and after its timer it has each column once, in order.
+    is_plain: bool,
     epoch: Epoch,
 }
 
@@ -92,7 +94,11 @@ impl TickStream {
             }
             powercap::open(meters.ok_or(error)?, interval_ns)
         })?;
+        let in_order = || [NO_COLUMN].into_iter().chain(0..events.len());
+        let is_plain = matches!(&feed.members[..], [only] if only.iter().copied().eq(in_order()))
+            && events.iter().all(|event| event.time.is_none());
         let mut stream = Self {
+            is_plain,
             queues: feed.members.iter().map(|members| TickQueue::new(members.len())).collect(),
             readings: vec![Reading::default(); columns.len()],
             has_ticked: vec![false; columns.len()],
@@ -162,6 +168,26 @@ impl TickStream {
 
     fn deliver<T: From<Value>>(&mut self, time: u64, lost: u64, out: &mut [T]) {
         self.delivered += 1;
+        let has_always_run = |times: TickTimes| times.enabled == times.running;
+        if self.is_plain && self.queues[0].latest_times.is_some_and(has_always_run) {
+            self.deliver_exact(lost, out);
+        } else {
+            self.deliver_summed(time, lost, out);
+        }
+    }
+
+    /// The usual case, which needs no sums and no scaling.
+    fn deliver_exact<T: From<Value>>(&mut self, lost: u64, out: &mut [T]) {
+        let counts = self.columns.iter().zip(&self.queues[0].latest_counts[1..]);
+        for ((out, highest), (column, &count)) in out.iter_mut().zip(&mut self.highest).zip(counts)
+        {
+            let value = column.exact(count);
+            *highest = value.value;
+            *out = Value { samples: self.delivered, lost, ..value }.into();
+        }
+    }
+
+    fn deliver_summed<T: From<Value>>(&mut self, time: u64, lost: u64, out: &mut [T]) {
         self.readings.fill(Reading::default());
         for (queue, members) in self.queues.iter().zip(&self.feed.members) {
             let Some(times) = queue.latest_times else { continue };

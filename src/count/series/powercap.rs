@@ -139,7 +139,9 @@ fn poll(
             readings.lost += u64::from(missed) + u64::from(is_full);
             if !is_full {
                 let times = TickTimes { time: clock.now_ns(), ..TickTimes::default() };
-                readings.ticks.push(times, meters.events.iter().map(|meter| meter.microjoules));
+                let counts: Vec<u64> =
+                    meters.events.iter().map(|meter| meter.microjoules).collect();
+                readings.ticks.push(times, &counts);
             }
         }
         changed.notify_all();

@@ -125,8 +125,8 @@ pub fn open(
     let mut timers = Vec::new();
     let mut members = Vec::new();
     for (mut plan, place) in plans.into_iter().zip(places) {
-        let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
         plan.members.insert(place, timer_event(subject, interval_ns, plan.key.cpus[0])?);
+        let columns: Vec<usize> = plan.members.iter().map(|member| member.column).collect();
         plan.members
             .iter_mut()
             .for_each(|member| set_clock(&mut member.attr, Some(libc::CLOCK_MONOTONIC)));
@@ -189,10 +189,9 @@ impl TimedGroup {
             if periods >= at_least {
                 *elapsed_ns = elapsed_now;
                 *lost += periods.saturating_sub(1);
-                let counts = group.counts[..*place].iter().chain(&group.counts[*place + 1..]);
                 queue.waiting.push(
                     TickTimes { time, enabled: group.enabled, running: group.running },
-                    counts.copied(),
+                    group.counts,
                 );
             }
         };

@@ -71,6 +71,10 @@ struct BlockProfile {
     symbols: Symbols,
     /// The last snapshot, until a record is added.
     named: Option<ProfileData>,
+    /// The address space is in line with the last look at `/proc`.
+    is_reconciled: bool,
+    /// The size of all mappings, just before that look.
+    mapped_pages: Option<u64>,
 }
 
 fn empty_space() -> AddressSpace {
@@ -87,7 +91,16 @@ impl BlockProfile {
         let symbols = Symbols::new(files.clone());
         let mut recorder = Recorder::new(&events, times_faults, files);
         recorder.add_process(pid, mappings);
-        Self { pid, tid, recorder, totals: GuardTotals::default(), symbols, named: None }
+        Self {
+            pid,
+            tid,
+            recorder,
+            totals: GuardTotals::default(),
+            symbols,
+            named: None,
+            is_reconciled: false,
+            mapped_pages: None,
+        }
     }
 
     fn mappings(&self) -> &MappingTracker {
@@ -97,6 +110,33 @@ impl BlockProfile {
     fn change_mappings(&mut self, change: impl FnOnce(&mut MappingTracker, &mut MappingList)) {
         if let Some(process) = self.recorder.processes.live.get_mut(&self.pid) {
             change(&mut process.mappings, &mut self.recorder.list);
+        }
+    }
+
+    fn reconcile(&mut self) {
+        if !std::mem::replace(&mut self.is_reconciled, true) {
+            self.change_mappings(MappingTracker::reconcile);
+        }
+    }
+
+    fn look_at_proc(&mut self) {
+        self.mapped_pages = PROC.mapped_pages();
+        self.change_mappings(|mappings, _| mappings.look_at_proc());
+        self.is_reconciled = false;
+    }
+
+    /// Among many threads that look is most of the work, so it is left out if nothing seems to have changed.
+    fn prepare_for(&mut self, records: &[Record]) {
+        let addresses = records.iter().filter_map(|record| match &record.body {
+            RecordBody::Fault { fault, callchain, gaps, .. } => {
+                Some(fault.sample(callchain, *gaps).addr)
+            }
+            RecordBody::Fill(fill) => fill.address,
+            _ => None,
+        });
+        let is_same_size = self.mapped_pages.is_some() && self.mapped_pages == PROC.mapped_pages();
+        if !is_same_size || self.mappings().listing_holds(addresses) != Ok(true) {
+            self.look_at_proc();
         }
     }
 
@@ -113,7 +153,7 @@ impl BlockProfile {
     fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) -> Vec<Cost> {
         let mut costs = Vec::new();
         self.named = None;
-        self.change_mappings(MappingTracker::reconcile);
+        self.reconcile();
         let mut mapped = Vec::new();
         let mut mapped_in = 0;
         for Record { label, body } in records {
@@ -151,6 +191,7 @@ impl BlockProfile {
                         is_file: maps::is_file(name),
                     });
                     mapped_in = label.block;
+                    self.is_reconciled = false;
                 }
                 RecordBody::Fill(fill) => {
                     let span = fill.address.and_then(|address| self.mappings().space.find(address));
@@ -274,7 +315,7 @@ impl Collected {
         let Some(last_block) = batch.records.last().map(|record| record.label.block) else {
             return;
         };
-        self.all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
+        self.all_blocks.prepare_for(&batch.records);
         self.unwind(&mut batch.records);
         let mut costs = self.all_blocks.add(&batch.records).into_iter();
         for record in &mut batch.records {
@@ -315,8 +356,8 @@ impl GuardLog {
         all_blocks.totals.realtime =
             collector.journal.as_ref().map(|journal| journal.empty_totals());
         if capabilities.has_locations {
-            all_blocks.change_mappings(|mappings, _| mappings.look_at_proc());
-            all_blocks.change_mappings(MappingTracker::reconcile);
+            all_blocks.look_at_proc();
+            all_blocks.reconcile();
         }
         all_blocks.totals.has_locations = capabilities.has_locations;
         let has_callchains = collector.options.callchains;

@@ -13,7 +13,9 @@ use super::address_space::{AddressSpace, Evidence, Replacement, Span};
 use super::mapping_list::MappingList;
 use crate::analysis::data::MappedOffset;
 use crate::analysis::reserved::UNKNOWN_MAPPING;
+use crate::sys::SysResult;
 use crate::sys::os::clock;
+use crate::sys::proc::map_query::MapQuery;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 
 const RECHECK_NS: u64 = 200_000_000;
@@ -38,6 +40,13 @@ struct Listing {
     ended: u64,
     ranges: Vec<NamedRange>,
     is_pending: bool,
+}
+
+impl Listing {
+    fn covering(&self, address: u64) -> Option<&NamedRange> {
+        let place = self.ranges.partition_point(|listed| listed.range.addresses().end <= address);
+        self.ranges.get(place).filter(|listed| listed.range.addr <= address)
+    }
 }
 
 /// For one process.
@@ -104,6 +113,30 @@ impl MappingTracker {
                 self.listing.ended = began;
             }
         }
+    }
+
+    /// Whether a new listing would show the same at those addresses, and the same code. The process must be
+    /// the caller's.
+    pub fn listing_holds(&self, addresses: impl Iterator<Item = u64>) -> SysResult<bool> {
+        let query = MapQuery::open()?;
+        let listed = |address: u64| self.listing.covering(address).map(|listed| listed.range);
+        let mut confirmed = MappedRange::default();
+        for address in addresses {
+            if !confirmed.addresses().contains(&address) {
+                match query.covering(address)? {
+                    Some(range) if Some(range) == listed(address) => confirmed = range,
+                    _ => return Ok(false),
+                }
+            }
+        }
+        let mut address = 0;
+        while let Some(code) = query.next_code(address)? {
+            if Some(code) != listed(code.addr) {
+                return Ok(false);
+            }
+            address = code.addresses().end;
+        }
+        Ok(true)
     }
 
     /// After an `exec`, the last listing may already show the new program.
@@ -189,10 +222,7 @@ impl MappingTracker {
             self.space.remove(reserved.start..reserved.end);
         }
         self.recheck_if_older_than(list, 0, time);
-        let ranges = &self.listing.ranges;
-        let listed =
-            ranges.get(ranges.partition_point(|listed| listed.range.addresses().end <= address));
-        if let Some(listed) = listed.filter(|listed| listed.range.addr <= address) {
+        if let Some(listed) = self.listing.covering(address) {
             self.space.reconcile(list, time, listed, |_, _| true);
         }
         self.space.find(address)

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 pub mod directory;
+pub mod map_query;
 pub mod maps;
 pub mod processes;
 pub mod procfs;

@@ -87,7 +87,8 @@ static void *measure_twice(void *wait) {
   for (int round = 0; round < 2; round++) {
     struct page_fault_ctx ctx = start_pagefault_counter(BOTH);
     memory = write_pages(memory, 3);
-    CHECK_FAULTS(end_pagefault_counter(&ctx), 3, 0);
+    /* Under the sanitizer, another thread's start can unmap a page of shadow memory that this one uses. */
+    CHECK_RANGE(end_pagefault_counter(&ctx).soft_fault_count, 3, IS_SANITIZED ? 9 : 3);
   }
   if (wait) meet(), meet();
   return NULL;

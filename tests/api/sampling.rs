@@ -46,7 +46,7 @@ fn a_guard_names_the_function_that_faulted() {
     assert_eq!(error.errno(), libc::EFAULT);
     for text in [error.to_string(), guard.report().unwrap()] {
         assert!(text.starts_with("2 minor faults in "), "{text}");
-        assert!(text.contains("Pages::touch"), "{text}");
+        assert!(text.contains("Pages>::touch"), "{text}");
     }
 }
 
@@ -176,7 +176,7 @@ fn a_profile_charges_each_fault_to_its_function() {
     pages.touch(321);
     profile.stop().unwrap();
     let folded = String::from_utf8(profile.render(ProfileFormat::Folded).unwrap()).unwrap();
-    let counts = folded.lines().filter(|line| line.contains("Pages::touch"));
+    let counts = folded.lines().filter(|line| line.contains("Pages>::touch"));
     let counts = counts.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap());
     assert_eq!(counts.sum::<u64>(), 321, "{folded}");
 

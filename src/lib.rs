@@ -77,6 +77,7 @@ pub use self::api::prefault::{
 };
 pub use self::api::profile::{Profile, ProfileOptions, ProfileTarget};
 pub use self::api::regions::{Region, RegionFormat, RegionStats, Regions};
+pub use self::api::sample_details::SampleDetails;
 pub use self::api::series::{Series, Tick};
 pub use self::api::session::{EventSpec, Session, SessionOptions, Threads};
 pub use self::api::snapshot::Snapshot;
@@ -93,6 +94,7 @@ pub use self::record::recorder::Progress;
 pub use self::report::counts::CountFormat;
 pub use self::report::profile::ProfileFormat;
 pub use self::session::{Rate, SessionStats};
+pub use self::sys::perf::details::{Branch, MemoryAccess, MemoryLevel, MemoryOperation};
 pub use self::sys::perf::record::{ChainGaps, Latencies};
 
 #[cfg(feature = "own-heap")]

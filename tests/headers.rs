@@ -51,6 +51,7 @@ fn perfcore_h_is_current() {
             "counters/mod.rs",
             "regions.rs",
             "series.rs",
+            "session/details.rs",
             "session/types.rs",
             "session/mod.rs",
             "clock.rs",

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use crate::session::Consumer;
+use super::sample_details::{Decoder, SampleDetails};
+use crate::session::{Config, Consumer};
 use crate::sys::perf::record::{self, ChainGaps, Latencies, Origin, SampleRecord, TaskRecord};
 use crate::sys::proc::maps::{self, MappedRange};
 
@@ -38,6 +39,8 @@ pub struct Sample<'a> {
     pub in_kernel: bool,
     /// Zeros unless the session records them.
     pub latencies: Latencies,
+    /// `None` unless the options ask for some.
+    pub details: Option<&'a SampleDetails>,
 }
 
 /// A range of addresses that a process has mapped. It replaces whatever was there.
@@ -119,11 +122,16 @@ pub(super) struct Adapter<L> {
     listener: CaughtListener<L>,
     /// The call chain in hand, without the kernel's markers.
     frames: Vec<u64>,
+    decoder: Option<Box<Decoder>>,
 }
 
 impl<L> Adapter<L> {
-    pub fn new(listener: L) -> Self {
-        Self { listener: CaughtListener { listener, has_panicked: false }, frames: Vec::new() }
+    pub fn new(listener: L, config: &Config) -> Self {
+        Self {
+            listener: CaughtListener { listener, has_panicked: false },
+            frames: Vec::new(),
+            decoder: Decoder::new(config),
+        }
     }
 }
 
@@ -149,6 +157,10 @@ fn task(time_ns: u64, TaskRecord { pid, parent_pid, tid, parent_tid }: TaskRecor
 }
 
 impl<L: Listener> Consumer for Adapter<L> {
+    fn attached(&mut self) {
+        self.decoder.iter_mut().for_each(|decoder| decoder.forget_counts());
+    }
+
     #[inline(always)]
     fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &SampleRecord<'_>) {
         let mut callchain: &[u64] = &[];
@@ -157,6 +169,9 @@ impl<L: Listener> Consumer for Adapter<L> {
             self.frames.extend(record::frames(sample.callchain));
             callchain = &self.frames;
         }
+        // With a copy, the usual sample can stay in registers.
+        let details =
+            self.decoder.as_mut().map(|decoder| decoder.decode(spec, cpu, origin, *sample));
         self.listener.call(|listener| {
             listener.on_sample(&Sample {
                 event: spec as usize,
@@ -171,6 +186,7 @@ impl<L: Listener> Consumer for Adapter<L> {
                 callchain_gaps: sample.gaps,
                 in_kernel: sample.in_kernel,
                 latencies: sample.latencies,
+                details,
             })
         });
     }
@@ -198,6 +214,7 @@ impl<L: Listener> Consumer for Adapter<L> {
     }
 
     fn exit(&mut self, time: u64, record: TaskRecord) {
+        self.decoder.iter_mut().for_each(|decoder| decoder.note_exit(record.tid, time));
         self.listener.call(|listener| listener.on_exit(&task(time, record)));
     }
 

@@ -17,6 +17,7 @@ pub mod output;
 pub mod prefault;
 pub mod profile;
 pub mod regions;
+pub mod sample_details;
 pub mod series;
 pub mod session;
 pub mod snapshot;

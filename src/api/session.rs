@@ -10,7 +10,7 @@ use crate::attach::{self, BudgetRules, Reach};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event;
-use crate::session::{Config, Rate, SampleStream, SessionStats, Spec};
+use crate::session::{Config, Details, Rate, SampleStream, SessionStats, Spec};
 use crate::sys::os::{process, thread};
 use crate::sys::proc::procfs::PROC;
 
@@ -76,6 +76,17 @@ pub struct SessionOptions {
     pub frame_pointers: bool,
     /// Record latencies. An event with the `p`, `P` or `R` modifier turns this on.
     pub latencies: bool,
+    /// Record the registers of user mode. This and the next four fill a sample's [details](crate::SampleDetails).
+    /// The attach fails if an event cannot give one.
+    pub registers: bool,
+    /// Record the sizes of the pages of the data and of the code.
+    pub page_sizes: bool,
+    /// Sample only the first event of each spec, and read all of its events with each sample.
+    pub group_values: bool,
+    /// Record the CPU's last branches.
+    pub branches: bool,
+    /// Record where each access was served, and its latencies.
+    pub memory_source: bool,
     /// Deliver the mappings that exist at the attach, and each new one.
     pub mappings: bool,
     /// Deliver in time order across CPUs, not CPU by CPU.
@@ -104,6 +115,11 @@ impl Default for SessionOptions {
             callchains: false,
             frame_pointers: false,
             latencies: false,
+            registers: false,
+            page_sizes: false,
+            group_values: false,
+            branches: false,
+            memory_source: false,
             mappings: false,
             time_ordered: false,
             ring_bytes: None,
@@ -149,6 +165,9 @@ fn config(specs: &[EventSpec], options: &SessionOptions) -> Result<Config> {
     if options.latencies || parts.any(|part| part.most_precise || part.attr.precise_ip() > 0) {
         config.layout = config.layout.with_weights();
     }
+    let SessionOptions { registers, page_sizes, group_values, branches, memory_source, .. } =
+        *options;
+    config.details = Details { registers, page_sizes, group_values, branches, memory_source };
     config.mappings = options.mappings;
     config.time_ordered = options.time_ordered;
     config.reach = if options.children { Reach::NewChildren } else { Reach::Process };
@@ -187,7 +206,9 @@ impl<L: Listener> Session<L> {
 
     /// The same with options.
     pub fn open_with(specs: &[EventSpec], options: &SessionOptions, listener: L) -> Result<Self> {
-        SampleStream::new(config(specs, options)?, Adapter::new(listener)).map(Self)
+        let config = config(specs, options)?;
+        let adapter = Adapter::new(listener, &config);
+        SampleStream::new(config, adapter).map(Self)
     }
 
     /// Opens the events, all or nothing. They record from now until the detach.

@@ -4,6 +4,7 @@ use std::ffi::CString;
 
 use super::config::Config;
 use super::cpu_ring::{CpuRing, OwnedRing, Writer};
+use super::details::Member;
 use super::plan::{self, Plan, Planned};
 use super::ring_sizes::{self, RingSizes};
 use super::sampler_ids;
@@ -11,7 +12,9 @@ use crate::attach::{self, Birth, Budget, Opener, Reach};
 use crate::error::{Context, Error, Result};
 use crate::sys::SysResult;
 use crate::sys::perf::event::{Link, Target, report_mappings};
+use crate::sys::perf::group::GroupOpener;
 use crate::sys::perf::record::{Body, Layout, Origin};
+use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
 
@@ -26,6 +29,21 @@ fn known_mappings(pid: i32) -> SysResult<Vec<KnownMapping>> {
     let origin = Origin { pid, tid: pid, ..Origin::default() };
     let known = |NamedRange { range, name }| KnownMapping { origin, range, name };
     Ok(maps::of_process(pid)?.into_iter().map(known).collect())
+}
+
+fn open_members(
+    planned: &Planned,
+    leader: &OwnedEvent,
+    target: Target,
+    budget: &mut Budget,
+) -> Result<Vec<OwnedEvent>> {
+    let mut group = GroupOpener::behind(leader.perf_fd());
+    let add = |member: &Member| {
+        group.add(member.attr, |attr, link| {
+            attach::open(&member.name, attr, target, link, Some(budget))
+        })
+    };
+    planned.members.iter().map(add).collect()
 }
 
 pub struct Attachment {
@@ -48,13 +66,14 @@ impl Attachment {
         let mut budget = Budget::new(config.budget)?;
         budget.set_aside(spare);
         // Refuse before opening anything.
-        let per_thread = plan.events.len() - single_threads.len();
+        let per_thread = plan.descriptors(true);
+        let on_single_threads = plan.descriptors(false);
         let threads = if per_thread > 0 { PROC.thread_count(config.pid) } else { 0 };
         let rings = 1 + usize::from(plan.has_companions());
-        budget.reserve(cpus.len() * (rings + single_threads.len() + threads * per_thread))?;
+        budget.reserve(cpus.len() * (rings + on_single_threads + threads * per_thread))?;
         budget.refund();
         let (cpu_rings, sizes) = ring_sizes::open_cpu_rings(config, &plan, &cpus, &mut budget)?;
-        budget.reserve(cpus.len() * single_threads.len())?;
+        budget.reserve(cpus.len() * on_single_threads)?;
         let mut attachment = Self {
             plan,
             cpu_rings,
@@ -131,7 +150,12 @@ impl Attachment {
                     return Ok(false);
                 };
                 sampler_ids::remember(event.id, &attr);
-                cpu_ring.add_writer(event, &self.plan, index, late);
+                let members = open_members(planned, &event, target, budget);
+                let Some(members) = attach::unless_exited(members)? else {
+                    budget.release(event);
+                    return Ok(false);
+                };
+                cpu_ring.add_writer(event, members, &self.plan, index, late);
             }
         }
         Ok(true)
@@ -183,8 +207,7 @@ impl Attachment {
 
 impl Opener for Attachment {
     fn descriptors_per_thread(&self) -> usize {
-        self.cpu_rings.len()
-            * self.plan.events.iter().filter(|planned| planned.thread.is_none()).count()
+        self.cpu_rings.len() * self.plan.descriptors(true)
     }
 
     fn open_thread(&mut self, tid: i32, late: bool, budget: &mut Budget) -> Result<bool> {

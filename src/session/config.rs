@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::details::Details;
 use super::programs::Program;
 use crate::attach::{BudgetRules, Reach};
 use crate::event::Event;
@@ -39,6 +40,8 @@ pub struct Config {
     /// `None` is every CPU, also those that are offline for now.
     pub cpus: Option<CpuSet>,
     pub layout: Layout,
+    /// With group values, only the first event of each spec is sampled.
+    pub details: Details,
     /// Set by `unwind`. The files that the processes run code from go there.
     pub unwinding: Option<Arc<HeldFiles>>,
     /// Call chains begin with the kernel's own functions, where that is permitted.
@@ -69,6 +72,7 @@ impl Config {
             pid,
             cpus: None,
             layout: Layout::BASIC,
+            details: Details::default(),
             unwinding: None,
             kernel_chains: true,
             clock: Some(libc::CLOCK_MONOTONIC),
@@ -105,6 +109,8 @@ impl Config {
 
 /// Called on one thread at a time.
 pub trait Consumer: Send + 'static {
+    /// The session has new events.
+    fn attached(&mut self) {}
     fn sample(&mut self, spec: u32, cpu: u32, origin: Origin, sample: &SampleRecord<'_>);
     /// `name` is a path, a word in brackets, or for anonymous memory empty or "//anon".
     fn mapping(&mut self, _origin: Origin, _region: MappedRange, _name: &CStr) {}

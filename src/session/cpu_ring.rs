@@ -9,6 +9,7 @@ use crate::diagnose::{self, USER_MODE_LEVEL};
 use crate::error::{Context, Result};
 use crate::sys::os::poll::Epoll;
 use crate::sys::perf::event::{self, Link, PerfFd, Target};
+use crate::sys::perf::record::GroupReading;
 use crate::sys::perf::ring::Ring;
 use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::{Fd, SysResult};
@@ -24,6 +25,8 @@ pub struct Writer {
     pub id: u64,
     /// `None` once it has been closed, because all the threads that it recorded had exited.
     pub event: Option<OwnedEvent>,
+    /// The rest of its group.
+    pub members: Vec<OwnedEvent>,
     /// Its index in the plan.
     pub planned: u32,
     /// It writes to the ring of stack copies.
@@ -37,7 +40,11 @@ pub struct Writer {
 
 impl Writer {
     pub fn check(&self) -> SysResult<()> {
-        self.event.iter().try_for_each(|event| event.tagged().checked().map(drop))
+        self.events().try_for_each(|event| event.tagged().checked().map(drop))
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &OwnedEvent> {
+        self.event.iter().chain(&self.members)
     }
 
     pub fn disable(&self) {
@@ -45,12 +52,18 @@ impl Writer {
     }
 
     fn read(&self, plan: &Plan) -> Result<Reading> {
-        let mut values = [0; 2];
-        if let Some(event) = self.event.as_ref().filter(|_| !self.is_companion) {
-            let words = &mut values[..1 + usize::from(plan.counts_losses)];
-            event.tagged().read(words).context("read how many records were lost")?;
-        }
-        Ok(Reading { count: values[0], lost: values[1] })
+        let Some(event) = self.event.as_ref().filter(|_| !self.is_companion) else {
+            return Ok(Reading::default());
+        };
+        let has_group = plan.events[self.planned as usize].layout.has_group();
+        let first = if has_group { GroupReading::HEADER_WORDS } else { 0 };
+        let mut words =
+            vec![0; first + self.events().count() * (1 + usize::from(plan.counts_losses))];
+        event.tagged().read(&mut words).context("read how many records were lost")?;
+        Ok(Reading {
+            count: words[first],
+            lost: if plan.counts_losses { words[first + 1] } else { 0 },
+        })
     }
 }
 
@@ -225,11 +238,19 @@ impl CpuRing {
         [&self.main].into_iter().chain(&self.copies)
     }
 
-    pub fn add_writer(&mut self, event: OwnedEvent, plan: &Plan, planned: usize, is_late: bool) {
+    pub fn add_writer(
+        &mut self,
+        event: OwnedEvent,
+        members: Vec<OwnedEvent>,
+        plan: &Plan,
+        planned: usize,
+        is_late: bool,
+    ) {
         self.writers.may_duplicate |= is_late;
         self.writers.all.push(Writer {
             id: event.id,
             event: Some(event),
+            members,
             planned: planned as u32,
             is_companion: plan.events[planned].is_companion,
             is_late,
@@ -246,6 +267,7 @@ impl CpuRing {
             {
                 self.writers.totals[writer.planned as usize].closed += reading;
                 budget.release(event);
+                writer.members.drain(..).for_each(|member| budget.release(member));
             }
         }
     }

@@ -9,6 +9,7 @@ mod config;
 mod cpu_ring;
 mod dedup;
 mod delivery;
+mod details;
 mod foreign;
 mod order;
 mod own_time;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use self::config::{Config, Consumer, Rate, SessionStats, Spec};
+pub use self::details::{Details, is_instruction_based};
 use self::own_time::OwnCall;
 pub use self::programs::Program;
 use self::reader::{Reader, SharedState};
@@ -139,6 +141,7 @@ impl<L: Consumer> SampleStream<L> {
             return Err(Error::new(libc::EALREADY, "the session is already attached"));
         }
         let reader = Reader::attach(&self.config)?;
+        control.consumer.iter_mut().for_each(L::attached);
         control.shared = Some(reader.shared.clone());
         control.phase = Phase::Fresh;
         control.reader = Some(reader);

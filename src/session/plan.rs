@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use perf_event_open_sys::bindings as abi;
 
 use super::config::{Config, Rate};
+use super::details::{self, Member};
 use super::sampler_ids::can_share;
 use crate::error::{Error, Result};
 use crate::event::{self, Coverage, Event, Part};
 use crate::sys::perf::event::{self as sys_event, Attr, Feature, Target};
-use crate::sys::perf::record::Layout;
+use crate::sys::perf::record::{GroupReading, Layout};
 use crate::sys::perf::stack_copy;
 use crate::sys::proc::cpus::CpuSet;
 use crate::sys::proc::procfs::PROC;
@@ -38,9 +39,16 @@ pub struct Planned {
     pub is_companion: bool,
     /// Its samples only say when a fault began, and what was mapped then.
     pub is_fault_entry: bool,
+    /// The rest of its group.
+    pub members: Vec<Member>,
 }
 
 impl Planned {
+    /// On each thread and CPU.
+    pub fn descriptors(&self) -> usize {
+        1 + self.members.len()
+    }
+
     /// `None` in frequency mode, where each sample states its own.
     pub fn fixed_period(&self) -> Option<u64> {
         let shortest = if event::is_clock(&self.attr) { SHORTEST_TIMER_NS } else { 0 };
@@ -69,7 +77,15 @@ impl Planned {
     fn companion(&self) -> Self {
         let mut attr = self.attr;
         let layout = stack_copy::make_companion(&mut attr);
-        Self { attr, layout, has_sibling: false, is_companion: true, ..self.clone() }
+        attr.read_format &= !GroupReading::FORMAT;
+        Self {
+            attr,
+            layout,
+            has_sibling: false,
+            is_companion: true,
+            members: Vec::new(),
+            ..self.clone()
+        }
     }
 }
 
@@ -136,7 +152,8 @@ pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
         counts_losses,
     };
     for (index, spec) in config.specs.iter().enumerate() {
-        for event in &spec.events {
+        let sampled = if config.details.group_values { 1 } else { spec.events.len() };
+        for event in spec.events.iter().take(sampled) {
             plan.add_event(config, cpus, index, event)?;
         }
     }
@@ -170,6 +187,12 @@ impl Plan {
             }
         }
         self.events.append(&mut companions);
+    }
+
+    /// On each CPU, for the events that follow all threads or for the others.
+    pub fn descriptors(&self, for_all_threads: bool) -> usize {
+        let is_wanted = |planned: &&Planned| planned.thread.is_none() == for_all_threads;
+        self.events.iter().filter(is_wanted).map(Planned::descriptors).sum()
     }
 
     pub fn has_companions(&self) -> bool {
@@ -216,6 +239,7 @@ impl Plan {
                 has_sibling: false,
                 is_companion: false,
                 is_fault_entry: false,
+                members: Vec::new(),
             };
             self.push(config, dummy);
         }
@@ -226,9 +250,15 @@ impl Plan {
         let attr = &mut planned.attr;
         sys_event::set_clock(attr, config.clock);
         attr.read_format = if self.counts_losses { abi::PERF_FORMAT_LOST.into() } else { 0 };
+        if planned.layout.has_group() {
+            attr.read_format |= GroupReading::FORMAT;
+        }
         attr.set_disabled(0);
         if planned.thread.is_none() {
             self.records_children |= config.reach.inherit(attr);
+            for member in &mut planned.members {
+                config.reach.inherit(&mut member.attr);
+            }
         }
         self.events.push(planned);
     }
@@ -282,10 +312,21 @@ impl Plan {
         self.user_only |= was_denied;
         let mut attr = part.attr;
         let is_silent = attr.exclude_kernel() == 1 && event::is_kernel_only(&attr);
+        if is_silent && !config.details.is_empty() {
+            return Err(event::never_happens(name, &attr, Target::CALLER, was_denied));
+        }
+        config.details.check(name, &part, spec.thread.is_none(), target)?;
+        let mut members = Vec::new();
+        for event in spec.events.iter().skip(1).filter(|_| config.details.group_values) {
+            let (member, was_denied) = details::member(config.clock, event, &part, target)?;
+            self.user_only |= was_denied;
+            members.push(member);
+        }
         let switch_period =
             is_silent.then(|| replace_kernel_only(name, &mut attr, was_denied)).transpose()?;
         let is_fault_entry = config.fault_entries == Some(index as u32);
         let mut layout = if is_fault_entry { Layout::BASIC } else { config.layout };
+        layout = config.details.added_to(layout, self.counts_losses);
         if config.fault_entries.is_some() && event::is_fault(&attr) {
             layout = layout.with_page_size();
         }
@@ -304,6 +345,7 @@ impl Plan {
                 has_sibling: false,
                 is_companion: false,
                 is_fault_entry,
+                members,
             },
         );
         Ok(())

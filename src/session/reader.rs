@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::attachment::{Attachment, KnownMapping};
 use super::config::{Config, Consumer, SessionStats};
+use super::cpu_ring::Writer;
 use super::delivery::{Delivery, ReaderThread};
 use super::order::Tag;
 use super::own_time::{OwnCall, OwnTimes};
@@ -86,7 +87,7 @@ impl Reader {
             .iter()
             .map(|cpu_ring| {
                 cpu_ring.rings().count()
-                    + cpu_ring.writers.all.iter().flat_map(|writer| &writer.event).count()
+                    + cpu_ring.writers.all.iter().flat_map(Writer::events).count()
             })
             .sum();
         let stats = SessionStats {

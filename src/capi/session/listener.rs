@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
+use super::details::{DetailsBuffer, null_if_empty};
 use super::types::{
     chain_flags, perfcore_listener, perfcore_mapping, perfcore_sample, perfcore_task,
 };
@@ -11,6 +12,7 @@ use crate::{Listener, NewMapping, Sample, Task};
 
 pub struct Callbacks {
     table: perfcore_listener,
+    details: DetailsBuffer,
 }
 
 // SAFETY: the API says that callbacks run on whichever thread delivers.
@@ -21,7 +23,7 @@ impl Callbacks {
     ///
     /// The callbacks must be safe to call with `user` for as long as this lives.
     pub unsafe fn new(table: perfcore_listener) -> Self {
-        Self { table }
+        Self { table, details: DetailsBuffer::default() }
     }
 
     #[inline(always)]
@@ -48,7 +50,7 @@ impl Listener for Callbacks {
             time_ns: sample.time_ns,
             ip: sample.ip,
             addr: sample.addr,
-            callchain: sample.callchain.first().map_or(ptr::null(), |_| sample.callchain.as_ptr()),
+            callchain: null_if_empty(sample.callchain),
             callchain_len: sample.callchain.len(),
             in_kernel: sample.in_kernel.into(),
             memory_latency: sample.latencies.memory,
@@ -57,6 +59,7 @@ impl Listener for Callbacks {
             period: sample.period,
             callchain_flags: chain_flags(sample.callchain_gaps),
             reserved: 0,
+            details: sample.details.map_or(ptr::null(), |details| self.details.fill(details)),
         };
         self.call(self.table.on_sample, &sample);
     }

@@ -1,5 +1,6 @@
 //! Sessions.
 
+mod details;
 mod listener;
 mod options;
 pub(super) mod types;

@@ -50,7 +50,7 @@ pub unsafe fn options(
     listener: &perfcore_listener,
 ) -> Result<SessionOptions> {
     let has = |flag: u32| opts.flags & flag != 0;
-    known_flags(opts.flags, 2 * PERFCORE_SESSION_FRAME_POINTERS - 1, "opts->flags")?;
+    known_flags(opts.flags, 2 * PERFCORE_SESSION_MEMORY_SOURCE - 1, "opts->flags")?;
     known_flags(
         opts.fallbacks,
         PERFCORE_FALLBACK_RAISE_RLIMIT | PERFCORE_FALLBACK_NONE,
@@ -67,6 +67,11 @@ pub unsafe fn options(
         callchains: has(PERFCORE_SESSION_CALLCHAINS),
         frame_pointers: has(PERFCORE_SESSION_FRAME_POINTERS),
         latencies: has(PERFCORE_SESSION_WEIGHTS),
+        registers: has(PERFCORE_SESSION_REGISTERS),
+        page_sizes: has(PERFCORE_SESSION_PAGE_SIZES),
+        group_values: has(PERFCORE_SESSION_GROUP_VALUES),
+        branches: has(PERFCORE_SESSION_BRANCHES),
+        memory_source: has(PERFCORE_SESSION_MEMORY_SOURCE),
         mappings: listener.on_mmap.is_some(),
         time_ordered: has(PERFCORE_SESSION_TIME_ORDERED),
         ring_bytes: nonzero(opts.ring_bytes),

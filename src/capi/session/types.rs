@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
+use super::details::perfcore_sample_details;
 use crate::ChainGaps;
 use crate::capi::arguments::flag_if;
 
@@ -27,6 +28,17 @@ pub const PERFCORE_SESSION_CHILDREN: u32 = 16;
 pub const PERFCORE_SESSION_WEIGHTS: u32 = 32;
 /// Record call chains by frame pointers alone. That takes less time and locked memory, and marks no gaps.
 pub const PERFCORE_SESSION_FRAME_POINTERS: u32 = 64;
+/// Record the registers of user mode. This and the next four fill a sample's `details`. The attach fails with
+/// EOPNOTSUPP if an event cannot give one.
+pub const PERFCORE_SESSION_REGISTERS: u32 = 128;
+/// Record the sizes of the pages of the data and of the code.
+pub const PERFCORE_SESSION_PAGE_SIZES: u32 = 256;
+/// Sample only the first event of each spec, and read all of its events with each sample.
+pub const PERFCORE_SESSION_GROUP_VALUES: u32 = 512;
+/// Record the CPU's last branches.
+pub const PERFCORE_SESSION_BRANCHES: u32 = 1024;
+/// Record where each access was served, and its weights.
+pub const PERFCORE_SESSION_MEMORY_SOURCE: u32 = 2048;
 
 /// A call chain ends before its thread's first function.
 pub const PERFCORE_CHAIN_CUT: u32 = 1;
@@ -111,6 +123,8 @@ pub struct perfcore_sample {
     /// PERFCORE_CHAIN_*.
     pub callchain_flags: u32,
     pub reserved: u32,
+    /// NULL unless the session's flags ask for some. Valid during the callback.
+    pub details: *const perfcore_sample_details,
 }
 
 #[repr(C)]

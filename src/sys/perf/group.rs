@@ -10,6 +10,11 @@ pub struct GroupOpener {
 }
 
 impl GroupOpener {
+    /// For a leader that is open already.
+    pub fn behind(leader: PerfFd) -> Self {
+        Self { leader: Some(leader) }
+    }
+
     /// `open` makes the system call, and gives the descriptor its final number. Allocates nothing.
     pub fn add<E>(
         &mut self,

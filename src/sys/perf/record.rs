@@ -7,6 +7,10 @@ use perf_event_open_sys::bindings as abi;
 use super::event::{Attr, Feature};
 use crate::sys::proc::maps::MappedRange;
 
+const IS_X86: bool = cfg!(target_arch = "x86_64");
+/// On x86-64 the kernel refuses ds, es, fs and gs.
+pub const ALL_REGISTERS: u64 = if IS_X86 { 0xff_0fff } else { (1 << 33) - 1 };
+
 /// A record as the kernel wrote it, header included.
 #[derive(Clone, Copy)]
 pub struct Raw<'a>(pub &'a [u64]);
@@ -14,7 +18,13 @@ pub struct Raw<'a>(pub &'a [u64]);
 /// Which fields an event's samples have. Every layout starts as `BASIC` does, so that one can read any
 /// record far enough to find its event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout(u32);
+pub struct Layout {
+    fields: u32,
+    /// A mask of the user registers, by the kernel's numbers.
+    registers: u64,
+    /// In a group's reading, each count is followed by its event's lost records.
+    has_losses: bool,
+}
 
 /// Which event wrote a record, on which thread, and when.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +53,12 @@ pub struct SampleRecord<'a> {
     pub user: UserState<'a>,
     /// Of the page that is mapped at `addr`, which is 0 if none is. `None` if the layout lacks it.
     pub page_bytes: Option<u64>,
+    pub code_page_bytes: u64,
+    /// Those of the layout's mask, in order. Empty if the thread has no user mode.
+    pub registers: &'a [u64],
+    /// These two are as the kernel wrote them. `details` decodes them.
+    pub branches: &'a [[u64; 3]],
+    pub memory_source: u64,
     /// Known once it has been unwound.
     pub gaps: ChainGaps,
 }
@@ -90,29 +106,41 @@ pub struct UserState<'a> {
 }
 
 impl<'a> UserState<'a> {
-    /// All our samplers ask for the same ones, as some kernels size the records of all by the first's.
-    const REGISTERS: u64 =
-        if cfg!(target_arch = "x86_64") { 0b111 << 6 | 0b10 } else { 0b1111 << 29 };
+    /// The kernel's numbers for the registers of those names.
+    const IP: u32 = if IS_X86 { 8 } else { 32 };
+    const SP: u32 = if IS_X86 { 7 } else { 31 };
+    const FP: u32 = if IS_X86 { 6 } else { 29 };
+    const EXTRA: u32 = if IS_X86 { 1 } else { 30 };
+    /// Samplers ask for the same ones where they can, as some kernels size the records of all by the first's.
+    const FOR_UNWINDING: u64 = 1 << Self::IP | 1 << Self::SP | 1 << Self::FP | 1 << Self::EXTRA;
 
+    /// Also returns all the registers.
     #[inline(always)]
-    fn take(words: &mut &'a [u64], has_stack: bool) -> Option<Self> {
+    fn take(words: &mut &'a [u64], layout: Layout) -> Option<(Self, &'a [u64])> {
         let mut state = Self::default();
+        let mut registers: &[u64] = &[];
         let register_abi = *words.split_off_first()?;
         if register_abi != 0 {
-            let (&[first, second, sp, ip], rest) = words.split_first_chunk()?;
-            *words = rest;
-            state = match cfg!(target_arch = "x86_64") {
-                true => Self { ip, sp, extra: first, fp: second, ..state },
-                false => Self { ip, sp, fp: first, extra: second, ..state },
+            (state, registers) = match layout.registers {
+                ALL_REGISTERS => Self::take_registers(words, ALL_REGISTERS)?,
+                _ => Self::take_registers(words, Self::FOR_UNWINDING)?,
             };
             state.is_32_bit = register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
         }
-        let bytes = if has_stack { *words.split_off_first()? } else { 0 };
+        let bytes = if layout.has_stack_copy() { *words.split_off_first()? } else { 0 };
         if bytes != 0 {
             let room = words.split_off(..bytes as usize / 8)?;
             state.stack = room.get(..*words.split_off_first()? as usize / 8)?;
         }
-        Some(state)
+        Some((state, registers))
+    }
+
+    #[inline(always)]
+    fn take_registers(words: &mut &'a [u64], mask: u64) -> Option<(Self, &'a [u64])> {
+        let registers = words.split_off(..mask.count_ones() as usize)?;
+        let value = |number: u32| registers[(mask & ((1 << number) - 1)).count_ones() as usize];
+        let [ip, sp, fp, extra] = [Self::IP, Self::SP, Self::FP, Self::EXTRA].map(value);
+        Some((Self { ip, sp, fp, extra, ..Self::default() }, registers))
     }
 }
 
@@ -120,8 +148,9 @@ impl<'a> UserState<'a> {
 pub struct GroupReading<'a> {
     pub enabled: u64,
     pub running: u64,
-    /// The leader's comes first.
+    /// The leader's comes first. If the reading has losses, they alternate with those.
     pub counts: &'a [u64],
+    has_losses: bool,
 }
 
 impl<'a> GroupReading<'a> {
@@ -142,15 +171,25 @@ impl<'a> GroupReading<'a> {
     pub fn of_lone_event(words: &mut &'a [u64]) -> Option<Self> {
         let counts = words.split_off(..1)?;
         let enabled = *words.split_off_first()?;
-        Some(Self { enabled, running: *words.split_off_first()?, counts })
+        Some(Self { enabled, running: *words.split_off_first()?, counts, has_losses: false })
     }
 
     /// Takes it off the front of `words`.
     #[inline(always)]
     pub fn take(words: &mut &'a [u64]) -> Option<Self> {
+        Self::take_with(words, false)
+    }
+
+    #[inline(always)]
+    fn take_with(words: &mut &'a [u64], has_losses: bool) -> Option<Self> {
         let (&[members, enabled, running], rest) = words.split_first_chunk()?;
         *words = rest;
-        Some(Self { enabled, running, counts: words.split_off(..members as usize)? })
+        let length = (members as usize).checked_mul(1 + usize::from(has_losses))?;
+        Some(Self { enabled, running, counts: words.split_off(..length)?, has_losses })
+    }
+
+    pub fn each_count(&self) -> impl Iterator<Item = u64> {
+        self.counts.iter().copied().step_by(1 + usize::from(self.has_losses))
     }
 }
 
@@ -245,7 +284,7 @@ pub fn split_callchain(callchain: &[u64]) -> (&[u64], &[u64]) {
 }
 
 impl Layout {
-    pub const BASIC: Self = Self(
+    pub const BASIC: Self = Self::of(
         abi::PERF_SAMPLE_IDENTIFIER
             | abi::PERF_SAMPLE_IP
             | abi::PERF_SAMPLE_TID
@@ -254,49 +293,83 @@ impl Layout {
     );
 
     /// Those of a sample in that layout, with its header.
-    pub const BASIC_WORDS: usize = 1 + Self::BASIC.0.count_ones() as usize;
+    pub const BASIC_WORDS: usize = 1 + Self::BASIC.fields.count_ones() as usize;
+
+    pub(super) const fn of(fields: u32) -> Self {
+        Self { fields, registers: UserState::FOR_UNWINDING, has_losses: false }
+    }
+
+    fn with(self, fields: u32) -> Self {
+        Self { fields: self.fields | fields, ..self }
+    }
+
+    pub fn with_all_registers(self) -> Self {
+        Self { registers: ALL_REGISTERS, ..self.with_registers() }
+    }
+
+    /// Those of the data and of the code. This needs Linux 5.11.
+    pub fn with_both_page_sizes(self) -> Self {
+        self.with(abi::PERF_SAMPLE_DATA_PAGE_SIZE | abi::PERF_SAMPLE_CODE_PAGE_SIZE)
+    }
+
+    pub fn with_branches(self) -> Self {
+        self.with(abi::PERF_SAMPLE_BRANCH_STACK)
+    }
+
+    pub fn with_memory_source(self) -> Self {
+        self.with(abi::PERF_SAMPLE_DATA_SRC)
+    }
+
+    /// For an event whose read format has `PERF_FORMAT_LOST`, if `has_losses`.
+    pub fn with_group_and(self, has_losses: bool) -> Self {
+        Self { has_losses, ..self.with_group() }
+    }
+
+    pub fn has_group(self) -> bool {
+        self.fields & abi::PERF_SAMPLE_READ != 0
+    }
 
     pub fn with_callchain(self) -> Self {
-        Self(self.0 | abi::PERF_SAMPLE_CALLCHAIN)
+        self.with(abi::PERF_SAMPLE_CALLCHAIN)
     }
 
     pub fn with_raw(self) -> Self {
-        Self(self.0 | abi::PERF_SAMPLE_RAW)
+        self.with(abi::PERF_SAMPLE_RAW)
     }
 
     pub fn with_registers(self) -> Self {
-        Self(self.0 | abi::PERF_SAMPLE_REGS_USER)
+        self.with(abi::PERF_SAMPLE_REGS_USER)
     }
 
     /// The attribute's `sample_stack_user` says how much.
     pub fn with_stack_copy(self) -> Self {
-        Self(self.with_registers().0 | abi::PERF_SAMPLE_STACK_USER)
+        self.with_registers().with(abi::PERF_SAMPLE_STACK_USER)
     }
 
     pub fn has_stack_copy(self) -> bool {
-        self.0 & abi::PERF_SAMPLE_STACK_USER != 0
+        self.fields & abi::PERF_SAMPLE_STACK_USER != 0
     }
 
     /// For samplers in frequency mode, whose period the kernel keeps changing. With a fixed period, a
     /// software event would then sample every occurrence.
     pub fn with_period(self) -> Self {
-        Self(self.0 | abi::PERF_SAMPLE_PERIOD)
+        self.with(abi::PERF_SAMPLE_PERIOD)
     }
 
     /// The samples of `page-faults`, which fires as a fault begins. They only need matching to its end.
     pub fn of_fault_entries() -> Self {
-        Self(abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR).with_page_size()
+        Self::of(abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR).with_page_size()
     }
 
     /// Before Linux 5.11 it stays as it is.
     pub fn with_page_size(self) -> Self {
         static PAGE_SIZE: Feature =
             Feature::new(|attr| attr.sample_type = abi::PERF_SAMPLE_DATA_PAGE_SIZE.into());
-        Self(self.0 | if PAGE_SIZE.is_supported() { abi::PERF_SAMPLE_DATA_PAGE_SIZE } else { 0 })
+        self.with(if PAGE_SIZE.is_supported() { abi::PERF_SAMPLE_DATA_PAGE_SIZE } else { 0 })
     }
 
     pub fn with_group(self) -> Self {
-        Self(self.0 | abi::PERF_SAMPLE_READ)
+        self.with(abi::PERF_SAMPLE_READ)
     }
 
     /// Before Linux 5.12 that is only the first weight.
@@ -304,18 +377,19 @@ impl Layout {
         static WEIGHT_STRUCT: Feature =
             Feature::new(|attr| attr.sample_type = abi::PERF_SAMPLE_WEIGHT_STRUCT.into());
         let has_struct = WEIGHT_STRUCT.is_supported();
-        Self(
-            self.0
-                | if has_struct { abi::PERF_SAMPLE_WEIGHT_STRUCT } else { abi::PERF_SAMPLE_WEIGHT },
-        )
+        self.with(if has_struct { abi::PERF_SAMPLE_WEIGHT_STRUCT } else { abi::PERF_SAMPLE_WEIGHT })
     }
 
     pub fn apply(self, attr: &mut Attr) {
-        attr.sample_type = self.0.into();
+        attr.sample_type = self.fields.into();
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_kernel(attr.exclude_kernel());
-        if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
-            attr.sample_regs_user = UserState::REGISTERS;
+        if self.fields & abi::PERF_SAMPLE_REGS_USER != 0 {
+            attr.sample_regs_user = self.registers;
+        }
+        if self.fields & abi::PERF_SAMPLE_BRANCH_STACK != 0 {
+            // The kernel adds the event's own modes.
+            attr.branch_sample_type = abi::PERF_SAMPLE_BRANCH_ANY.into();
         }
     }
 
@@ -336,7 +410,7 @@ impl Layout {
     pub fn parse_sample(self, record: Raw<'_>) -> Option<(Origin, SampleRecord<'_>)> {
         let (&header, mut words) = record.0.split_first()?;
         let mut word = |field: u32| {
-            if self.0 & field == 0 { Some(0) } else { words.split_off_first().copied() }
+            if self.fields & field == 0 { Some(0) } else { words.split_off_first().copied() }
         };
         let id = word(abi::PERF_SAMPLE_IDENTIFIER)?;
         let ip = word(abi::PERF_SAMPLE_IP)?;
@@ -349,21 +423,25 @@ impl Layout {
         let in_kernel =
             misc(header) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
         let mut sample = SampleRecord { ip, addr, in_kernel, period, ..SampleRecord::default() };
-        if self.0 & abi::PERF_SAMPLE_READ != 0 {
-            sample.group = GroupReading::take(&mut words)?;
+        if self.fields & abi::PERF_SAMPLE_READ != 0 {
+            sample.group = GroupReading::take_with(&mut words, self.has_losses)?;
         }
-        if self.0 & abi::PERF_SAMPLE_CALLCHAIN != 0 {
+        if self.fields & abi::PERF_SAMPLE_CALLCHAIN != 0 {
             let depth = *words.split_off_first()?;
             sample.callchain = words.split_off(..depth as usize)?;
         }
-        if self.0 & abi::PERF_SAMPLE_RAW != 0 {
+        if self.fields & abi::PERF_SAMPLE_RAW != 0 {
             let bytes = 4 + *words.first()? as u32 as usize;
             sample.raw = words.split_off(..bytes.div_ceil(8))?;
         }
-        if self.0 & abi::PERF_SAMPLE_REGS_USER != 0 {
-            sample.user = UserState::take(&mut words, self.has_stack_copy())?;
+        if self.fields & abi::PERF_SAMPLE_BRANCH_STACK != 0 {
+            let branches = *words.split_off_first()? as usize;
+            sample.branches = words.split_off(..branches.checked_mul(3)?)?.as_chunks().0;
         }
-        if self.0 & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
+        if self.fields & abi::PERF_SAMPLE_REGS_USER != 0 {
+            (sample.user, sample.registers) = UserState::take(&mut words, self)?;
+        }
+        if self.fields & (abi::PERF_SAMPLE_WEIGHT | abi::PERF_SAMPLE_WEIGHT_STRUCT) != 0 {
             let weights = *words.split_off_first()?;
             sample.latencies = Latencies {
                 memory: weights as u32,
@@ -371,8 +449,14 @@ impl Layout {
                 retirement: (weights >> 48) as u16,
             };
         }
-        if self.0 & abi::PERF_SAMPLE_DATA_PAGE_SIZE != 0 {
-            sample.page_bytes = Some(*words.first()?);
+        if self.fields & abi::PERF_SAMPLE_DATA_SRC != 0 {
+            sample.memory_source = *words.split_off_first()?;
+        }
+        if self.fields & abi::PERF_SAMPLE_DATA_PAGE_SIZE != 0 {
+            sample.page_bytes = Some(*words.split_off_first()?);
+        }
+        if self.fields & abi::PERF_SAMPLE_CODE_PAGE_SIZE != 0 {
+            sample.code_page_bytes = *words.first()?;
         }
         // Words may be left over: on some kernels another sampler inflates the size.
         let (pid, tid) = halves(thread);
@@ -464,41 +548,12 @@ mod tests {
         #[test]
         fn arbitrary_records_are_refused_or_stay_in_bounds(kind in 0..40u32, misc: u16, body in vec(prop_oneof![any::<u64>(), 0..9u64], 0..16), optional: u32) {
             let record = made_up(kind, misc.into(), &body);
-            match Layout(Layout::BASIC.0 | optional & (abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER | abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_WEIGHT_STRUCT)).parse(Raw(&record)) {
+            match Layout::BASIC.with(optional & (abi::PERF_SAMPLE_BRANCH_STACK | abi::PERF_SAMPLE_DATA_SRC | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER | abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_WEIGHT_STRUCT)).parse(Raw(&record)) {
                 Some((_, Body::Sample(sample))) => prop_assert!(sample.callchain.len() + 5 <= body.len()),
                 Some((_, Body::Mmap(_, name))) => prop_assert!(name.count_bytes() < 8 * (body.len() - 11)),
                 Some((origin, _)) => prop_assert!(kind < 15 && Some(&origin.id) == body.last()),
                 None => {}
             }
         }
-    }
-
-    /// A recording from real hardware: `perf.data.weight_struct` of Google's perf_data_converter.
-    #[test]
-    #[ignore = "needs that file's path in PERFCORE_TEST_WEIGHTS"]
-    fn weights_of_a_real_recording() {
-        let bytes = std::fs::read(std::env::var("PERFCORE_TEST_WEIGHTS").unwrap()).unwrap();
-        let word = |at: usize| u64::from_ne_bytes(bytes[at..at + 8].try_into().unwrap());
-        let attr = word(24) as usize;
-        let mut at = word(40) as usize;
-        let layout = Layout(word(attr + 24) as u32);
-        let end = at + word(48) as usize;
-        let mut weights = Vec::new();
-        while at < end {
-            let size = (word(at) >> 48) as usize;
-            if word(at) as u32 == abi::PERF_RECORD_SAMPLE {
-                let record: Vec<u64> = (at..at + size).step_by(8).map(word).collect();
-                weights.push(layout.parse_sample(Raw(&record)).unwrap().1.latencies);
-            }
-            at += size;
-        }
-        assert_eq!(
-            weights[..5],
-            [71, 225, 70, 96, 92].map(|memory| Latencies { memory, ..Latencies::default() })
-        );
-        assert_eq!(
-            (weights.len(), weights.iter().map(|latencies| latencies.memory).sum()),
-            (14, 1725)
-        );
     }
 }

@@ -14,6 +14,8 @@ use super::reserved::{self, FIRST_PROCESS, MORE_MAPPINGS};
 use super::table::{Key, Sums, Table};
 
 pub const FAULT_TIME: &str = "fault-time";
+/// Ends the name of an event whose weights are the cycles that its loads took.
+pub const LATENCY: &str = " latency";
 pub const MOST_FIRST_TOUCHES: usize = 1 << 15;
 
 #[derive(Clone)]
@@ -266,6 +268,10 @@ pub struct GuardTotals {
 impl SampledEvent {
     pub fn new(name: String, is_time: bool) -> Self {
         Self { name, is_time, samples: 0, timeline: Histogram::default() }
+    }
+
+    pub fn is_latency(&self) -> bool {
+        self.name.ends_with(LATENCY)
     }
 
     pub fn weight(&self) -> u64 {

@@ -20,7 +20,7 @@ pub struct Key {
     pub process: u32,
     pub thread: u32,
     pub stack: u32,
-    /// What a fault touched.
+    /// What a fault or a load touched.
     pub mapping: Option<u32>,
     pub cause: Cause,
 }

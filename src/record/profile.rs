@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings::PERF_COUNT_SW_PAGE_FAULTS;
 
-use super::recorder::{Progress, RecordedEvent, Recorder};
+use super::recorder::{Progress, RecordedEvent, Recorder, SampleKind};
 use super::symbols::Symbols;
 use super::timing;
 use crate::analysis::data::{Conditions, ProfileData};
@@ -97,11 +97,21 @@ impl Recording {
     pub fn open(
         pid: i32,
         reach: Reach,
-        events: Vec<Event>,
+        mut events: Vec<Event>,
         rate: Rate,
         ring_bytes: Option<usize>,
     ) -> Result<Self> {
         let recorded: Vec<RecordedEvent> = events.iter().map(RecordedEvent::of).collect();
+        let is_of_loads = |recorded: &RecordedEvent| recorded.kind == SampleKind::Load;
+        for (event, _) in
+            events.iter_mut().zip(&recorded).filter(|(_, recorded)| is_of_loads(recorded))
+        {
+            // Only a precise sample has an address and a latency.
+            event
+                .parts
+                .iter_mut()
+                .for_each(|part| part.most_precise |= part.attr.precise_ip() == 0);
+        }
         let files = Arc::<HeldFiles>::default();
         let entries = fault_entries(&events, rate)?;
         if entries.is_some() {
@@ -115,6 +125,9 @@ impl Recording {
             events.into_iter().map(|event| Spec { events: vec![event], thread: None, rate });
         let mut config = Config::new(specs.collect(), pid);
         config.unwind(files.clone());
+        if recorded.iter().any(is_of_loads) {
+            config.layout = config.layout.with_weights();
+        }
         config.fault_entries = entries.as_ref().map(|_| config.specs.len() as u32);
         config.specs.extend(entries);
         config.reach = reach;

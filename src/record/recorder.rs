@@ -19,13 +19,13 @@ use super::threads::Threads;
 use super::timing::FaultEntry;
 use crate::analysis::cause::{Cause, Cost};
 use crate::analysis::data::{
-    FAULT_TIME, Location, MOST_FIRST_TOUCHES, MappedOffset, MappedPage, Process, ProfileData,
-    SampledEvent, SingleSample,
+    FAULT_TIME, LATENCY, Location, MOST_FIRST_TOUCHES, MappedOffset, MappedPage, Process,
+    ProfileData, SampledEvent, SingleSample,
 };
-use crate::analysis::reserved::KERNEL;
+use crate::analysis::reserved::{KERNEL, KERNEL_CODE};
 use crate::analysis::table::{Key, Sums};
 use crate::event::{self, Event};
-use crate::session::Program;
+use crate::session::{Program, is_instruction_based};
 use crate::sys::os::clock;
 use crate::sys::os::mapping::page_size;
 use crate::sys::perf::record::{Origin, SampleRecord, TaskRecord};
@@ -43,12 +43,19 @@ pub enum SampleKind {
     /// A minor fault, or one of either kind.
     Fault,
     Clock,
+    /// A load from memory, with its address and its latency.
+    Load,
     Other,
 }
 
 pub struct RecordedEvent {
     pub name: String,
     pub kind: SampleKind,
+}
+
+/// Intel's `mem-loads` and AMD's `ibs_op`.
+fn samples_loads(event: &Event) -> bool {
+    event.alias.as_deref() == Some("mem-loads") || event.parts.iter().any(is_instruction_based)
 }
 
 impl RecordedEvent {
@@ -60,6 +67,8 @@ impl RecordedEvent {
             SampleKind::Fault
         } else if attrs().all(event::is_clock) {
             SampleKind::Clock
+        } else if samples_loads(event) {
+            return Self { name: format!("{}{LATENCY}", event.name), kind: SampleKind::Load };
         } else {
             SampleKind::Other
         };
@@ -310,7 +319,8 @@ impl Recorder {
             );
             return Cost::default();
         };
-        if self.has_ended() {
+        // AMD samples operations of every kind, and times only the loads that miss.
+        if self.has_ended() || (kind == SampleKind::Load && sample.latencies.memory == 0) {
             return Cost::default();
         }
         let Self { data, list, .. } = self;
@@ -367,6 +377,13 @@ impl Recorder {
             }
             sums.in_order = thread.add_fault(fault.page).into();
             touched = Some(place);
+        } else if kind == SampleKind::Load {
+            sums.weight = sums.weight.saturating_mul(sample.latencies.memory.into());
+            // The kernel has the upper half of the addresses.
+            touched = Some(match sample.addr.cast_signed() < 0 {
+                true => MappedOffset { mapping: KERNEL_CODE, offset: 0 },
+                false => mappings.add_fault(list, sample.addr, time).0,
+            });
         }
         let stack = match is_in_exec {
             true => KERNEL,
@@ -396,8 +413,10 @@ impl Recorder {
         let elapsed = sample.time_ns.saturating_sub(self.data.began_ns);
         if let Some(MappedOffset { mapping, offset }) = sample.touched {
             let page = MappedPage { mapping, page: offset >> self.data.page_bytes.ilog2() };
-            self.note_first_touch(page);
-            sums.fault_ns = self.add_duration(sample);
+            if self.sample_kinds[key.event as usize] != SampleKind::Load {
+                self.note_first_touch(page);
+                sums.fault_ns = self.add_duration(sample);
+            }
             self.list.add_page(key, page, elapsed, sums);
         }
         self.data.add(key, elapsed, sums);
@@ -444,3 +463,7 @@ impl Recorder {
         data
     }
 }
+
+#[cfg(test)]
+#[path = "load_tests.rs"]
+mod tests;

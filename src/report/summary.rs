@@ -24,6 +24,7 @@ fn heading(event: &SampledEvent) -> String {
     match event.name.as_str() {
         FAULT_TIME if event.is_time => "ms".into(),
         name if event.is_time => format!("{name} (ms)"),
+        name if event.is_latency() => format!("{name} (cycles)"),
         name => name.into(),
     }
 }
@@ -41,6 +42,7 @@ fn total(event: &SampledEvent) -> String {
     let samples = format!("{} {}", event.samples, printable(&event.name));
     match event.weight() {
         weight if event.is_time => format!("{samples} (for {} ms)", figure(event, weight)),
+        weight if event.is_latency() => format!("{samples} (for {weight} cycles)"),
         weight if weight != event.samples => format!("{samples} (for {weight} events)"),
         _ => samples,
     }
@@ -127,7 +129,7 @@ pub fn text(data: &ProfileData, length: Length) -> String {
         text += &std::mem::take(&mut processes);
     }
     let functions = data.ranked(
-        |key| (key.stack, key.mapping.is_some()),
+        |key| (key.stack, key.mapping.is_some() && !data.events[key.event as usize].is_latency()),
         |(stack, is_fault)| Some(function(data, stack, is_fault)),
     );
     text += &ranking(data, "function", rows(8), functions, str::to_owned);

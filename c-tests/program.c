@@ -57,3 +57,22 @@ TEST(program_counts_hardware_events_from_the_exec) {
   CHECK_RANGE(atol(counts), 10000, 1000000);
   CHECK_CONTAINS(counts, "instructions per cycle");
 }
+
+TEST(program_selftest_passes_what_this_machine_has) {
+  int is_exact = getenv("PERFCORE_TEST_EXACT_PMU") && perf_events_allowed();
+  if (getenv("PERFCORE_TEST_EMULATED") && !is_exact) skip("this emulated PMU does not count instructions");
+  find_programs();
+  char *path = strdup(scratch_path("selftest.txt"));
+  pid_t child = fork();
+  if (child == 0) {
+    REQUIRE(freopen(path, "w", stdout));
+    _exit(execl(program, program, "selftest", (char *)NULL));
+  }
+  int status;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  char *table = take_file(path);
+  if (status != 0 || is_exact) fputs(table, stdout);
+  CHECK_EQ(status, 0);
+  CHECK_CONTAINS(table, "| passed  | 100 faults for 100 pages");
+  if (is_exact) CHECK_CONTAINS(table, "| passed  | 2000000 for a loop of 2000000");
+}

@@ -196,6 +196,11 @@ impl Counters {
         Ok(values)
     }
 
+    /// Whether a read on this thread would now stay in user space.
+    pub fn reads_without_system_call(&mut self) -> bool {
+        self.set.read_directly(self.values.as_deref_mut().unwrap_or_default()).is_some()
+    }
+
     /// In the order of the values.
     pub fn events(&self) -> impl ExactSizeIterator<Item = EventLabel<'_>> {
         self.set.columns().map(EventLabel::of)

@@ -43,6 +43,10 @@ pub enum Action {
     },
     /// Say what can be measured here, and what to change for more
     Diagnose,
+    /// Check this machine's counters against work whose answer is known
+    ///
+    /// It prints a table for a bug report, and exits with 1 if a check failed. What the machine lacks is skipped.
+    Selftest,
 }
 
 #[derive(Args)]

@@ -10,6 +10,7 @@ mod outcome;
 mod process;
 mod record;
 mod report;
+mod selftest;
 #[allow(unsafe_code)]
 mod signals;
 mod stat;
@@ -46,6 +47,7 @@ fn run() -> Outcome {
         Action::Diff(arguments) => diff::run(arguments),
         Action::Stat(arguments) => stat::run(arguments),
         Action::List { pattern } => list(pattern),
+        Action::Selftest => selftest::run(),
         Action::Diagnose => print(&perfcore::diagnose()?),
     }
 }

@@ -113,6 +113,79 @@ typedef struct perfcore_session perfcore_session;
 #define PERFCORE_FORMAT_PROMETHEUS 3
 
 /**
+ * A branch has one of these two, or neither if the CPU does not say.
+ */
+#define PERFCORE_BRANCH_PREDICTED 1
+
+#define PERFCORE_BRANCH_MISPREDICTED 2
+
+/**
+ * What the instruction did.
+ */
+#define PERFCORE_MEMORY_LOAD 1
+
+#define PERFCORE_MEMORY_STORE 2
+
+#define PERFCORE_MEMORY_PREFETCH 4
+
+#define PERFCORE_MEMORY_EXECUTE 8
+
+/**
+ * It missed its level, and the CPU does not say which one served it.
+ */
+#define PERFCORE_MEMORY_MISS 16
+
+/**
+ * The level belongs to another node or another cluster of cores.
+ */
+#define PERFCORE_MEMORY_REMOTE 32
+
+/**
+ * Another core had modified the line, as in false sharing.
+ */
+#define PERFCORE_MEMORY_MODIFIED_ELSEWHERE 64
+
+#define PERFCORE_MEMORY_TLB_MISS 128
+
+/**
+ * The instruction was atomic.
+ */
+#define PERFCORE_MEMORY_LOCKED 256
+
+/**
+ * The CPU does not say where the access was served.
+ */
+#define PERFCORE_LEVEL_UNKNOWN 0
+
+#define PERFCORE_LEVEL_L1 1
+
+/**
+ * A line that was already on its way, after an earlier miss.
+ */
+#define PERFCORE_LEVEL_FILL_BUFFER 2
+
+#define PERFCORE_LEVEL_L2 3
+
+#define PERFCORE_LEVEL_L3 4
+
+/**
+ * A further cache, or one that the CPU does not name.
+ */
+#define PERFCORE_LEVEL_OTHER_CACHE 5
+
+#define PERFCORE_LEVEL_RAM 6
+
+/**
+ * Persistent memory, or memory behind CXL.
+ */
+#define PERFCORE_LEVEL_FAR_MEMORY 7
+
+/**
+ * A device, or memory that is not cached.
+ */
+#define PERFCORE_LEVEL_UNCACHED 8
+
+/**
  * As a spec's `tid`: every thread of the process, present and future.
  */
 #define PERFCORE_ALL_THREADS -1
@@ -161,6 +234,32 @@ typedef struct perfcore_session perfcore_session;
  * Record call chains by frame pointers alone. That takes less time and locked memory, and marks no gaps.
  */
 #define PERFCORE_SESSION_FRAME_POINTERS 64
+
+/**
+ * Record the registers of user mode. This and the next four fill a sample's `details`. The attach fails with
+ * EOPNOTSUPP if an event cannot give one.
+ */
+#define PERFCORE_SESSION_REGISTERS 128
+
+/**
+ * Record the sizes of the pages of the data and of the code.
+ */
+#define PERFCORE_SESSION_PAGE_SIZES 256
+
+/**
+ * Sample only the first event of each spec, and read all of its events with each sample.
+ */
+#define PERFCORE_SESSION_GROUP_VALUES 512
+
+/**
+ * Record the CPU's last branches.
+ */
+#define PERFCORE_SESSION_BRANCHES 1024
+
+/**
+ * Record where each access was served, and its weights.
+ */
+#define PERFCORE_SESSION_MEMORY_SOURCE 2048
 
 /**
  * A call chain ends before its thread's first function.
@@ -423,6 +522,70 @@ struct perfcore_session_opts {
   uint32_t reserved;
 };
 
+/**
+ * A branch that was taken.
+ */
+struct perfcore_branch {
+  uint64_t from;
+  uint64_t to;
+  /**
+   * Since the branch before it, or 0 if the CPU does not say.
+   */
+  uint32_t cycles;
+  /**
+   * PERFCORE_BRANCH_*.
+   */
+  uint32_t flags;
+};
+
+/**
+ * Where a sampled access was served. Its address and its latency are in the sample.
+ */
+struct perfcore_memory_access {
+  /**
+   * PERFCORE_LEVEL_*.
+   */
+  uint32_t level;
+  /**
+   * PERFCORE_MEMORY_*.
+   */
+  uint32_t flags;
+  /**
+   * The kernel's `perf_mem_data_src`.
+   */
+  uint64_t raw;
+};
+
+/**
+ * What was not asked for is NULL or 0.
+ */
+struct perfcore_sample_details {
+  /**
+   * Those of user mode, by the numbers in <asm/perf_regs.h>. On x86-64, ds to gs read 0.
+   */
+  const uint64_t *registers;
+  size_t registers_len;
+  /**
+   * Of the pages at the sample's `addr` and `ip`, or 0 if none is mapped there.
+   */
+  uint64_t data_page_bytes;
+  uint64_t code_page_bytes;
+  /**
+   * For each event of the spec, what it has counted since the thread's previous sample on this CPU.
+   */
+  const uint64_t *group_values;
+  size_t group_values_len;
+  /**
+   * The latest first.
+   */
+  const struct perfcore_branch *branches;
+  size_t branches_len;
+  /**
+   * NULL if the sample is not of an access.
+   */
+  const struct perfcore_memory_access *memory;
+};
+
 struct perfcore_sample {
   /**
    * An index into the specs.
@@ -459,6 +622,10 @@ struct perfcore_sample {
    */
   uint32_t callchain_flags;
   uint32_t reserved;
+  /**
+   * NULL unless the session's flags ask for some. Valid during the callback.
+   */
+  const struct perfcore_sample_details *details;
 };
 
 struct perfcore_mapping {
@@ -693,7 +860,7 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * The library's version, such as "0.1.0".
+ * The library's version, such as "0.2.0".
  */
 PERFCORE_API const char *perfcore_version(void);
 

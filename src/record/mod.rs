@@ -15,6 +15,6 @@ pub mod profile;
 pub mod recorder;
 mod small_processes;
 mod stacks;
-mod symbols;
+pub mod symbols;
 mod threads;
 pub mod timing;

@@ -5,7 +5,7 @@ pub mod counts;
 pub mod diff;
 mod file_order;
 mod folded;
-mod formula;
+pub mod formula;
 pub mod guard;
 pub mod metrics;
 pub mod page;

@@ -27,7 +27,7 @@ pub enum ProfileFormat {
 }
 
 impl ProfileFormat {
-    pub(super) const ALL: [Self; 6] =
+    pub(crate) const ALL: [Self; 6] =
         [Self::FullText, Self::Text, Self::Html, Self::Folded, Self::Pprof, Self::Trace];
 
     fn ending(self) -> &'static str {

@@ -7,7 +7,7 @@ mod files;
 mod kernel;
 mod module;
 mod nearest;
-mod perf_map;
+pub mod perf_map;
 mod plt;
 mod qualified;
 mod tables;

@@ -23,7 +23,7 @@ fn parse(line: &str) -> Option<Entry<'_>> {
 }
 
 /// The name of each address, which must be sorted. Where code was replaced, the last entry holds.
-fn find(map: impl BufRead, addresses: &[u64]) -> Vec<Option<String>> {
+pub fn find(map: impl BufRead, addresses: &[u64]) -> Vec<Option<String>> {
     let mut names = vec![None; addresses.len()];
     for line in map.split(b'\n').map_while(Result::ok) {
         if let Some(entry) = parse(&String::from_utf8_lossy(&line)) {

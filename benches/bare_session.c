@@ -71,6 +71,7 @@ void bare_detach(void) {
 void bare_open_profile(long events) {
   size_t ring_bytes = 4 << 20;
   while (ring_bytes * (size_t)cpu_count() > 16 << 20 && ring_bytes > SESSION_RING_BYTES) ring_bytes /= 2;
-  bare_attach(events, PERF_SAMPLE_CALLCHAIN, ring_bytes);
+  /* A profile also has a sampler that copies stacks for each event, and one for the start of each fault. */
+  bare_attach(2 * events + 1, PERF_SAMPLE_CALLCHAIN, ring_bytes);
   bare_start();
 }

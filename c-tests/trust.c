@@ -235,9 +235,65 @@ static void *exercise_one(void *feature) {
   return NULL;
 }
 
+static void count_details(void *samples, const struct perfcore_sample *sample) {
+  *(long *)samples += sample->details->registers && sample->details->group_values_len == 2;
+}
+
+/* The calls that `exercise` leaves out, as failing each of their system calls would take too long. */
+static void *exercise_further_calls(void *unused) {
+  enum { PAGES = 16 };
+  char *memory = fresh_pages(PAGES), text[4096], path[64];
+  perfcore_guard *guard;
+  perfcore_regions *regions;
+  struct perfcore_guard_opts opts = {.size = sizeof opts, .flags = PERFCORE_GUARD_REALTIME | PERFCORE_GUARD_CALLCHAINS};
+  CHECK_EQ(perfcore_guard_open(&opts, &guard), 0);
+  CHECK_EQ(perfcore_regions_open("task-clock,minor-faults,cs", &regions), 0);
+  CHECK_EQ(perfcore_regions_add_metric(regions, "each", "task-clock / calls"), 0);
+  /* Often enough to get the descriptors for nesting. */
+  for (int round = 0; round < 40; round++) {
+    struct page_fault_ctx outer = start_pagefault_counter(BOTH), inner = start_pagefault_counter(BOTH);
+    discard_pages(memory, PAGES);
+    perfcore_region_enter(regions, "block"), perfcore_guard_enter(guard);
+    write_pages(memory, PAGES);
+    if (round == 0) sleep_ms(1);
+    CHECK(perfcore_guard_leave(guard) >= (uint64_t)(PAGES - kernel_slack));
+    CHECK_EQ(perfcore_region_leave(regions), 0);
+    CHECK(end_pagefault_counter(&inner).soft_fault_count >= (size_t)(PAGES - kernel_slack));
+    end_pagefault_counter(&outer);
+  }
+  CHECK(perfcore_guard_report(guard, text, sizeof text) > 0);
+  CHECK(perfcore_regions_report(regions, PERFCORE_FORMAT_PROMETHEUS, text, sizeof text) > 0);
+  perfcore_guard_close(guard), perfcore_regions_close(regions);
+
+  long samples = 0;
+  perfcore_session *session;
+  struct perfcore_listener listener = {.size = sizeof listener, .user = &samples, .on_sample = count_details};
+  uint32_t details = PERFCORE_SESSION_REGISTERS | PERFCORE_SESSION_GROUP_VALUES;
+  CHECK_EQ(perfcore_session_open(SPEC("minor-faults,task-clock"), 1, OPTS(.flags = details), &listener, &session), 0);
+  CHECK_EQ(perfcore_session_attach(session), 0);
+  discard_pages(memory, PAGES), write_pages(memory, PAGES);
+  perfcore_session_close(session);
+  CHECK(samples >= PAGES - kernel_slack);
+
+  perfcore_profile *profile;
+  snprintf(path, sizeof path, "/var/tmp/perfcore-%d.pb.gz", gettid());
+  if (perfcore_profile_open(NULL, NULL, &profile) == 0) {
+    discard_pages(memory, PAGES);
+    CHECK_EQ(perfcore_prefault(memory, PAGES * page_size, 0), 0);
+    CHECK_EQ(perfcore_profile_write(profile, path), 0);
+    perfcore_profile_close(profile);
+    CHECK_EQ(unlink(path), 0);
+  } else {
+    CHECK_ERROR("again");
+  }
+  munmap(memory, PAGES * page_size);
+  return unused;
+}
+
 static void *churn(void *first) {
   for (intptr_t turn = (intptr_t)first; !is_over; turn++, rounds++) {
     join(spawn(exercise_one, (void *)(turn % FEATURES)));
+    if (turn % FEATURES == 0) join(spawn(exercise_further_calls, NULL));
     if (turn % 5 != 0) continue;
     pid_t child = fork();
     if (child == 0) _exit(exercise(turn % 2 ? 0 : 7) || exercise(5));

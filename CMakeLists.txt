@@ -33,9 +33,12 @@ if(PERFCORE_RUST_TARGET)
   set(linker_for_target --config "target.${PERFCORE_RUST_TARGET}.linker='${CMAKE_C_COMPILER}'")
 endif()
 
+# Make names its jobserver to cargo without passing it on, and cargo would warn of that.
+set(cargo "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS "${PERFCORE_CARGO}")
+
 # Leaving out the rlib is what lets cargo optimise across crates.
 add_custom_target(perfcore_cargo
-  COMMAND "${PERFCORE_CARGO}" rustc --release --locked --lib --crate-type cdylib,staticlib --features own-heap
+  COMMAND ${cargo} rustc --release --locked --lib --crate-type cdylib,staticlib --features own-heap
           --target-dir "${PERFCORE_CARGO_TARGET_DIR}" ${cargo_target}
           -- "-Clinker=${CMAKE_C_COMPILER}" -Cstrip=debuginfo
           "-Clink-arg=-Wl,-soname,${soname}"
@@ -82,7 +85,7 @@ if(PERFCORE_BUILD_PROGRAM)
   get_filename_component(program_dir "${PERFCORE_CARGO_TARGET_DIR}/for-program" ABSOLUTE)
   set(program "${program_dir}/${PERFCORE_RUST_TARGET}/program/perfcore")
   add_custom_target(perfcore_program ALL
-    COMMAND "${PERFCORE_CARGO}" rustc --profile program --locked --bin perfcore --features program
+    COMMAND ${cargo} rustc --profile program --locked --bin perfcore --features program
             --target-dir "${program_dir}" ${cargo_target} ${linker_for_target} -- "-Clinker=${CMAKE_C_COMPILER}"
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     VERBATIM)

@@ -267,9 +267,9 @@ static void *exercise_further_calls(void *unused) {
 
   long samples = 0;
   perfcore_session *session;
-  struct perfcore_listener listener = {.size = sizeof listener, .user = &samples, .on_sample = count_details};
+  struct perfcore_listener counter = {.size = sizeof counter, .user = &samples, .on_sample = count_details};
   uint32_t details = PERFCORE_SESSION_REGISTERS | PERFCORE_SESSION_GROUP_VALUES;
-  CHECK_EQ(perfcore_session_open(SPEC("minor-faults,task-clock"), 1, OPTS(.flags = details), &listener, &session), 0);
+  CHECK_EQ(perfcore_session_open(SPEC("minor-faults,task-clock"), 1, OPTS(.flags = details), &counter, &session), 0);
   CHECK_EQ(perfcore_session_attach(session), 0);
   discard_pages(memory, PAGES), write_pages(memory, PAGES);
   perfcore_session_close(session);

@@ -34,7 +34,7 @@ if(PERFCORE_RUST_TARGET)
 endif()
 
 # Make names its jobserver to cargo without passing it on, and cargo would warn of that.
-set(cargo "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS "${PERFCORE_CARGO}")
+set(cargo "${CMAKE_COMMAND}" -E env --unset=MAKEFLAGS --unset=MFLAGS "${PERFCORE_CARGO}")
 
 # Leaving out the rlib is what lets cargo optimise across crates.
 add_custom_target(perfcore_cargo

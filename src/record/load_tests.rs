@@ -43,7 +43,7 @@ fn a_few_slow_loads_rank_above_many_quick_ones() {
     assert!(recorder.snapshot().events[0].is_latency());
 }
 
-/// The expected sums are of what `perf script` prints.
+/// The expected sums are of what `perf report --mem-mode` prints.
 #[test]
 #[ignore = "needs the path of perf.data.weight_struct in PERFCORE_TEST_WEIGHTS"]
 fn recorded_loads_are_ranked_by_what_they_touched() {
@@ -64,5 +64,9 @@ fn recorded_loads_are_ranked_by_what_they_touched() {
     let rows: Vec<(&str, u64)> =
         rows.iter().map(|(name, cycles)| (&name[..], cycles / recording.period)).collect();
     assert_eq!(rows[0], ("the kernel", 813));
-    assert_eq!(rows[1..], [("x", 1)]);
+    let anonymous =
+        rows.iter().filter(|(name, _)| *name == "anonymous memory").map(|&(_, cycles)| cycles);
+    assert_eq!(anonymous.collect::<Vec<u64>>(), [240, 168, 117, 70]);
+    assert!(rows.iter().any(|&(name, cycles)| name.ends_with("/borglet") && cycles == 92));
+    assert_eq!(rows.iter().map(|&(_, cycles)| cycles).sum::<u64>(), 1725);
 }

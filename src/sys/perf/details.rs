@@ -134,12 +134,15 @@ impl MemoryAccess {
         let by_bits = LEVEL_BITS.into_iter().find(|&(bits, _)| has_level(bits));
         let number = (raw >> abi::PERF_MEM_LVLNUM_SHIFT) as u32 & 0xf;
         let level = numbered_level(number).or(by_bits.map(|(_, level)| level));
+        // AMD sets this bit beside L3's for a cache of the core's own cluster.
+        let is_remote_cache = has_level(REMOTE_CACHE) && !has_level(abi::PERF_MEM_LVL_L3);
         (operation.is_some() || level.is_some()).then(|| Self {
             operation: operation.map(|(_, operation)| operation),
             level,
             is_miss: has_level(abi::PERF_MEM_LVL_MISS) && !has_level(abi::PERF_MEM_LVL_HIT),
             is_remote: has(abi::PERF_MEM_REMOTE_SHIFT, abi::PERF_MEM_REMOTE_REMOTE)
-                || has_level(REMOTE_RAM | REMOTE_CACHE),
+                || has_level(REMOTE_RAM)
+                || is_remote_cache,
             was_modified_elsewhere: has(abi::PERF_MEM_SNOOP_SHIFT, abi::PERF_MEM_SNOOP_HITM),
             is_tlb_miss: has(abi::PERF_MEM_TLB_SHIFT, abi::PERF_MEM_TLB_MISS)
                 && !has(abi::PERF_MEM_TLB_SHIFT, abi::PERF_MEM_TLB_HIT),
@@ -170,6 +173,8 @@ mod tests {
         let access = MemoryAccess::decode(raw.into()).unwrap();
         assert_eq!(access.level, Some(MemoryLevel::OtherCache));
         assert!(access.is_remote && access.was_modified_elsewhere && !access.is_miss);
+        let on_zen = raw | abi::PERF_MEM_LVL_L3 << abi::PERF_MEM_LVL_SHIFT;
+        assert!(!MemoryAccess::decode(on_zen.into()).unwrap().is_remote);
     }
 
     /// The expected values in these two are those that `perf script` prints.

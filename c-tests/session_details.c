@@ -18,13 +18,17 @@ enum { MARKED_NUMBER = PERF_REG_X86_R13, IP_NUMBER = PERF_REG_X86_IP, REGISTERS 
 enum { MARKED_NUMBER = PERF_REG_ARM64_X21, IP_NUMBER = PERF_REG_ARM64_PC, REGISTERS = PERF_REG_ARM64_PC + 1 };
 #endif
 
-/* Skips the test if the kernel is too old for those details. */
-static struct recorder *attach_with(const struct perfcore_event_spec *spec, uint32_t flags) {
-  struct recorder *recorder = new_recorder(PAGES);
-  open_recorder(recorder, spec, 1, OPTS(.flags = flags));
+/* Skips the test if the kernel is too old for its details. */
+static void check_attaches(struct recorder *recorder) {
   int result = perfcore_session_attach(recorder->session);
   if (result == -EOPNOTSUPP && strstr(perfcore_last_error(), "that needs Linux")) skip("this kernel is too old");
   CHECK_EQ(result, 0);
+}
+
+static struct recorder *attach_with(const struct perfcore_event_spec *spec, uint32_t flags) {
+  struct recorder *recorder = new_recorder(PAGES);
+  open_recorder(recorder, spec, 1, OPTS(.flags = flags));
+  check_attaches(recorder);
   return recorder;
 }
 
@@ -134,19 +138,25 @@ TEST(session_keeps_the_group_values_of_threads_apart) {
   CHECK_EQ(group_samples, 9);
 }
 
-TEST(session_with_group_values_counts_its_losses) {
+static void *sleep_on(void *unused) { return pause(), unused; }
+
+static void check_losses_of_a_group(pid_t tid) {
   enum { MANY = 2000 };
   struct recorder *recorder = new_recorder(MANY);
-  open_recorder(recorder, SPEC("{minor-faults,task-clock}"), 1,
+  open_recorder(recorder, SPEC("{minor-faults,task-clock}", .tid = tid), 1,
                 OPTS(.flags = PERFCORE_SESSION_GROUP_VALUES, .ring_bytes = 1));
   int before = open_descriptors();
-  CHECK_EQ(perfcore_session_attach(recorder->session), 0);
+  check_attaches(recorder);
   CHECK_EQ(stats_of(recorder).descriptors, open_descriptors() - before);
+  spawn(sleep_on, NULL);
   write_pages(recorder->memory, MANY);
   CHECK_EQ(perfcore_session_stop(recorder->session), 0);
   CHECK(recorder->lost > 0);
   CHECK_RANGE(recorder->samples + recorder->lost, MANY, MANY + 200);
 }
+
+TEST(session_with_group_values_counts_its_losses) { check_losses_of_a_group(0); }
+TEST(session_with_inherited_groups_counts_its_losses) { check_losses_of_a_group(PERFCORE_ALL_THREADS); }
 
 static void check_refused(const char *event, uint32_t flags, int error, const char *cause) {
   struct recorder *recorder = new_recorder(1);

@@ -11,7 +11,7 @@ use super::sampler_ids;
 use crate::attach::{self, Birth, Budget, Opener, Reach};
 use crate::error::{Context, Error, Result};
 use crate::sys::SysResult;
-use crate::sys::perf::event::{Link, Target, report_mappings};
+use crate::sys::perf::event::{self, Link, Target, report_mappings};
 use crate::sys::perf::group::GroupOpener;
 use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::perf::tagged_fd::OwnedEvent;
@@ -43,7 +43,18 @@ fn open_members(
             attach::open(&member.name, attr, target, link, Some(budget))
         })
     };
-    planned.members.iter().map(add).collect()
+    let members = planned.members.iter().map(add).collect::<Result<Vec<OwnedEvent>>>()?;
+    if !members.is_empty() {
+        // A member of another PMU would not start until the thread's next switch. Any new event of the
+        // leader's PMU starts it now, and unlike enabling the leader late that cannot miss a new thread.
+        let mut attr = planned.attr;
+        attr.sample_period = 0;
+        attr.set_freq(0);
+        attr.set_inherit(0);
+        attr.set_inherit_thread(0);
+        let _ = event::open(&attr, target, Link::Alone);
+    }
+    Ok(members)
 }
 
 pub struct Attachment {

@@ -12,7 +12,7 @@ use crate::sys::perf::event::{self, Link, PerfFd, Target};
 use crate::sys::perf::record::GroupReading;
 use crate::sys::perf::ring::Ring;
 use crate::sys::perf::tagged_fd::OwnedEvent;
-use crate::sys::{Fd, SysResult};
+use crate::sys::{Errno, Fd, SysResult};
 
 /// Waking this early leaves most of the ring to absorb a slow wake-up.
 const WAKE_AT_FRACTION: usize = 4;
@@ -20,6 +20,7 @@ const WAKE_AT_MOST_BYTES: usize = 256 << 10;
 /// In a storm, each wake-up is followed by a run of samples with stacks. This is a prime, so that those
 /// runs do not keep step with a loop of the program.
 const WAKE_AT_MOST_BYTES_WHEN_UNWINDING: usize = 61_001;
+const GROUP_READ_ATTEMPTS: u32 = 1000;
 
 pub struct Writer {
     pub id: u64,
@@ -59,10 +60,16 @@ impl Writer {
         let first = if has_group { GroupReading::HEADER_WORDS } else { 0 };
         let mut words =
             vec![0; first + self.events().count() * (1 + usize::from(plan.counts_losses))];
-        event.tagged().read(&mut words).context("read how many records were lost")?;
+        // The kernel refuses while some thread has only part of the group, as for a moment when it starts or exits.
+        let mut outcomes = (0..GROUP_READ_ATTEMPTS).map(|_| event.tagged().read(&mut words));
+        let Some(outcome) = outcomes.find(|&outcome| outcome != Err(Errno(libc::ECHILD))) else {
+            return Ok(Reading { is_partial: true, ..Reading::default() });
+        };
+        outcome.context("read how many records were lost")?;
         Ok(Reading {
             count: words[first],
             lost: if plan.counts_losses { words[first + 1] } else { 0 },
+            is_partial: false,
         })
     }
 }
@@ -72,12 +79,15 @@ impl Writer {
 struct Reading {
     count: u64,
     lost: u64,
+    /// Some could not be read.
+    is_partial: bool,
 }
 
 impl std::ops::AddAssign for Reading {
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
         self.lost += other.lost;
+        self.is_partial |= other.is_partial;
     }
 }
 
@@ -291,12 +301,16 @@ impl CpuRing {
         Ok(())
     }
 
+    pub fn has_partial_totals(&self) -> bool {
+        self.writers.totals.iter().any(|totals| totals.reading.is_partial)
+    }
+
     /// For after `read_totals` and then a drain. Returns the lost records that have not been reported.
     pub fn settle_losses(&mut self, plan: &Plan) -> u64 {
         let mut records = 0;
         let mut samples = 0;
         for (totals, planned) in self.writers.totals.iter_mut().zip(&plan.events) {
-            let Reading { count, lost } = totals.reading;
+            let Reading { count, lost, .. } = totals.reading;
             // `lost` includes an event's other records, such as those of mappings.
             let missing = match (planned.samples_every_occurrence(), plan.counts_losses) {
                 (true, true) => count.saturating_sub(totals.samples).min(lost),

@@ -143,7 +143,10 @@ fn replace_kernel_only(name: &str, attr: &mut Attr, was_denied: bool) -> Result<
 }
 
 pub fn plan(config: &Config, cpus: &CpuSet) -> Result<Plan> {
-    let counts_losses = LOST_COUNTS.is_supported();
+    // In a group's reading, the zero of each thread that inherited it overwrites the number of lost records.
+    let inherits_groups =
+        config.details.group_values && config.specs.iter().any(|spec| spec.thread.is_none());
+    let counts_losses = LOST_COUNTS.is_supported() && !inherits_groups;
     let mut plan = Plan {
         events: Vec::new(),
         user_only: false,

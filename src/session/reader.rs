@@ -168,6 +168,7 @@ impl Reader {
             let outlet = &mut self.delivery.outlet;
             if last && cpu_ring.main.ring.was_crowded() {
                 outlet.report_lost(consumer, cpu_ring.settle_losses(plan));
+                outlet.stats.lost_is_inexact |= cpu_ring.has_partial_totals();
                 outlet.stats.lost_is_inexact |= !plan.counts_losses
                     && plan.events.iter().any(|event| !event.samples_every_occurrence());
             }

@@ -1,4 +1,4 @@
-//! The checks. One that cannot open its events is skipped. Any later error is a failure.
+//! The checks. One whose events the machine lacks or denies is skipped. Any other error is a failure.
 
 use std::path::Path;
 use std::sync::mpsc;
@@ -45,9 +45,19 @@ pub const CHECKS: [(&str, Check); 9] = [
     ("Memory sources", memory_sources),
 ];
 
-/// The first sentence of an error is its cause.
+/// For an open that the machine lacks or denies. The first sentence of its error is the cause.
 fn skipped(error: perfcore::Error) -> Verdict {
-    Verdict::Skipped(error.to_string().split(". ").next().unwrap_or_default().into())
+    match error.errno() {
+        libc::EACCES
+        | libc::EPERM
+        | libc::ENOSYS
+        | libc::ENOENT
+        | libc::ENODEV
+        | libc::EOPNOTSUPP => {
+            Verdict::Skipped(error.to_string().split(". ").next().unwrap_or_default().into())
+        }
+        _ => error.into(),
+    }
 }
 
 fn judge(is_right: bool, detail: String) -> Finding {
@@ -56,6 +66,17 @@ fn judge(is_right: bool, detail: String) -> Finding {
 
 fn is_near(value: f64, expected: f64, share: f64) -> bool {
     (value - expected).abs() <= expected * share
+}
+
+/// Returns the number of turns.
+fn loop_for(length: Duration) -> u64 {
+    let began = Instant::now();
+    let mut turns = 0;
+    while began.elapsed() < length {
+        known_loop(TURNS);
+        turns += TURNS;
+    }
+    turns
 }
 
 fn page_faults() -> Finding {
@@ -122,13 +143,14 @@ fn user_space_reads() -> Finding {
 fn multiplexing() -> Finding {
     /// More than any PMU has counters for.
     const EVENTS: usize = 33;
-    const LONG: u64 = 500 * TURNS;
+    /// The kernel moves on by one event in up to 10 ms, so this is several rounds.
+    const LENGTH: Duration = Duration::from_secs(2);
     let mut counters = Counters::open(&[INSTRUCTIONS; EVENTS].join(",")).map_err(skipped)?;
     counters.start()?;
-    known_loop(LONG);
+    let turns = loop_for(LENGTH);
     counters.stop()?;
     let values = counters.read()?;
-    let expected = (INSTRUCTIONS_PER_TURN * LONG) as f64;
+    let expected = (INSTRUCTIONS_PER_TURN * turns) as f64;
     let errors = values.iter().map(|value| (value.value / expected - 1.0).abs());
     let worst = errors.max_by(f64::total_cmp).unwrap_or_default();
     let estimated =
@@ -148,9 +170,7 @@ fn energy() -> Finding {
     let mut series = Series::open(ENERGY, Duration::from_millis(10), &options.scope)?;
     counters.start()?;
     let began = Instant::now();
-    while began.elapsed() < Duration::from_millis(500) {
-        known_loop(TURNS);
-    }
+    loop_for(Duration::from_millis(500));
     let joules = counters.read()?[0].value;
     let watts = joules / began.elapsed().as_secs_f64();
     let mut by_series = 0.0;

@@ -71,10 +71,8 @@ struct BlockProfile {
     symbols: Symbols,
     /// The last snapshot, until a record is added.
     named: Option<ProfileData>,
-    /// The address space is in line with the last look at `/proc`.
-    is_reconciled: bool,
-    /// The size of all mappings, just before that look.
-    mapped_pages: Option<u64>,
+    /// The address space is new, or a block has changed it, since it was last reconciled with `/proc`.
+    has_changed: bool,
 }
 
 fn empty_space() -> AddressSpace {
@@ -98,8 +96,7 @@ impl BlockProfile {
             totals: GuardTotals::default(),
             symbols,
             named: None,
-            is_reconciled: false,
-            mapped_pages: None,
+            has_changed: true,
         }
     }
 
@@ -114,18 +111,16 @@ impl BlockProfile {
     }
 
     fn reconcile(&mut self) {
-        if !std::mem::replace(&mut self.is_reconciled, true) {
+        if std::mem::take(&mut self.has_changed) || self.mappings().is_pending() {
             self.change_mappings(MappingTracker::reconcile);
         }
     }
 
     fn look_at_proc(&mut self) {
-        self.mapped_pages = PROC.mapped_pages();
         self.change_mappings(|mappings, _| mappings.look_at_proc());
-        self.is_reconciled = false;
     }
 
-    /// Among many threads that look is most of the work, so it is left out if nothing seems to have changed.
+    /// Among many threads that look is most of the work, so it is left out if the last one still holds.
     fn prepare_for(&mut self, records: &[Record]) {
         let addresses = records.iter().filter_map(|record| match &record.body {
             RecordBody::Fault { fault, callchain, gaps, .. } => {
@@ -134,8 +129,7 @@ impl BlockProfile {
             RecordBody::Fill(fill) => fill.address,
             _ => None,
         });
-        let is_same_size = self.mapped_pages.is_some() && self.mapped_pages == PROC.mapped_pages();
-        if !is_same_size || self.mappings().listing_holds(addresses) != Ok(true) {
+        if self.mappings().listing_holds(addresses) != Ok(true) {
             self.look_at_proc();
         }
     }
@@ -191,7 +185,7 @@ impl BlockProfile {
                         is_file: maps::is_file(name),
                     });
                     mapped_in = label.block;
-                    self.is_reconciled = false;
+                    self.has_changed = true;
                 }
                 RecordBody::Fill(fill) => {
                     let span = fill.address.and_then(|address| self.mappings().space.find(address));

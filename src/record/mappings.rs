@@ -115,28 +115,36 @@ impl MappingTracker {
         }
     }
 
-    /// Whether a new listing would show the same at those addresses, and the same code. The process must be
-    /// the caller's.
+    /// Whether the listing is recent, and a new one would show the same at those addresses, and the same code.
+    /// The process must be the caller's.
     pub fn listing_holds(&self, addresses: impl Iterator<Item = u64>) -> SysResult<bool> {
+        if clock::now_ns(libc::CLOCK_MONOTONIC) > self.listing.ended + RECHECK_NS {
+            return Ok(false);
+        }
         let query = MapQuery::open()?;
-        let listed = |address: u64| self.listing.covering(address).map(|listed| listed.range);
+        let is_listed = |found: &NamedRange| self.listing.covering(found.range.addr) == Some(found);
         let mut confirmed = MappedRange::default();
         for address in addresses {
             if !confirmed.addresses().contains(&address) {
-                match query.covering(address)? {
-                    Some(range) if Some(range) == listed(address) => confirmed = range,
-                    _ => return Ok(false),
-                }
+                let Some(found) = query.covering(address)?.filter(is_listed) else {
+                    return Ok(false);
+                };
+                confirmed = found.range;
             }
         }
         let mut address = 0;
         while let Some(code) = query.next_code(address)? {
-            if Some(code) != listed(code.addr) {
+            if !is_listed(&code) {
                 return Ok(false);
             }
-            address = code.addresses().end;
+            address = code.range.addresses().end;
         }
         Ok(true)
+    }
+
+    /// Whether the last listing has yet to be reconciled.
+    pub fn is_pending(&self) -> bool {
+        self.listing.is_pending
     }
 
     /// After an `exec`, the last listing may already show the new program.
@@ -167,13 +175,14 @@ impl MappingTracker {
     /// Brings the address space in line with the last listing.
     pub fn reconcile(&mut self, list: &mut MappingList) {
         let began = self.listing.began;
-        if self.space.is_empty() && self.reported == Reported::Partly {
+        let is_first = self.space.is_empty() && self.reported == Reported::Partly;
+        if is_first {
             for NamedRange { range, name } in &self.listing.ranges {
                 self.space.insert(list, began, *range, name, Evidence::Proc);
             }
         }
         let mut replacements = Vec::new();
-        for listed in &self.listing.ranges {
+        for listed in self.listing.ranges.iter().filter(|_| !is_first) {
             let stands = |list: &MappingList, span: Span| match self.reported {
                 Reported::All => span.since >= began || span.may_be(list, listed),
                 Reported::Partly => span.is_exactly(list, listed),

@@ -151,8 +151,9 @@ impl Registry {
         }
     }
 
-    /// Closes all that the caller keeps and no running measurement needs.
-    #[cold]
+    /// Closes all that the caller keeps and no running measurement needs. A nested start may call it, so it has no
+    /// code apart, which could fault.
+    #[inline(always)]
     pub fn close_idle_events(&self, thread_state: &ThreadState) {
         self.free_idle_slots(thread_state);
         if !thread_state.is_measuring() {

@@ -4,7 +4,7 @@
 
 use std::ffi::CStr;
 
-use super::maps::MappedRange;
+use super::maps::{MappedRange, NamedRange};
 use crate::sys::{Errno, Fd, SysResult, syscall};
 
 const PATH: &CStr = c"/proc/thread-self/maps";
@@ -28,8 +28,11 @@ struct Query {
     page_bytes: u64,
     offset: u64,
     inode: u64,
-    /// The device, and buffers for the name and the build id.
-    unused: [u64; 4],
+    device: [u32; 2],
+    name_bytes: u32,
+    build_id_bytes: u32,
+    name_address: u64,
+    build_id_address: u64,
 }
 
 pub struct MapQuery(Fd);
@@ -43,29 +46,41 @@ impl MapQuery {
     }
 
     /// `None` if nothing is mapped there.
-    pub fn covering(&self, address: u64) -> SysResult<Option<MappedRange>> {
+    pub fn covering(&self, address: u64) -> SysResult<Option<NamedRange>> {
         self.ask(address, 0)
     }
 
     /// The first executable mapping that ends after the address.
-    pub fn next_code(&self, address: u64) -> SysResult<Option<MappedRange>> {
+    pub fn next_code(&self, address: u64) -> SysResult<Option<NamedRange>> {
         self.ask(address, EXECUTABLE | COVERING_OR_NEXT)
     }
 
-    fn ask(&self, query_address: u64, query_flags: u64) -> SysResult<Option<MappedRange>> {
+    fn ask(&self, query_address: u64, query_flags: u64) -> SysResult<Option<NamedRange>> {
         let size = size_of::<Query>() as u64;
-        let mut query = Query { size, query_flags, query_address, ..Query::default() };
-        // SAFETY: it is as long as it says, and names no buffer.
+        let mut name = vec![0u8; libc::PATH_MAX as usize];
+        let mut query = Query {
+            size,
+            query_flags,
+            query_address,
+            name_bytes: name.len() as u32,
+            name_address: name.as_mut_ptr().expose_provenance() as u64,
+            ..Query::default()
+        };
+        // SAFETY: it is as long as it says, and so is the buffer that it names.
         match unsafe { syscall!(SYS_ioctl, self.0.raw(), PROCMAP_QUERY, &raw mut query) } {
-            Ok(_) => Ok(Some(MappedRange {
-                addr: query.start,
-                len: query.end - query.start,
-                offset: query.offset,
-                inode: query.inode,
-                prot: (query.flags & PROTECTION) as u32,
-                is_locked: false,
-                is_shared: query.flags & SHARED != 0,
-            })),
+            Ok(_) => {
+                let range = MappedRange {
+                    addr: query.start,
+                    len: query.end - query.start,
+                    offset: query.offset,
+                    inode: query.inode,
+                    prot: (query.flags & PROTECTION) as u32,
+                    is_locked: false,
+                    is_shared: query.flags & SHARED != 0,
+                };
+                let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().into();
+                Ok(Some(NamedRange { range, name }))
+            }
             Err(Errno(libc::ENOENT)) => Ok(None),
             Err(errno) => Err(errno),
         }
@@ -83,9 +98,9 @@ mod tests {
     fn a_query_agrees_with_the_listing() {
         let query = MapQuery::open().unwrap();
         let listing = maps::of_process(process::id()).unwrap();
-        let code = listing.iter().find(|listed| listed.range.is_executable()).unwrap().range;
-        assert_eq!(query.next_code(0), Ok(Some(code)));
-        assert_eq!(query.covering(code.addr + 1), Ok(Some(code)));
+        let code = listing.iter().find(|listed| listed.range.is_executable()).unwrap();
+        assert_eq!(query.next_code(0), Ok(Some(code.clone())));
+        assert_eq!(query.covering(code.range.addr + 1), Ok(Some(code.clone())));
         assert_eq!(query.covering(0), Ok(None));
     }
 }

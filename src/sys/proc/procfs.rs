@@ -259,11 +259,6 @@ impl ProcFs<'_> {
         read_file(&Path::new(self.0).join(format!("{task}/maps")))
     }
 
-    /// The size of all this process's mappings.
-    pub fn mapped_pages(self) -> Option<u64> {
-        self.read("thread-self/statm").ok()?.split(' ').next()?.parse().ok()
-    }
-
     /// What a time namespace adds to a clock. Perf events do not apply it.
     pub fn time_namespace_offset(self, clock: i32) -> i64 {
         let name = match clock {

@@ -1,5 +1,7 @@
 //! What the targets in `fuzz/` call. None may panic, whatever the bytes.
 
+#![allow(missing_docs)]
+
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;

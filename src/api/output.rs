@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use crate::analysis::data::ProfileData;
 use crate::error::{Error, Result};
 use crate::report::profile::ProfileFormat;
-use crate::sys::os::output::{self, Destination, Durability};
+use crate::sys::os::output::{self, Content, Destination, Durability};
+use crate::sys::proc::procfs::PROC;
 
 /// A stream, such as /dev/stdout, gets text unless its name asks for more.
 pub fn format_for(path: &Path, destination: &Destination) -> Result<ProfileFormat> {
@@ -65,6 +66,8 @@ pub struct Output {
     pub durability: Durability,
     /// Once the file has been taken away, a write does nothing.
     pub spares_other_files: bool,
+    /// The same from the moment at which this process ends, which may be in the middle of a write.
+    pub spares_them_after: Option<i32>,
 }
 
 impl Output {
@@ -88,6 +91,7 @@ impl Output {
             sink,
             durability: Durability::OnDisk,
             spares_other_files: false,
+            spares_them_after: None,
         })
     }
 
@@ -102,6 +106,28 @@ impl Output {
         inode(written.metadata()) != inode(target.metadata())
     }
 
+    fn must_spare_file(&self) -> bool {
+        let has_ended = |pid: i32| !PROC.is_running(pid);
+        (self.spares_other_files || self.spares_them_after.is_some_and(has_ended))
+            && self.was_taken_away()
+    }
+
+    /// Returns the new file, or `None` if another was to be spared.
+    fn write_file(&self, target: &Path, content: Content<'_>) -> io::Result<Option<File>> {
+        if self.must_spare_file() {
+            return Ok(None);
+        }
+        // Making the content takes a while, so this looks again just before the rename.
+        let checked_content = |out: &mut dyn Write| {
+            content(out)?;
+            if self.must_spare_file() { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(()) }
+        };
+        match output::write_file(target, &checked_content, self.durability) {
+            Err(_) if self.must_spare_file() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     /// The part of a write that needs a large stack. `finish` must follow.
     pub fn prepare(&mut self, data: &ProfileData) -> Result<()> {
         let format = self.format;
@@ -112,12 +138,15 @@ impl Output {
         &mut self,
         content: &dyn Fn(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        if self.spares_other_files && self.was_taken_away() {
-            return Ok(());
-        }
         let outcome = match &mut self.sink {
-            Sink::File { target, written } => output::write_file(target, content, self.durability)
-                .map(|file| *written = Some(file)),
+            Sink::File { target, .. } => {
+                let target = target.clone();
+                self.write_file(&target, content).map(|file| {
+                    if file.is_some() {
+                        self.sink = Sink::File { target, written: file };
+                    }
+                })
+            }
             Sink::Stream { pending, .. } => {
                 pending.clear();
                 content(pending)

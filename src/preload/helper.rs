@@ -45,6 +45,7 @@ impl ProfileWriter {
             None => Output::open(&path),
         }?;
         output.durability = Durability::Cached;
+        output.spares_them_after = Some(pid);
         let follows_children = !pattern::is_per_process(&pattern);
         let mut options = ProfileOptions {
             target: ProfileTarget::Process(pid),

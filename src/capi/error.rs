@@ -63,9 +63,7 @@ fn set_last_error(letters: impl Iterator<Item = char>) {
     });
 }
 
-/// Inlined, its look-up of thread-local data can move onto the path of success. After a `dlopen` that allocates.
 #[cold]
-#[inline(never)]
 pub(super) fn report(error: Error) -> Errno {
     let prefix = error.starts_with_option.then_some("opts->");
     set_last_error(prefix.into_iter().chain(error.pieces(in_terms_of_c)).flat_map(str::chars));

@@ -225,7 +225,7 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
         }
         return Faults::default().into();
     };
-    while let Some(measurement) = context.running() {
+    if let Some(measurement) = context.running() {
         match catch_errors(|| match measurement.read(call) {
             // Another thread ended it meanwhile, and left the result in the context.
             Err(_) if context.running() != Some(measurement) => Ok(None),
@@ -233,7 +233,8 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
         }) {
             Ok(Some(Outcome::Running(counts))) => return counts.into(),
             Ok(Some(Outcome::Ended(counts))) => context.set_ended(counts),
-            Ok(None) => {}
+            // SAFETY: it is the same context.
+            Ok(None) => return unsafe { read_again(ctx, call) },
             Err(errno) => {
                 if measurement.is_inherited() {
                     context.close_descriptors();
@@ -244,6 +245,19 @@ unsafe extern "C" fn read(ctx: *mut page_fault_ctx, call: Call) -> page_fault_re
     }
     // After a failure its message stays, as the more useful one.
     context.outcome().inspect_err(|errno| errno.set()).unwrap_or_default().into()
+}
+
+/// Out of a loop in `read`, the compiler would hoist the look-up of thread-local data that catching a panic
+/// needs. After a `dlopen` that allocates.
+///
+/// # Safety
+///
+/// As for `read`.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn read_again(ctx: *mut page_fault_ctx, call: Call) -> page_fault_result {
+    // SAFETY: by the caller's promise.
+    unsafe { read(ctx, call) }
 }
 
 /// Where a running or ended context's counts come from: one of PERFCORE_SOURCE_*.

@@ -7,7 +7,7 @@ use super::Rehearsal;
 use super::counters::EventLabel;
 use crate::count::flags::ValueFlags;
 pub(crate) use crate::count::regions::RegionCall;
-use crate::count::regions::{self, Detail, RegionSet, Row, Summary};
+use crate::count::regions::{Detail, RegionSet, Row, Summary};
 use crate::error::{Error, Result};
 use crate::event;
 use crate::report::metrics::{self, Metric};
@@ -158,7 +158,13 @@ impl Regions {
     /// Every region so far, with its quantiles, its wall time, and the ratios that its events allow.
     pub fn report(&self, format: RegionFormat) -> Result<String> {
         let metrics = self.set.outside_regions(|| Ok(self.metrics.lock().clone()))?;
-        let report = RegionReport::new(&self.set, self.set.rows()?, metrics);
+        let report = RegionReport::new(
+            &self.set.columns,
+            self.set.own_events,
+            self.set.wall_time,
+            self.set.rows()?,
+            metrics,
+        );
         Ok(match format {
             RegionFormat::Table => report.table(),
             RegionFormat::Csv => report.csv(),
@@ -211,7 +217,7 @@ impl Regions {
                 "a quantile is from 0 to 1, such as 0.99, and not {share}"
             )));
         }
-        Ok(regions::quantile(&self.set.columns, &row, index, share))
+        Ok(row.quantile(&self.set.columns, index, share))
     }
 
     pub(crate) fn stats_by_bytes(&self, name: &[u8]) -> Result<impl Iterator<Item = RegionStats>> {

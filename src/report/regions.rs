@@ -8,7 +8,7 @@ use super::text;
 use super::values::{self, notes};
 use crate::count::counters::value::Column;
 use crate::count::flags::ValueFlags;
-use crate::count::regions::{self, RegionSet, Row};
+use crate::count::regions::Row;
 
 const QUANTILES: [f64; 3] = [0.5, 0.99, 0.999];
 const WALL_TIME: &str = "wall time";
@@ -25,7 +25,10 @@ pub fn variable_names(columns: &[Column]) -> Vec<String> {
 }
 
 pub struct RegionReport<'a> {
-    set: &'a RegionSet,
+    columns: &'a [Column],
+    /// How many of them were asked for, and which is the wall time.
+    own_events: usize,
+    wall_time: usize,
     rows: Vec<Row>,
     metrics: Vec<Metric>,
 }
@@ -50,18 +53,24 @@ struct Ratio<'a> {
 }
 
 impl<'a> RegionReport<'a> {
-    pub fn new(set: &'a RegionSet, rows: Vec<Row>, own_metrics: Vec<Metric>) -> Self {
-        let mut metrics = metrics::built_in(&variable_names(&set.columns));
+    pub fn new(
+        columns: &'a [Column],
+        own_events: usize,
+        wall_time: usize,
+        rows: Vec<Row>,
+        own_metrics: Vec<Metric>,
+    ) -> Self {
+        let mut metrics = metrics::built_in(&variable_names(columns));
         metrics.retain(|built_in| own_metrics.iter().all(|own| own.name != built_in.name));
         metrics.extend(own_metrics);
-        Self { set, rows, metrics }
+        Self { columns, own_events, wall_time, rows, metrics }
     }
 
     fn figures(&self, row: &Row, event: usize) -> Figures<'a> {
-        let column = &self.set.columns[event];
+        let column = &self.columns[event];
         let summary = row.summaries[event];
         Figures {
-            name: if event < self.set.own_events {
+            name: if event < self.own_events {
                 column.name.to_str().unwrap_or_default()
             } else {
                 WALL_TIME
@@ -71,8 +80,7 @@ impl<'a> RegionReport<'a> {
             mean: summary.total / row.calls as f64,
             minimum: summary.minimum,
             maximum: summary.maximum,
-            quantiles: QUANTILES
-                .map(|share| regions::quantile(&self.set.columns, row, event, share)),
+            quantiles: QUANTILES.map(|share| row.quantile(self.columns, event, share)),
             flags: summary.flags,
         }
     }
@@ -184,8 +192,8 @@ impl<'a> RegionReport<'a> {
             json!({
                 "name": row.name,
                 "calls": row.calls,
-                "events": (0..self.set.own_events).map(event).collect::<Vec<_>>(),
-                "wall": event(self.set.wall_time),
+                "events": (0..self.own_events).map(event).collect::<Vec<_>>(),
+                "wall": event(self.wall_time),
                 "ratios": self.ratios(row).map(ratio).collect::<Vec<_>>(),
             })
         };
@@ -199,7 +207,7 @@ impl<'a> RegionReport<'a> {
         };
         out.begin("perfcore_region_duration_seconds", "summary", "The wall time of each call.");
         for row in &self.rows {
-            let wall = self.figures(row, self.set.wall_time);
+            let wall = self.figures(row, self.wall_time);
             out.add_summary(
                 &[("region", &row.name)],
                 quantiles(&wall, 1e9),
@@ -207,9 +215,8 @@ impl<'a> RegionReport<'a> {
                 row.calls,
             );
         }
-        let of_events = || {
-            self.rows.iter().flat_map(|row| (0..self.set.own_events).map(move |event| (row, event)))
-        };
+        let of_events =
+            || self.rows.iter().flat_map(|row| (0..self.own_events).map(move |event| (row, event)));
         out.begin(
             "perfcore_region_events",
             "summary",
@@ -227,7 +234,7 @@ impl<'a> RegionReport<'a> {
             "Why a number is partial, estimated, or from another source.",
         );
         for (row, event) in of_events() {
-            let name = self.set.columns[event].name.to_string_lossy();
+            let name = self.columns[event].name.to_string_lossy();
             for note in notes(row.summaries[event].flags) {
                 out.add("", &[("region", &row.name), ("event", &name), ("note", note)], 1.0);
             }

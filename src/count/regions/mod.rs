@@ -343,16 +343,22 @@ impl RegionSet {
     }
 }
 
-/// The value of an event that this share of a region's calls does not exceed. NaN if it was never counted.
-pub fn quantile(columns: &[Column], row: &Row, event: usize, share: f64) -> f64 {
-    let Summary { minimum, maximum, .. } = row.summaries[event];
-    let counts =
-        row.distributions.get(event).into_iter().flatten().map(|(&cell, &count)| (cell, count));
-    match quantiles::quantile(counts, share) {
-        None => f64::NAN,
-        Some(_) if share == 0.0 => minimum,
-        Some(_) if share == 1.0 => maximum,
-        Some(value) => (value as f64 * columns[event].scale).max(minimum).min(maximum),
+impl Row {
+    /// The value of an event that this share of a region's calls does not exceed. NaN if it was never counted.
+    pub fn quantile(&self, columns: &[Column], event: usize, share: f64) -> f64 {
+        let Summary { minimum, maximum, .. } = self.summaries[event];
+        let counts = self
+            .distributions
+            .get(event)
+            .into_iter()
+            .flatten()
+            .map(|(&cell, &count)| (cell, count));
+        match quantiles::quantile(counts, share) {
+            None => f64::NAN,
+            Some(_) if share == 0.0 => minimum,
+            Some(_) if share == 1.0 => maximum,
+            Some(value) => (value as f64 * columns[event].scale).max(minimum).min(maximum),
+        }
     }
 }
 

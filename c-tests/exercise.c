@@ -3,7 +3,6 @@
 #include <perfcore.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -14,19 +13,14 @@ enum { PAGES = 90 };
 int kernel_slack;
 
 /* A fork on another thread makes this one's stack fault, so getrusage gives the upper bound. */
-static long own_faults(void) {
-  struct rusage usage;
-  return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt : -1;
-}
-
 static void check_count(uint64_t count, long before) {
-  long after = own_faults();
+  long after = faults_by_rusage();
   CHECK_RANGE(count, PAGES - kernel_slack, before < 0 || after < 0 ? PAGES + 50 : after - before + kernel_slack);
 }
 
 static int page_faults(char *memory) {
   struct page_fault_ctx outer = start_pagefault_counter(BOTH);
-  long before = own_faults();
+  long before = faults_by_rusage();
   struct page_fault_ctx inner = start_pagefault_counter(SOFT);
   write_pages(memory, PAGES);
   for (int read = 0; read < 6; read++) get_pagefault_counter(&inner);
@@ -41,7 +35,7 @@ static int count_in_scope(char *memory, uint32_t scope) {
   struct perfcore_counters_opts opts = {.size = sizeof opts, .scope = scope};
   struct perfcore_value values[3];
   int failed = perfcore_counters_open("minor-faults,task-clock,cs", &opts, &counters) < 0;
-  long before = own_faults();
+  long before = faults_by_rusage();
   failed = failed || perfcore_counters_start(counters) < 0 || !write_pages(memory, PAGES) ||
            perfcore_counters_stop(counters) < 0 || perfcore_counters_read(counters, values, 3) < 0;
   if (!failed && scope == PERFCORE_SCOPE_THREAD) check_count(values[0].raw, before);
@@ -57,7 +51,7 @@ static int regions(char *memory) {
   perfcore_regions *all = NULL;
   struct perfcore_region_stats stats = {.size = sizeof stats};
   int failed = perfcore_regions_open("minor-faults", &all) < 0;
-  long before = own_faults();
+  long before = faults_by_rusage();
   failed = failed || perfcore_region_enter(all, "a") < 0 || !write_pages(memory, PAGES) ||
            perfcore_region_leave(all) < 0 || perfcore_regions_get(all, "a", 0, &stats) < 0 ||
            perfcore_regions_report(all, PERFCORE_FORMAT_JSON, NULL, 0) < 0;
@@ -111,7 +105,7 @@ static int clock_offset(char *memory) { return (void)memory, perfcore_clock_offs
 static int guard(char *memory) {
   perfcore_guard *handle;
   if (perfcore_guard_open(NULL, &handle) < 0) return 1;
-  long before = own_faults();
+  long before = faults_by_rusage();
   perfcore_guard_enter(handle);
   write_pages(memory, PAGES);
   uint64_t count = perfcore_guard_leave(handle);

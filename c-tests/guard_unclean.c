@@ -51,12 +51,6 @@ TEST(guard_of_a_thread_that_has_exited_is_unknown_on_its_successor) {
   join(spawn(check_blocks_are_unknown, NULL));
 }
 
-static long faults_so_far(void) {
-  struct rusage usage;
-  REQUIRE(getrusage(RUSAGE_THREAD, &usage) == 0);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
 static void lock_future_memory(int flags) {
   if (IS_SANITIZED) skip("the sanitizer ignores mlockall");
   struct rlimit limit;
@@ -70,10 +64,10 @@ static void *volatile block;
 /* Evaluates an expression in a block, which must take as many faults as rusage counts, and some. */
 #define CHECK_FILLS(...)                             \
   do {                                               \
-    long before = faults_so_far();                   \
+    long before = faults_by_rusage();                \
     perfcore_guard_enter(guard);                     \
     (void)(__VA_ARGS__);                             \
-    long expected = faults_so_far() - before;        \
+    long expected = faults_by_rusage() - before;     \
     CHECK_EQ(perfcore_guard_leave(guard), expected); \
     CHECK(expected > 0);                             \
   } while (0)
@@ -202,12 +196,6 @@ static void run_blocks_of_its_own(int number) {
   write_pages(handlers_page, 1);
   handler_mistakes += perfcore_guard_leave(guard) != 1;
   handled++;
-}
-
-static long faults_by_rusage(void) {
-  struct rusage usage;
-  REQUIRE(getrusage(RUSAGE_THREAD, &usage) == 0);
-  return usage.ru_minflt + usage.ru_majflt;
 }
 
 /* Now and then the kernel adds a real fault of its own, so the bounds are from rusage. */

@@ -13,17 +13,11 @@
 
 enum { WRITE = PERFCORE_PREFAULT_WRITE, LOCK = PERFCORE_PREFAULT_LOCK };
 
-static long faults(void) {
-  struct rusage usage;
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-#define FAULTS_OF(...)       \
-  ({                         \
-    long before_ = faults(); \
-    __VA_ARGS__;             \
-    faults() - before_;      \
+#define FAULTS_OF(...)                 \
+  ({                                   \
+    long before_ = faults_by_rusage(); \
+    __VA_ARGS__;                       \
+    faults_by_rusage() - before_;      \
   })
 
 static void need_no_sanitizer(void) {

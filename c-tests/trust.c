@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -316,15 +315,6 @@ static void *load_and_unload(void *path) {
     sleep_ms(20);
   }
   return NULL;
-}
-
-/* The library has a heap of its own, which malloc's statistics would miss. */
-static size_t anonymous_bytes(void) {
-  size_t resident, from_files;
-  malloc_trim(0);
-  FILE *statm = fopen("/proc/self/statm", "r");
-  REQUIRE(statm && fscanf(statm, "%*u %zu %zu", &resident, &from_files) == 2 && fclose(statm) == 0);
-  return (resident - from_files) * page_size;
 }
 
 TEST(trust_soak) {

@@ -1,9 +1,12 @@
 #include <fcntl.h>
 #include <link.h>
+#include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -121,4 +124,17 @@ void prefault_program(void) {
   if (IS_SANITIZED) prefault_shadow_of_future_mappings();
   dl_iterate_phdr(prefault_object, NULL);
   prefault_stack();
+}
+
+long faults_by_rusage(void) {
+  struct rusage usage;
+  return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : -1;
+}
+
+size_t anonymous_bytes(void) {
+  size_t resident, from_files;
+  malloc_trim(0);
+  FILE *statm = fopen("/proc/self/statm", "r");
+  REQUIRE(statm && fscanf(statm, "%*u %zu %zu", &resident, &from_files) == 2 && fclose(statm) == 0);
+  return (resident - from_files) * page_size;
 }

@@ -40,6 +40,10 @@ char *read_pages(char *memory, size_t pages);
 /* Brings the program's code, data and stack into memory, so that only intended faults remain. */
 void prefault_program(void);
 void prefault_stack(void);
+/* The calling thread's so far, or -1 if a test has made the call fail. */
+long faults_by_rusage(void);
+/* What the process has in memory, after malloc has given back what it can. It includes the library's own heap. */
+size_t anonymous_bytes(void);
 
 /* process.c */
 

@@ -227,6 +227,22 @@ TEST(profile_of_a_program_that_has_the_variable_set) {
   if (!is_found) skip("the helper fell behind, and lost samples");
 }
 
+TEST(profile_gives_its_memory_back) {
+  if (IS_SANITIZED) skip("the sanitizer has the heap");
+  /* Its few live blocks keep the heap from simply being unmapped. */
+  perfcore_counters *counters[4];
+  size_t before = anonymous_bytes();
+  for (int round = 0; round < 4; round++) {
+    open_profile(NULL);
+    char *memory = fresh_pages(5000);
+    write_pages(memory, 5000), munmap(memory, 5000 * page_size);
+    free(written("memory.html"));
+    CHECK_EQ(perfcore_counters_open("task-clock", NULL, &counters[round]), 0);
+    perfcore_profile_close(profile);
+  }
+  CHECK_RANGE(anonymous_bytes(), 0, before + (1 << 20) + 256 * page_size);
+}
+
 TEST(profile_refuses_misuse) {
   CHECK(perfcore_profile_open("fautls", NULL, &profile) == -ENOENT);
   CHECK(perfcore_profile_open(NULL, NULL, NULL) == -EINVAL);

@@ -4,6 +4,9 @@
 //! `mlockall`, its `malloc` fails once the limit on locked memory is reached, and Rust aborts. And a
 //! report would leave the host's heap warm, which hides the faults that the next block should show.
 //!
+//! One live block keeps a whole segment mapped. So once most of the heap has been freed, as when a profile is
+//! closed, its free pages go back to the kernel.
+//!
 //! A fork can come while another thread is changing the heap. The child then starts a new one. Each
 //! small block ends with the number of its heap, so that none is freed into another.
 
@@ -13,7 +16,7 @@ use std::ptr::null_mut;
 
 use dlmalloc::Dlmalloc;
 
-use super::mapping::{Mmap, page_size};
+use super::mapping::{Mmap, discard_whole_pages, page_size};
 use super::robust_lock::RobustLock;
 use super::{process, sanitizer};
 
@@ -21,6 +24,9 @@ use super::{process, sanitizer};
 const LARGE_BYTES: usize = 2 << 20;
 /// Under `mlockall`, the heap takes one part in this many of the limit. The rest is not locked.
 const LOCKED_SHARE: u64 = 8;
+/// Free pages go back when the heap has shrunk to one part in this many, and by at least this much.
+const SHRUNK_SHARE: usize = 4;
+const SHRUNK_BYTES: usize = 1 << 20;
 
 /// The number of the heap that a small block is from.
 type BlockTag = u32;
@@ -28,11 +34,15 @@ type BlockTag = u32;
 /// Where the small blocks' memory comes from.
 struct Segments {
     mapped_bytes: Cell<usize>,
+    may_grow: bool,
 }
 
 // SAFETY: it hands out fresh mappings, and unmaps only what it is told to.
 unsafe impl dlmalloc::Allocator for Segments {
     fn alloc(&self, bytes: usize) -> (*mut u8, usize, u32) {
+        if !self.may_grow {
+            return (null_mut(), 0, 0);
+        }
         let total = self.mapped_bytes.get() + bytes;
         let limit = process::locked_memory_limit().map_or(0, |limit| limit.soft);
         let mapping = if total as u64 <= limit / LOCKED_SHARE {
@@ -75,11 +85,59 @@ unsafe impl dlmalloc::Allocator for Segments {
 struct SmallBlocks {
     tag: BlockTag,
     blocks: Dlmalloc<Segments>,
+    live_bytes: usize,
+    /// Since free pages were last given back.
+    peak_bytes: usize,
+}
+
+/// The start of a free block that `give_back_free_pages` has taken.
+struct TakenBlock {
+    next: *mut TakenBlock,
+    bytes: usize,
 }
 
 impl SmallBlocks {
     const fn new(tag: BlockTag) -> Self {
-        Self { tag, blocks: Dlmalloc::new_with_allocator(Segments { mapped_bytes: Cell::new(0) }) }
+        let segments = Segments { mapped_bytes: Cell::new(0), may_grow: true };
+        Self { tag, blocks: Dlmalloc::new_with_allocator(segments), live_bytes: 0, peak_bytes: 0 }
+    }
+
+    /// Notes that a block has changed its size. One that does not exist has no bytes.
+    fn note_resize(&mut self, old_bytes: usize, new_bytes: usize) {
+        self.live_bytes = self.live_bytes + new_bytes - old_bytes;
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        if self.peak_bytes >= (self.live_bytes * SHRUNK_SHARE).max(self.live_bytes + SHRUNK_BYTES) {
+            self.give_back_free_pages();
+            self.peak_bytes = self.live_bytes;
+        }
+    }
+
+    /// dlmalloc does not list its free blocks. So this allocates all that are large, and frees them again.
+    #[cold]
+    fn give_back_free_pages(&mut self) {
+        let alignment = align_of::<TakenBlock>();
+        let mut taken: *mut TakenBlock = null_mut();
+        let mut bytes = self.blocks.allocator().mapped_bytes.get();
+        self.blocks.allocator_mut().may_grow = false;
+        // SAFETY: each block is ours from `malloc` to `free`, and only what follows its start is discarded.
+        unsafe {
+            while bytes > 2 * page_size() {
+                let block = self.blocks.malloc(bytes, alignment).cast::<TakenBlock>();
+                if block.is_null() {
+                    bytes -= bytes / 4;
+                    continue;
+                }
+                block.write(TakenBlock { next: taken, bytes });
+                discard_whole_pages(block.add(1).cast(), bytes - size_of::<TakenBlock>());
+                taken = block;
+            }
+            while !taken.is_null() {
+                let TakenBlock { next, bytes } = taken.read();
+                self.blocks.free(taken.cast(), bytes, alignment);
+                taken = next;
+            }
+        }
+        self.blocks.allocator_mut().may_grow = true;
     }
 }
 
@@ -115,12 +173,14 @@ unsafe impl GlobalAlloc for Heap {
                 return Mmap::unlocked(layout.size()).map_or(null_mut(), Mmap::leak);
             }
             let whole = tagged(layout);
-            let (block, tag) = SMALL_BLOCKS
-                .with(|heap| (heap.blocks.malloc(whole.size(), whole.align()), heap.tag));
-            if !block.is_null() {
-                tag_of(block, layout).write_unaligned(tag);
-            }
-            block
+            SMALL_BLOCKS.with(|heap| {
+                let block = heap.blocks.malloc(whole.size(), whole.align());
+                if !block.is_null() {
+                    tag_of(block, layout).write_unaligned(heap.tag);
+                    heap.note_resize(0, layout.size());
+                }
+                block
+            })
         }
     }
 
@@ -150,6 +210,7 @@ unsafe impl GlobalAlloc for Heap {
             SMALL_BLOCKS.with(|heap| {
                 if heap.tag == tag {
                     heap.blocks.free(block, whole.size(), whole.align());
+                    heap.note_resize(layout.size(), 0);
                 }
             });
         }
@@ -171,9 +232,16 @@ unsafe impl GlobalAlloc for Heap {
                 let whole = tagged(layout);
                 let tag = tag_of(block, layout).read_unaligned();
                 let new_bytes = tagged(new_layout).size();
-                let resized = SMALL_BLOCKS.with(|heap| match heap.tag == tag {
-                    true => heap.blocks.realloc(block, whole.size(), whole.align(), new_bytes),
-                    false => null_mut(),
+                let resized = SMALL_BLOCKS.with(|heap| {
+                    if heap.tag != tag {
+                        return null_mut();
+                    }
+                    let resized =
+                        heap.blocks.realloc(block, whole.size(), whole.align(), new_bytes);
+                    if !resized.is_null() {
+                        heap.note_resize(layout.size(), bytes);
+                    }
+                    resized
                 });
                 if !resized.is_null() {
                     tag_of(resized, new_layout).write_unaligned(tag);

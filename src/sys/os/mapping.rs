@@ -142,6 +142,19 @@ impl Drop for Mmap {
     }
 }
 
+/// Gives the kernel back the pages that lie wholly in the range, unless they are locked.
+///
+/// # Safety
+///
+/// The range must be private anonymous memory whose content nobody needs.
+pub(super) unsafe fn discard_whole_pages(start: *mut u8, bytes: usize) {
+    let page = page_size();
+    let first = start.addr().next_multiple_of(page);
+    let end = (start.addr() + bytes) / page * page;
+    // SAFETY: by the caller's promise.
+    let _ = unsafe { syscall!(SYS_madvise, first, end.saturating_sub(first), libc::MADV_DONTNEED) };
+}
+
 /// Pages that each take a fault of the cheapest kind when they are read.
 pub struct ScratchPages(Mmap);
 

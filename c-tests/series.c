@@ -86,6 +86,18 @@ TEST(series_tells_a_slow_reader_and_keeps_the_totals_right) {
   CHECK_RANGE(values[0].raw, 500, IS_SANITIZED ? 900 : 600);
 }
 
+TEST(series_takes_no_fault_to_deliver_many_ticks) {
+  if (IS_SANITIZED) skip("the sanitizer's shadow memory faults");
+  perfcore_series *series = open_series("minor-faults,task-clock,cs,faults,major-faults", 200000, NULL);
+  spin_ms(5);
+  while (next(series, 0) == 5) continue;
+  spin_ms(150);
+  long before = faults_by_rusage(), ticks = 0;
+  while (next(series, 0) == 5) ticks++;
+  CHECK_EQ(faults_by_rusage(), before);
+  CHECK(ticks > 16);
+}
+
 static pthread_barrier_t barrier;
 static _Atomic pid_t worker_tid;
 

@@ -5,6 +5,9 @@
 
 use std::collections::VecDeque;
 
+/// How many ticks are taken from a ring at once. A queue has room for them from the start.
+pub const BATCH_TICKS: usize = 16;
+
 #[derive(Clone, Copy, Default)]
 pub struct TickTimes {
     pub time: u64,
@@ -49,11 +52,14 @@ pub struct TickQueue {
 
 impl TickQueue {
     pub fn new(counts: usize) -> Self {
-        Self {
-            waiting: WaitingTicks::default(),
-            latest_times: None,
-            latest_counts: vec![0; counts],
+        // Its memory is written now, or the series would count the faults of doing that later.
+        let mut waiting = WaitingTicks::default();
+        let latest_counts = vec![0; counts];
+        for _ in 0..BATCH_TICKS {
+            waiting.push(TickTimes::default(), &latest_counts);
         }
+        waiting.times.clear();
+        Self { waiting, latest_times: None, latest_counts }
     }
 
     fn next_time(&self) -> Option<u64> {

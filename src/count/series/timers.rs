@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::merge::{TickQueue, TickTimes};
+use super::merge::{BATCH_TICKS, TickQueue, TickTimes};
 use super::{Feed, Ticks};
 use crate::attach::{self, Budget, BudgetRules};
 use crate::count::counters::plan::{
@@ -195,13 +195,17 @@ impl TimedGroup {
                 );
             }
         };
-        ring.drain(|raw| match Layout::BASIC.with_group().parse(raw) {
-            Some((origin, Body::Sample(sample))) if sample.group.counts.len() == events.len() => {
-                add(queue, origin.time, sample.group, 0)
-            }
-            Some((_, Body::Sample(_))) => *has_lost_member = true,
-            _ => {}
-        });
+        while queue.waiting.is_empty() && !ring.is_empty() {
+            ring.drain_at_most(BATCH_TICKS, |raw| match Layout::BASIC.with_group().parse(raw) {
+                Some((origin, Body::Sample(sample)))
+                    if sample.group.counts.len() == events.len() =>
+                {
+                    add(queue, origin.time, sample.group, 0)
+                }
+                Some((_, Body::Sample(_))) => *has_lost_member = true,
+                _ => {}
+            });
+        }
         if *has_lost_member && queue.waiting.is_empty() {
             return Err(Error::system("read a counter", Errno(libc::EBADF)));
         }

@@ -398,6 +398,22 @@ impl Ring {
     pub fn drain(&mut self, mut visit: impl FnMut(Raw<'_>)) -> bool {
         self.drain_to(self.head(), |batch| batch.for_each(&mut visit))
     }
+
+    /// The same for the earliest few.
+    pub fn drain_at_most(&mut self, records: usize, mut visit: impl FnMut(Raw<'_>)) -> bool {
+        let head = self.head();
+        let mut end = self.tail;
+        for _ in 0..records {
+            if end >= head {
+                break;
+            }
+            end = match record_words(self.memory.word(end).load(Relaxed)) {
+                0 => head,
+                words => end + 8 * words as u64,
+            };
+        }
+        self.drain_to(end, |batch| batch.for_each(&mut visit))
+    }
 }
 
 /// Zero for a size that no record can have.
@@ -463,6 +479,20 @@ mod tests {
                 let mut read = Vec::new();
                 prop_assert!(ring.drain(|record| read.push(record.0.to_vec())));
                 prop_assert_eq!(read, written);
+            }
+        }
+
+        #[test]
+        fn records_come_out_a_few_at_a_time(batches in vec(vec(vec(any::<u64>(), 0..90), 0..12), 0..12), most in 1..5usize) {
+            let mut ring = Ring::made_up();
+            for batch in batches {
+                let written: Vec<_> = batch.iter().map(|body| made_up(99, 0, body)).filter(|record| ring.write(record)).collect();
+                for expected in written.chunks(most) {
+                    let mut read = Vec::new();
+                    prop_assert!(ring.drain_at_most(most, |record| read.push(record.0.to_vec())));
+                    prop_assert_eq!(read, expected);
+                }
+                prop_assert!(ring.is_empty());
             }
         }
 

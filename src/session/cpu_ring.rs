@@ -48,7 +48,14 @@ impl Writer {
         self.event.iter().chain(&self.members)
     }
 
-    pub fn disable(&self) {
+    /// Fails as `check` does.
+    pub fn close(self) -> SysResult<()> {
+        let outcomes =
+            self.event.into_iter().chain(self.members).map(OwnedEvent::disable_and_close);
+        outcomes.fold(Ok(()), SysResult::and)
+    }
+
+    fn disable(&self) {
         let _ = self.event.as_ref().map(|event| event.tagged().checked().and_then(PerfFd::disable));
     }
 

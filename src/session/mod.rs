@@ -296,13 +296,19 @@ impl<L: Consumer> SampleStream<L> {
                 "a callback cannot detach its session. Stop it instead",
             ));
         }
+        // A `run` on another thread must still find out for itself.
+        if let Some(shared) = &control.shared
+            && (control.thread.is_some() || control.deliverer.is_none())
+        {
+            shared.is_closing.store(true, Ordering::Relaxed);
+        }
         let mut outcome = self.stop_locked(&mut control);
         while control.deliverer.is_some() {
             outcome = self.stop_locked(&mut control);
         }
-        if let Some((reader, shared)) = control.reader.take().zip(control.shared.take()) {
+        if let Some((mut reader, shared)) = control.reader.take().zip(control.shared.take()) {
+            outcome = outcome.and(reader.close());
             control.stats_at_detach = *shared.stats.lock();
-            reader.disable();
         }
         outcome
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::attachment::{Attachment, KnownMapping};
@@ -32,6 +34,8 @@ pub struct SharedState {
     pub own_times: Arc<OwnTimes>,
     pub flushes: Mutex<Flushes>,
     pub flushed: Condvar,
+    /// `Reader::close` comes next and checks each event, so the last pass need not.
+    pub is_closing: AtomicBool,
 }
 
 #[derive(Default)]
@@ -63,6 +67,10 @@ fn report_lost_samples(attachment: &Attachment, consumer: &mut impl Consumer) {
         }
     }
     by_spec.into_iter().for_each(|(spec, total)| consumer.lost_samples(spec, total));
+}
+
+fn lost_descriptors() -> Error {
+    Error::system("record every sample", Errno(libc::EBADF))
 }
 
 impl Reader {
@@ -106,6 +114,7 @@ impl Reader {
             timer,
             flushes: Mutex::default(),
             flushed: Condvar::default(),
+            is_closing: AtomicBool::new(false),
             stats: Mutex::new(stats),
             own_times: Arc::default(),
         });
@@ -193,8 +202,9 @@ impl Reader {
             // An event ends with its descriptor, and the kernel reports no loss for it.
             let mut writers =
                 self.attachment.cpu_rings.iter().flat_map(|cpu_ring| &cpu_ring.writers.all);
-            outlet.stats.lost_descriptors =
-                writers.any(|writer| writer.check().is_err()) || self.shared.check().is_err();
+            let is_closing = self.shared.is_closing.load(Relaxed);
+            let lost_event = !is_closing && writers.any(|writer| writer.check().is_err());
+            outlet.stats.lost_descriptors = lost_event || self.shared.check().is_err();
         }
         *self.shared.stats.lock() = outlet.stats;
         if consumer.has_panicked() {
@@ -204,15 +214,24 @@ impl Reader {
             ));
         }
         if outlet.stats.lost_descriptors {
-            return Err(Error::system("record every sample", Errno(libc::EBADF)));
+            return Err(lost_descriptors());
         }
         outcome.map(|()| outlet.stats.samples - samples_before)
     }
 
-    /// A forked child may hold the descriptors too, and closing ours would then not stop the events.
-    pub fn disable(&self) {
-        for writer in self.attachment.cpu_rings.iter().flat_map(|cpu_ring| &cpu_ring.writers.all) {
-            writer.disable();
+    /// Fails if the host has closed an event, and the last pass has not said so.
+    pub fn close(&mut self) -> Result<()> {
+        let mut has_lost = false;
+        for cpu_ring in &mut self.attachment.cpu_rings {
+            for writer in cpu_ring.writers.all.drain(..) {
+                has_lost |= writer.close().is_err();
+            }
         }
+        let mut stats = self.shared.stats.lock();
+        if has_lost && !stats.lost_descriptors {
+            stats.lost_descriptors = true;
+            return Err(lost_descriptors());
+        }
+        Ok(())
     }
 }

@@ -176,6 +176,14 @@ impl OwnedEvent {
         self.tagged.unchecked()
     }
 
+    /// A forked child may hold it too, and closing ours would then not stop it. Fails if it is no longer ours.
+    pub fn disable_and_close(self) -> SysResult<()> {
+        let event = self.into_tagged().checked()?;
+        let _ = event.disable();
+        drop(Fd(event.raw()));
+        Ok(())
+    }
+
     /// For a counter that has just been opened, and will be read often.
     pub fn prepare_for_reading(&mut self) {
         let fd = descriptor_limit::move_above_soft_limit(Fd(self.perf_fd().raw()));

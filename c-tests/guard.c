@@ -180,6 +180,17 @@ TEST(guard_knows_what_a_block_mapped_and_unmapped) {
   CHECK_CONTAINS(line_with(text, "touching anonymous memory ("), "1 minor fault in write_pages");
 }
 
+TEST(guard_names_anonymous_memory_among_thousands_of_mappings) {
+  enum { MAPPINGS = 5000 };
+  need_perf_events();
+  char *memory = fresh_pages(MAPPINGS), *last = memory + (MAPPINGS - 2) * page_size;
+  for (size_t page = 1; page < MAPPINGS; page += 2) REQUIRE(mprotect(memory + page * page_size, 1, PROT_NONE) == 0);
+  open_guard(NULL);
+  guarded_write(last, 1);
+  munmap(last, page_size);
+  CHECK_CONTAINS(report(), "touching anonymous memory (");
+}
+
 TEST(guard_blames_no_file_for_the_mappings_that_it_has_no_room_for) {
   need_perf_events();
   int files[70];

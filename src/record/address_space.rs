@@ -47,6 +47,12 @@ pub struct Span {
 }
 
 impl Span {
+    fn new(range: MappedRange, mapping: u32, since: u64, evidence: Evidence) -> Self {
+        let Range { start, end } = range.addresses();
+        let MappedRange { prot, is_shared, .. } = range;
+        Self { start, end, mapping, origin: start, prot, is_shared, since, evidence }
+    }
+
     pub fn is_accessible(&self) -> bool {
         self.prot != 0
     }
@@ -152,13 +158,17 @@ impl AddressSpace {
         Self { process, anonymous_mappings: 0, ..self.clone() }
     }
 
-    /// Gives a span that came from the parent a mapping of this process's own.
+    /// Gives a span a mapping of this process's own, if it came from the parent or has none yet.
     pub fn claim(&mut self, list: &mut MappingList, span: Span) -> Span {
         let owner = list.mappings[span.mapping as usize].process;
-        if owner.is_none_or(|owner| owner == self.process) {
+        let kind = if span.mapping == MORE_ANONYMOUS_MAPPINGS && span.evidence == Evidence::Proc {
+            MappingKind::Anonymous { start: span.origin, len: span.end - span.origin }
+        } else if owner.is_some_and(|owner| owner != self.process) {
+            list.kind(span.mapping).clone()
+        } else {
             return span;
-        }
-        let mapping = self.number(list, list.kind(span.mapping).clone());
+        };
+        let mapping = self.number(list, kind);
         self.spans.insert(span.start, Span { mapping, ..span });
         Span { mapping, ..span }
     }
@@ -341,16 +351,7 @@ impl AddressSpace {
         };
         let mapping = self.grow(list, range, &kind).unwrap_or_else(|| self.number(list, kind));
         let Range { start, end } = range.addresses();
-        let span = Span {
-            start,
-            end,
-            mapping,
-            origin,
-            prot: range.prot,
-            is_shared: range.is_shared,
-            since: time,
-            evidence,
-        };
+        let span = Span { origin, ..Span::new(range, mapping, time, evidence) };
         if list.kind(mapping).is_file() {
             self.program_end.get_or_insert(end);
         }
@@ -367,6 +368,20 @@ impl AddressSpace {
             code.offsets = code.offsets.start.min(offsets.start)..code.offsets.end.max(offsets.end);
         }
         mapping
+    }
+
+    /// Fills an empty space. Anonymous memory gets no mapping of its own until `claim`: among many threads
+    /// nearly all of it is stacks that are never touched, and listing them would take most of the time.
+    pub fn insert_listing(&mut self, list: &mut MappingList, time: u64, listing: &[NamedRange]) {
+        let is_plain =
+            |listed: &&NamedRange| listed.name.is_empty() && !listed.range.is_executable();
+        let unclaimed = |&NamedRange { range, .. }: &NamedRange| {
+            (range.addr, Span::new(range, MORE_ANONYMOUS_MAPPINGS, time, Evidence::Proc))
+        };
+        self.spans = listing.iter().filter(is_plain).map(unclaimed).collect();
+        for NamedRange { range, name } in listing.iter().filter(|listed| !is_plain(listed)) {
+            self.insert(list, time, *range, name, Evidence::Proc);
+        }
     }
 
     /// Gives the addresses of `listed` to what `/proc` says, except those of the spans that `stands`.

@@ -188,9 +188,12 @@ impl BlockProfile {
                     self.has_changed = true;
                 }
                 RecordBody::Fill(fill) => {
-                    let span = fill.address.and_then(|address| self.mappings().space.find(address));
-                    *self.totals.filled.entry(span.map(|span| span.mapping)).or_default() +=
-                        fill.faults;
+                    let mut mapping = None;
+                    self.change_mappings(|mappings, list| {
+                        mapping =
+                            fill.address.and_then(|address| mappings.mapping_at(list, address));
+                    });
+                    *self.totals.filled.entry(mapping).or_default() += fill.faults;
                 }
                 RecordBody::MappingsMissed => {}
                 RecordBody::OffCpu(off_cpu) => self

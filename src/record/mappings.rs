@@ -177,9 +177,7 @@ impl MappingTracker {
         let began = self.listing.began;
         let is_first = self.space.is_empty() && self.reported == Reported::Partly;
         if is_first {
-            for NamedRange { range, name } in &self.listing.ranges {
-                self.space.insert(list, began, *range, name, Evidence::Proc);
-            }
+            self.space.insert_listing(list, began, &self.listing.ranges);
         }
         let mut replacements = Vec::new();
         for listed in self.listing.ranges.iter().filter(|_| !is_first) {
@@ -235,6 +233,12 @@ impl MappingTracker {
             self.space.reconcile(list, time, listed, |_, _| true);
         }
         self.space.find(address)
+    }
+
+    /// The mapping that the records and listings so far have at that address.
+    pub fn mapping_at(&mut self, list: &mut MappingList, address: u64) -> Option<u32> {
+        let span = self.space.find(address)?;
+        Some(self.space.claim(list, span).mapping)
     }
 
     /// Counts a fault, and returns what it touched.

@@ -11,16 +11,34 @@ pub struct Blame<'a> {
     /// The innermost line in user mode.
     pub line: &'a Line,
     /// If that is in one of the system's libraries or headers, the first line that is the program's own.
+    /// If that has no name, a function of a library between the two that has.
     pub caller: Option<&'a Line>,
     pub in_kernel: bool,
 }
 
+/// How the files of language runtimes and allocators start. Their functions say nothing of what a program does.
+const RUNTIMES: [&str; 9] = [
+    "libc.so",
+    "libc-",
+    "ld-",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+];
+
 impl MappingKind {
-    /// The C library, whose functions are seldom to blame.
-    fn is_libc(&self) -> bool {
+    fn file_name_starts_with(&self, starts: &[&str]) -> bool {
         let Self::File { path, .. } = self else { return false };
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        name.starts_with(b"libc.so") || name.starts_with(b"libc-")
+        starts.iter().any(|start| name.starts_with(start.as_bytes()))
+    }
+
+    /// The C library, whose functions are seldom to blame.
+    fn is_libc(&self) -> bool {
+        self.file_name_starts_with(&["libc.so", "libc-"])
     }
 
     /// One that the distribution installed, or the vDSO. The program itself is the user's wherever it lies.
@@ -81,6 +99,7 @@ impl ProfileData {
             is_own
         };
         let own_lines = locations
+            .clone()
             .filter(is_own)
             .flat_map(|location| location.lines.iter().map(|line| (location.code.mapping, line)))
             .filter(|(_, line)| !is_in_system_header(line));
@@ -89,11 +108,25 @@ impl ProfileData {
             let in_module = own_lines.take_while(|&(mapping, _)| mapping == module);
             in_module.map(|(_, line)| line).find(|line| !line.file.is_empty()).unwrap_or(first)
         });
-        Blame {
-            line,
-            caller: caller.filter(|&caller| !std::ptr::eq(caller, line)),
-            in_kernel: user.len() < all.len(),
-        }
+        let named = |caller: &Line| {
+            caller.module_without_symbols()?;
+            self.first_named_library_line(locations.skip(1))
+        };
+        let caller = caller.filter(|&caller| !std::ptr::eq(caller, line));
+        Blame { line, caller: caller.and_then(named).or(caller), in_kernel: user.len() < all.len() }
+    }
+
+    /// A stripped program may do all its work through one call of a library, which an address would not explain.
+    fn first_named_library_line<'a>(
+        &self,
+        callers: impl Iterator<Item = &'a Location>,
+    ) -> Option<&'a Line> {
+        let module = |location: &Location| self.mapping_kind(location.code.mapping);
+        callers
+            .take_while(|location| module(location).is_system_library())
+            .filter(|location| !module(location).file_name_starts_with(&RUNTIMES))
+            .flat_map(|location| location.lines.iter())
+            .find(|line| line.module_without_symbols().is_none() && !is_in_system_header(line))
     }
 }
 
@@ -169,6 +202,28 @@ mod tests {
         );
         assert_eq!(label_in(c"/opt/player/libengine.so"), "memset");
         assert_eq!(label_in(c"/usr/lib/gcc/12/cc1plus"), "memset");
+    }
+
+    #[test]
+    fn a_stripped_program_gives_way_to_a_named_function_of_a_library() {
+        let label_of = |library: &std::ffi::CStr, own_function: &str| {
+            let mut data = made_up::profile();
+            data.mappings[made_up::SAMPLES_FILE as usize].kind =
+                super::MappingKind::File { path: library.into(), inode: 1, version: 0 };
+            let [_, mix, play, main] = data.stacks[IN_LIBC as usize][..] else { panic!() };
+            for (location, function) in [(mix, "libdb.so+0x40"), (play, "db_grow")] {
+                data.locations[location as usize].code.mapping = made_up::SAMPLES_FILE;
+                data.locations[location as usize].lines = super::Line::only(function);
+            }
+            data.locations[main as usize].lines = super::Line::only(own_function);
+            data.blame(IN_LIBC).label()
+        };
+        assert_eq!(label_of(c"/usr/lib/libdb.so", "app+0x1a40"), "memset, called from db_grow");
+        assert_eq!(label_of(c"/usr/lib/libdb.so", "query"), "memset, called from query");
+        assert_eq!(
+            label_of(c"/usr/lib/libstdc++.so.6", "app+0x1a40"),
+            "memset, called from app+0x1a40"
+        );
     }
 
     #[test]

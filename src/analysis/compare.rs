@@ -82,9 +82,8 @@ fn measures(data: &ProfileData, spell: fn(&str) -> String) -> Vec<Measure> {
 /// A name that stays the same when the code moves.
 pub fn stable_name(line: &Line) -> Cow<'_, str> {
     let name = &*line.function;
-    let is_offset = |digits: &str| digits.chars().all(|digit| digit.is_ascii_hexdigit());
-    match name.rsplit_once("+0x") {
-        Some((module, digits)) if is_offset(digits) => format!("{module} (no symbols)").into(),
+    match line.module_without_symbols() {
+        Some(module) => format!("{module} (no symbols)").into(),
         _ if name.starts_with("[anonymous code at ") => "[anonymous code]".into(),
         _ => {
             let ends_there = |&(start, suffix): &(usize, &str)| {

@@ -21,6 +21,12 @@ impl Line {
         self.file.rsplit('/').next().unwrap_or_default()
     }
 
+    /// For stripped code, which goes by a name such as `app+0x1a40`.
+    pub fn module_without_symbols(&self) -> Option<&str> {
+        let (module, digits) = self.function.rsplit_once("+0x")?;
+        digits.chars().all(|digit| digit.is_ascii_hexdigit()).then_some(module)
+    }
+
     pub fn label(&self) -> String {
         line_label(&self.function, self.file_name(), self.number)
     }

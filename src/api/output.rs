@@ -59,15 +59,21 @@ enum Sink {
     Stream { stream: File, pending: Vec<u8> },
 }
 
+/// From when on a write does nothing, if the file has been taken away.
+#[derive(Clone, Copy)]
+pub enum Sparing {
+    Never,
+    /// That may be in the middle of a write.
+    AfterExitOf(i32),
+    Now,
+}
+
 pub struct Output {
     path: PathBuf,
     format: ProfileFormat,
     sink: Sink,
     pub durability: Durability,
-    /// Once the file has been taken away, a write does nothing.
-    pub spares_other_files: bool,
-    /// The same from the moment at which this process ends, which may be in the middle of a write.
-    pub spares_them_after: Option<i32>,
+    pub sparing: Sparing,
 }
 
 impl Output {
@@ -90,8 +96,7 @@ impl Output {
             format,
             sink,
             durability: Durability::OnDisk,
-            spares_other_files: false,
-            spares_them_after: None,
+            sparing: Sparing::Never,
         })
     }
 
@@ -107,9 +112,12 @@ impl Output {
     }
 
     fn must_spare_file(&self) -> bool {
-        let has_ended = |pid: i32| !PROC.is_running(pid);
-        (self.spares_other_files || self.spares_them_after.is_some_and(has_ended))
-            && self.was_taken_away()
+        let is_sparing = match self.sparing {
+            Sparing::Never => false,
+            Sparing::AfterExitOf(pid) => !PROC.is_running(pid),
+            Sparing::Now => true,
+        };
+        is_sparing && self.was_taken_away()
     }
 
     /// Returns the new file, or `None` if another was to be spared.

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::{EVENTS, HAS_OUTPUT, PATTERN, pattern};
-use crate::api::output::Output;
+use crate::api::output::{Output, Sparing};
 use crate::api::profile::{printable, share_samplers};
 use crate::error::{Context, Error, Result};
 use crate::sys::os::detached_process::EXTRA_DESCRIPTOR;
@@ -45,7 +45,6 @@ impl ProfileWriter {
             None => Output::open(&path),
         }?;
         output.durability = Durability::Cached;
-        output.spares_them_after = Some(pid);
         let follows_children = !pattern::is_per_process(&pattern);
         let mut options = ProfileOptions {
             target: ProfileTarget::Process(pid),
@@ -80,7 +79,10 @@ impl ProfileWriter {
     fn write(&mut self, is_interim: bool) -> Result<()> {
         self.written = self.profile.progress()?;
         // Whoever ran the program may by now have removed the file, or run it again.
-        self.output.spares_other_files = !self.program_is_running();
+        self.output.sparing = match self.program_is_running() {
+            true => Sparing::AfterExitOf(self.pid),
+            false => Sparing::Now,
+        };
         self.profile.write_to(&mut self.output, is_interim).map(drop)
     }
 

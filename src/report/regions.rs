@@ -128,17 +128,11 @@ impl<'a> RegionReport<'a> {
                     ]);
                 };
             for event in 0..row.summaries.len() {
-                let Figures {
-                    name,
-                    unit,
-                    total,
-                    mean,
-                    minimum,
-                    maximum,
-                    quantiles: [p50, p99, p999],
-                    flags,
-                } = self.figures(row, event);
-                add(name, [total, mean, minimum, maximum, p50, p99, p999].map(Some), unit, flags);
+                let figures = self.figures(row, event);
+                let [p50, p99, p999] = figures.quantiles;
+                let numbers =
+                    [figures.total, figures.mean, figures.minimum, figures.maximum, p50, p99, p999];
+                add(figures.name, numbers.map(Some), figures.unit, figures.flags);
             }
             for Ratio { name, value, flags } in self.ratios(row) {
                 add(name, [None, Some(value), None, None, None, None, None], "", flags);
@@ -173,19 +167,12 @@ impl<'a> RegionReport<'a> {
     pub fn json(&self) -> String {
         let region = |row: &Row| {
             let event = |event: usize| {
-                let Figures {
-                    name,
-                    unit,
-                    total,
-                    mean,
-                    minimum,
-                    maximum,
-                    quantiles: [p50, p99, p999],
-                    flags,
-                } = self.figures(row, event);
+                let figures = self.figures(row, event);
+                let [p50, p99, p999] = figures.quantiles;
                 json!({
-                    "name": name, "unit": unit, "total": total, "mean": mean, "min": minimum, "max": maximum,
-                    "p50": p50, "p99": p99, "p99.9": p999, "notes": notes(flags),
+                    "name": figures.name, "unit": figures.unit, "total": figures.total, "mean": figures.mean,
+                    "min": figures.minimum, "max": figures.maximum,
+                    "p50": p50, "p99": p99, "p99.9": p999, "notes": notes(figures.flags),
                 })
             };
             let ratio = |Ratio { name, value, flags }| json!({"name": name, "value": value, "notes": notes(flags)});

@@ -54,6 +54,16 @@ static double bare_busy_cycle(long pages) {
   return TIME_OF(200, write_pages(memory, pages), discard_pages(memory, pages));
 }
 
+/* The floor around a fault: a start must undo a pause and reset the count, and an end must read it. */
+static double three_calls_busy_cycle(long pages) {
+  struct plain plain = plain_start();
+  int fd = plain.fds[0];
+  double ns = TIME_OF(200, bare_ioctl(fd, PERF_EVENT_IOC_ENABLE), bare_ioctl(fd, PERF_EVENT_IOC_RESET),
+                      write_pages(memory, pages), discard_pages(memory, pages), bare_read(fd));
+  plain_end(&plain);
+  return ns;
+}
+
 #define our_start fault_counter_start
 #define our_get fault_counter_read
 #define our_end fault_counter_end
@@ -172,6 +182,7 @@ void bench_pagefault(void) {
     compare("  by the function, not the macro", our_cycle_by_function, plain, plain_cycle, 1, 11, NO_GOAL, 0);
   compare("  around one fault", our_busy_cycle, plain, plain_busy_cycle, 1, 21, NO_GOAL, 0);
   compare("  the same", our_busy_cycle, rusage, rusage_busy_cycle, 1, 21, NO_GOAL, 0);
+  compare("  the same", our_busy_cycle, "enable, reset, read", three_calls_busy_cycle, 1, 51, COST_AT_MOST, 1.15);
   compare("  the same", our_busy_cycle, "not measuring", bare_busy_cycle, 1, 21, NO_GOAL, 0);
   compare("  nested three deep", our_cycle, plain, plain_cycle, 3, 11, TIMES_FASTER, 10);
   compare("  the same", our_cycle, "six getrusage", rusage_cycle, 3, 11, NO_GOAL, 0);

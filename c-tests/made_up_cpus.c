@@ -123,3 +123,46 @@ TEST(made_up_topdown_series_ticks_behind_slots) {
   while (perfcore_series_next(series, 0, &time_ns, values, 1) == 1) continue;
   CHECK_RANGE(values[0].raw, 80, 100);
 }
+
+static void make_cpu_with_auxiliary(const char *terms) {
+  need_perf_events();
+  hide_directory("/sys/bus/event_source/devices");
+  put_pmu_file("cpu", "type", "1\n");
+  put_pmu_file("cpu", "format/event", "config:0-15\n");
+  put_pmu_file("cpu", "events/mem-loads", "event=5\n");
+  put_pmu_file("cpu", "events/mem-loads-aux", terms);
+}
+
+static int attach_to_loads(uint32_t flags) {
+  recorder = new_recorder(6);
+  open_recorder(recorder, SPEC("mem-loads:pp", .period = 1, .tid = PERFCORE_ALL_THREADS), 1, OPTS(.flags = flags));
+  return perfcore_session_attach(recorder->session);
+}
+
+static void *write_recorded_pages(void *unused) { return write_pages(recorder->memory, 6), unused; }
+
+TEST(made_up_loads_get_their_auxiliary_event_for_a_memory_source) {
+  make_cpu_with_auxiliary("event=9\n");
+  CHECK_EQ(attach_to_loads(0), 0);
+  size_t alone = stats_of(recorder).descriptors;
+  perfcore_session_close(recorder->session);
+  int before = open_descriptors();
+  CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE), 0);
+  CHECK_EQ(stats_of(recorder).descriptors, alone + stats_of(recorder).rings);
+  CHECK_EQ(stats_of(recorder).descriptors, open_descriptors() - before);
+  join(spawn(write_recorded_pages, NULL));
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  check_each_once(recorder, 6);
+  perfcore_session_close(recorder->session);
+  CHECK_EQ(open_descriptors(), before);
+  CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE | PERFCORE_SESSION_GROUP_VALUES), -EOPNOTSUPP);
+  CHECK_ERROR("needs mem-loads-aux to lead");
+}
+
+TEST(made_up_loads_name_an_auxiliary_event_that_fails) {
+  make_cpu_with_auxiliary("event=99\n");
+  int before = open_descriptors();
+  CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE), -ENOENT);
+  CHECK_ERROR("mem-loads-aux");
+  CHECK_EQ(open_descriptors(), before);
+}

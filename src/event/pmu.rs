@@ -93,6 +93,14 @@ impl<'a> Pmu<'a> {
         Some(attr.config)
     }
 
+    /// Sapphire Rapids and later give a load's source only in a group behind another event. This is its config.
+    pub fn auxiliary_for_loads(&self, attr: &Attr) -> Option<u64> {
+        // The kernel knows a load by its event and its unit mask.
+        let is_load =
+            attr.type_ == self.kind && self.config_of("mem-loads")? == attr.config & 0xffff;
+        self.config_of("mem-loads-aux").filter(|_| is_load)
+    }
+
     pub fn has_topdown_slots(&self) -> bool {
         self.is_core && self.config_of("slots").is_some()
     }

@@ -11,7 +11,7 @@ use super::sampler_ids;
 use crate::attach::{self, Birth, Budget, Opener, Reach};
 use crate::error::{Context, Error, Result};
 use crate::sys::SysResult;
-use crate::sys::perf::event::{self, Link, Target, report_mappings};
+use crate::sys::perf::event::{self, Attr, Link, PerfFd, Target, report_mappings};
 use crate::sys::perf::group::GroupOpener;
 use crate::sys::perf::record::{Body, Layout, Origin};
 use crate::sys::perf::tagged_fd::OwnedEvent;
@@ -55,6 +55,52 @@ fn open_members(
         let _ = event::open(&attr, target, Link::Alone);
     }
     Ok(members)
+}
+
+/// An event that writes to a ring, and the rest of its group.
+type Group = (OwnedEvent, Vec<OwnedEvent>);
+
+fn open_as_leader(
+    planned: &Planned,
+    attr: &Attr,
+    target: Target,
+    ring: PerfFd,
+    budget: &mut Budget,
+) -> Result<Group> {
+    let event = attach::open(&planned.name, attr, target, Link::WritingTo(ring), Some(budget))?;
+    sampler_ids::remember(event.id, attr);
+    match open_members(planned, &event, target, budget) {
+        Ok(members) => Ok((event, members)),
+        Err(error) => {
+            budget.release(event);
+            Err(error)
+        }
+    }
+}
+
+fn open_behind(
+    leader: &Member,
+    name: &str,
+    attr: &Attr,
+    target: Target,
+    ring: PerfFd,
+    budget: &mut Budget,
+) -> Result<Group> {
+    let mut group = GroupOpener::default();
+    let mut add = |name: &str, attr: Attr| {
+        group.add(attr, |attr, link| attach::open(name, attr, target, link, Some(budget)))
+    };
+    let leader = add(&leader.name, leader.attr)?;
+    match add(name, *attr) {
+        Ok(event) => {
+            event.perf_fd().redirect_to(ring).context("share a ring")?;
+            Ok((event, vec![leader]))
+        }
+        Err(error) => {
+            budget.release(leader);
+            Err(error)
+        }
+    }
 }
 
 pub struct Attachment {
@@ -155,15 +201,14 @@ impl Attachment {
                 }
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
                 let ring = cpu_ring.copies.as_ref().filter(|_| planned.is_companion);
-                let link = Link::WritingTo(ring.unwrap_or(&cpu_ring.main).owner.perf_fd());
-                let opened = attach::open(&planned.name, &attr, target, link, Some(budget));
-                let Some(event) = attach::unless_exited(opened)? else {
-                    return Ok(false);
+                let owner = ring.unwrap_or(&cpu_ring.main).owner.perf_fd();
+                let opened = match &planned.auxiliary {
+                    Some(leader) => {
+                        open_behind(leader, &planned.name, &attr, target, owner, budget)
+                    }
+                    None => open_as_leader(planned, &attr, target, owner, budget),
                 };
-                sampler_ids::remember(event.id, &attr);
-                let members = open_members(planned, &event, target, budget);
-                let Some(members) = attach::unless_exited(members)? else {
-                    budget.release(event);
+                let Some((event, members)) = attach::unless_exited(opened)? else {
                     return Ok(false);
                 };
                 cpu_ring.add_writer(event, members, &self.plan, index, late);

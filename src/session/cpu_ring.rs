@@ -65,8 +65,8 @@ impl Writer {
         };
         let has_group = plan.events[self.planned as usize].layout.has_group();
         let first = if has_group { GroupReading::HEADER_WORDS } else { 0 };
-        let mut words =
-            vec![0; first + self.events().count() * (1 + usize::from(plan.counts_losses))];
+        let events = if has_group { self.events().count() } else { 1 };
+        let mut words = vec![0; first + events * (1 + usize::from(plan.counts_losses))];
         // The kernel refuses while some thread has only part of the group, as for a moment when it starts or exits.
         let mut outcomes = (0..GROUP_READ_ATTEMPTS).map(|_| event.tagged().read(&mut words));
         let Some(outcome) = outcomes.find(|&outcome| outcome != Err(Errno(libc::ECHILD))) else {

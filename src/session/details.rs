@@ -16,7 +16,7 @@ pub struct Details {
     pub memory_source: bool,
 }
 
-/// An event that is only counted, and read with each sample of its leader.
+/// An event in a sampler's group that writes no records.
 #[derive(Clone)]
 pub struct Member {
     pub name: String,
@@ -61,6 +61,16 @@ impl Details {
         layout
     }
 
+    /// The event that must lead the part's group, if there is one. As in `perf mem`, it has the same settings.
+    pub(super) fn auxiliary(self, part: &Part) -> Option<Member> {
+        let pmus = self.memory_source.then(|| Pmu::all(SYS))?;
+        let mut attr = part.attr;
+        attr.config = pmus.iter().find_map(|pmu| pmu.auxiliary_for_loads(&part.attr))?;
+        attr.config1 = 0;
+        attr.set_disabled(0);
+        Some(Member { name: "mem-loads-aux".into(), attr })
+    }
+
     /// The kernel would fill some of these with zeros, and refuse others without saying which.
     pub(super) fn check(
         self,
@@ -100,10 +110,10 @@ impl Details {
                     what,
                     "it is not precise. Use mem-loads:P or mem-stores:P on Intel, or ibs_op// on AMD",
                 );
-            } else if refusal(Layout::BASIC.with_memory_source()) == Some(Errno(libc::ENODATA)) {
+            } else if self.group_values && self.auxiliary(part).is_some() {
                 return lacks(
-                    what,
-                    "this CPU gives it only in a group behind mem-loads-aux, which a session cannot open. Its latencies need no source",
+                    "both group values and a memory source",
+                    "on this CPU the source needs mem-loads-aux to lead the group",
                 );
             }
         }

@@ -39,14 +39,16 @@ pub struct Planned {
     pub is_companion: bool,
     /// Its samples only say when a fault began, and what was mapped then.
     pub is_fault_entry: bool,
-    /// The rest of its group.
+    /// The events that are read with each of its samples.
     pub members: Vec<Member>,
+    /// The leader of its group, if the CPU demands one.
+    pub auxiliary: Option<Member>,
 }
 
 impl Planned {
     /// On each thread and CPU.
     pub fn descriptors(&self) -> usize {
-        1 + self.members.len()
+        1 + self.members.len() + usize::from(self.auxiliary.is_some())
     }
 
     /// `None` in frequency mode, where each sample states its own.
@@ -84,6 +86,7 @@ impl Planned {
             has_sibling: false,
             is_companion: true,
             members: Vec::new(),
+            auxiliary: None,
             ..self.clone()
         }
     }
@@ -243,6 +246,7 @@ impl Plan {
                 is_companion: false,
                 is_fault_entry: false,
                 members: Vec::new(),
+                auxiliary: None,
             };
             self.push(config, dummy);
         }
@@ -259,7 +263,7 @@ impl Plan {
         attr.set_disabled(0);
         if planned.thread.is_none() {
             self.records_children |= config.reach.inherit(attr);
-            for member in &mut planned.members {
+            for member in planned.members.iter_mut().chain(&mut planned.auxiliary) {
                 config.reach.inherit(&mut member.attr);
             }
         }
@@ -349,6 +353,7 @@ impl Plan {
                 is_companion: false,
                 is_fault_entry,
                 members,
+                auxiliary: config.details.auxiliary(&part),
             },
         );
         Ok(())

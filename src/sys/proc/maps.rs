@@ -65,32 +65,41 @@ pub fn parse(text: &[u8]) -> impl Iterator<Item = NamedRange> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line)
 }
 
-fn parse_line(line: &[u8]) -> Option<NamedRange> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || str::from_utf8(fields.next()?).ok();
-    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
-    let (start, end) = field()?.split_once('-')?;
-    let access = field()?;
-    let offset = field()?;
-    let _device = field()?;
-    let inode = field()?;
-    let bits = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE), ('x', libc::PROT_EXEC)];
+/// Takes a number and the separator after it. Going through `str` would double the time of a long listing.
+#[inline(always)]
+fn take_number(line: &mut &[u8], radix: u32, separator: u8) -> Option<u64> {
+    let mut number: u64 = 0;
+    loop {
+        let byte = line.split_off_first().copied().unwrap_or(separator);
+        let Some(digit) = char::from(byte).to_digit(radix) else {
+            return (byte == separator).then_some(number);
+        };
+        number = number.wrapping_mul(radix.into()).wrapping_add(digit.into());
+    }
+}
+
+fn parse_line(mut line: &[u8]) -> Option<NamedRange> {
+    let addr = take_number(&mut line, 16, b'-')?;
+    let end = take_number(&mut line, 16, b' ')?;
+    let &[read, write, execute, sharing, b' '] = line.split_off(..5)? else { return None };
+    let offset = take_number(&mut line, 16, b' ')?;
+    let _device_major = take_number(&mut line, 16, b':')?;
+    let _device_minor = take_number(&mut line, 16, b' ')?;
+    let inode = take_number(&mut line, 10, b' ')?;
+    let bit = |letter: u8, bit: i32| if letter == b'-' { 0 } else { bit as u32 };
     let range = MappedRange {
-        addr: hex(start)?,
-        len: hex(end)?.checked_sub(hex(start)?)?,
-        offset: hex(offset)?,
-        inode: inode.parse().ok()?,
-        prot: bits
-            .iter()
-            .filter(|(letter, _)| access.contains(*letter))
-            .map(|(_, bit)| *bit as u32)
-            .sum(),
+        addr,
+        len: end.checked_sub(addr)?,
+        offset,
+        inode,
+        prot: bit(read, libc::PROT_READ)
+            | bit(write, libc::PROT_WRITE)
+            | bit(execute, libc::PROT_EXEC),
         is_locked: false,
-        is_shared: access.contains('s'),
+        is_shared: sharing == b's',
     };
     // A newline is the one byte that the kernel escapes.
-    let name =
-        text::replace(fields.next().unwrap_or_default().trim_ascii_start(), &[("\\012", "\n")]);
+    let name = text::replace(line.trim_ascii_start(), &[("\\012", "\n")]);
     Some(NamedRange { range, name: CString::new(name).ok()? })
 }
 

@@ -9,8 +9,9 @@ enum {
   TICKS = 2000,
   INTERVAL_NS = 1000000,
   BATCH_MS = 100,
-  SHORT_INTERVAL_NS = 50000,
-  SPIN_MS = 5,
+  /* In a virtual machine a tick's interrupt takes as long as reading 100 ticks, so it must seldom come meanwhile. */
+  SHORT_INTERVAL_NS = 500000,
+  SPIN_MS = 50,
   NEVER_NS = 1000000000
 };
 enum { OPEN_AND_CLOSE, NO_TICK, DESCRIBE, TICK };

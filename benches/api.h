@@ -1,6 +1,6 @@
 /* perfcore under one set of names: its functions in C, the classes of perfcore.hpp in C++, or the Rust API.
- * A failure ends the program. Calls that have no C++ form are made directly, on C_HANDLE(handle), and have no
- * figure for Rust. */
+ * A failure ends the program. Calls that only C has are made directly, on C_HANDLE(handle), and have no figure for
+ * Rust. */
 #ifndef API_H
 #define API_H
 
@@ -32,6 +32,9 @@ static inline struct perfcore_session_opts session_options(uint32_t flags) {
   return opts;
 }
 
+#define SESSION_DETAILS (PERFCORE_SESSION_REGISTERS | PERFCORE_SESSION_PAGE_SIZES | PERFCORE_SESSION_GROUP_VALUES)
+enum { DEEPEST_CHAIN = 32 };
+
 /* Lists of events are filled up with one that never happens. */
 #define FILLER_EVENT "alignment-faults"
 
@@ -55,6 +58,9 @@ typedef struct page_fault_ctx fault_counter_t;
 #define fault_counter_read get_pagefault_counter
 #define fault_counter_source perfcore_pagefault_source
 #define fault_counter_end end_pagefault_counter
+#define guard_clean_block(guard) (void)PERFCORE_NO_FAULTS(C_HANDLE(guard), 0)
+#define guard_safe_block(guard) (void)PERFCORE_REALTIME_SAFE(C_HANDLE(guard), 0)
+#define guard_unclean_block(guard, page) REQUIRE(!PERFCORE_NO_FAULTS(C_HANDLE(guard), write_pages(page, 1)))
 #endif
 
 #ifdef __cplusplus

@@ -5,6 +5,7 @@ typedef perfcore_series *series_t;
 typedef perfcore_guard *guard_t;
 typedef perfcore_profile *profile_t;
 typedef perfcore_session *session_t;
+typedef perfcore_symbolizer *symbolizer_t;
 
 #define C_HANDLE(handle) (handle)
 
@@ -61,6 +62,14 @@ static inline void regions_get(regions_t regions, const char *name) {
 static inline void regions_report(regions_t regions, uint32_t format) {
   GET_TEXT(perfcore_regions_report, regions, format);
 }
+static inline void regions_quantile(regions_t regions, const char *name, double share) {
+  double value;
+  REQUIRE(perfcore_regions_quantile(regions, name, 0, share, &value) == 0);
+}
+static inline void regions_add_metric(regions_t regions, const char *name, const char *formula) {
+  REQUIRE(perfcore_regions_add_metric(regions, name, formula) == 0);
+}
+static inline void regions_reset(regions_t regions) { REQUIRE(perfcore_regions_reset(regions) == 0); }
 static inline void regions_close(regions_t regions) { perfcore_regions_close(regions); }
 
 static inline series_t series_open(const char *events, int64_t interval_ns, uint32_t scope) {
@@ -89,6 +98,11 @@ static inline void guarded_write(guard_t guard, char *memory, size_t pages) {
   if (pages) write_pages(memory, pages);
   perfcore_guard_leave(guard);
 }
+static inline void guard_timed_block(guard_t guard) {
+  struct perfcore_block block = {.size = sizeof block};
+  perfcore_guard_enter(guard);
+  perfcore_guard_leave_block(guard, &block);
+}
 static inline long guard_faults(guard_t guard) {
   static struct perfcore_fault faults[4096];
   return perfcore_guard_faults(guard, faults, LENGTH(faults));
@@ -105,6 +119,20 @@ static inline void profile_write(profile_t profile, const char *path) {
   REQUIRE(perfcore_profile_write(profile, path) == 0);
 }
 static inline void profile_close(profile_t profile) { perfcore_profile_close(profile); }
+
+static inline void prefault_range(char *memory, size_t bytes) {
+  REQUIRE(perfcore_prefault(memory, bytes, PERFCORE_PREFAULT_WRITE) == 0);
+}
+static inline void prefault_own_stack(size_t bytes) { REQUIRE(perfcore_prefault_stack(bytes, 0) == 0); }
+static inline void prefault_own_heap(size_t bytes) { REQUIRE(perfcore_prefault_heap(bytes, 0) == 0); }
+static inline void prefault_own_program(void) { REQUIRE(perfcore_prefault_program(0) == 0); }
+
+static inline symbolizer_t symbolizer_open(void) { return OPENED(symbolizer_t, perfcore_symbolizer_open, 0); }
+static inline void symbolize(symbolizer_t symbolizer, const uint64_t *chain, size_t length) {
+  static struct perfcore_frame frames[DEEPEST_CHAIN];
+  REQUIRE(perfcore_symbolize(symbolizer, chain, length, frames, DEEPEST_CHAIN) > 0);
+}
+static inline void symbolizer_close(symbolizer_t symbolizer) { perfcore_symbolizer_close(symbolizer); }
 
 static inline session_t session_open(long events, uint32_t flags,
                                      void (*on_sample)(void *, const struct perfcore_sample *)) {

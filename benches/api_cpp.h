@@ -7,6 +7,7 @@ using series_t = perfcore::series *;
 using guard_t = perfcore::guard *;
 using profile_t = perfcore::profile *;
 using session_t = perfcore::session *;
+using symbolizer_t = perfcore::symbolizer *;
 
 #define C_HANDLE(handle) ((handle)->get())
 
@@ -27,6 +28,13 @@ static inline regions_t regions_open(const char *events) { return new perfcore::
 static inline void empty_region(regions_t regions, const char *name) { perfcore::region region(*regions, name); }
 static inline void regions_get(regions_t regions, const char *name) { regions->stats(name, 0); }
 static inline void regions_report(regions_t regions, uint32_t format) { regions->report(format); }
+static inline void regions_quantile(regions_t regions, const char *name, double share) {
+  regions->quantile(name, 0, share);
+}
+static inline void regions_add_metric(regions_t regions, const char *name, const char *formula) {
+  regions->add_metric(name, formula);
+}
+static inline void regions_reset(regions_t regions) { regions->reset(); }
 static inline void regions_close(regions_t regions) { delete regions; }
 
 static inline series_t series_open(const char *events, int64_t interval_ns, uint32_t scope) {
@@ -43,6 +51,7 @@ static inline void guarded_write(guard_t guard, char *memory, size_t pages) {
   perfcore::guarded block(*guard);
   if (pages) write_pages(memory, pages);
 }
+static inline void guard_timed_block(guard_t guard) { guard->enter(), guard->leave_block(); }
 static inline long guard_faults(guard_t guard) { return static_cast<long>(guard->take_faults().size()); }
 static inline void guard_report(guard_t guard) { guard->report(); }
 static inline void guard_capabilities(guard_t guard) { guard->capabilities(); }
@@ -52,6 +61,19 @@ static inline profile_t profile_open(const char *events) { return new perfcore::
 static inline void profile_stop(profile_t profile) { profile->stop(); }
 static inline void profile_write(profile_t profile, const char *path) { profile->write(path); }
 static inline void profile_close(profile_t profile) { delete profile; }
+
+static inline void prefault_range(char *memory, size_t bytes) {
+  perfcore::prefault(memory, bytes, PERFCORE_PREFAULT_WRITE);
+}
+static inline void prefault_own_stack(size_t bytes) { perfcore::prefault_stack(bytes); }
+static inline void prefault_own_heap(size_t bytes) { perfcore::prefault_heap(bytes); }
+static inline void prefault_own_program() { perfcore::prefault_program(); }
+
+static inline symbolizer_t symbolizer_open() { return new perfcore::symbolizer(); }
+static inline void symbolize(symbolizer_t symbolizer, const uint64_t *chain, size_t length) {
+  symbolizer->symbolize(chain, length);
+}
+static inline void symbolizer_close(symbolizer_t symbolizer) { delete symbolizer; }
 
 /* A macro, so that the callback is inlined in the lambda as a user's code would be. */
 #define session_open(events, flags, on_sample) \

@@ -10,8 +10,9 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use perfcore::{
-    CounterOptions, Counters, EventSpec, FaultCounter, Guard, GuardOptions, Listener, Profile,
-    ProfileOptions, RegionFormat, Regions, Sample, Scope, Series, Session, SessionOptions,
+    CounterOptions, Counters, EventSpec, FaultCounter, Guard, GuardOptions, Listener,
+    PrefaultFlags, Profile, ProfileOptions, RegionFormat, Regions, Sample, Scope, Series, Session,
+    SessionOptions, Symbolizer,
 };
 
 unsafe extern "C" {
@@ -141,8 +142,24 @@ extern "C" fn regions_get(regions: &Regions, name: Text) {
 
 #[unsafe(no_mangle)]
 extern "C" fn regions_report(regions: &Regions, format: u32) {
-    let formats = [RegionFormat::Table, RegionFormat::Csv, RegionFormat::Json];
+    let formats =
+        [RegionFormat::Table, RegionFormat::Csv, RegionFormat::Json, RegionFormat::Prometheus];
     black_box(regions.report(formats[format as usize]).unwrap());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn regions_quantile(regions: &Regions, name: Text, share: f64) {
+    black_box(regions.quantile(name.get(), 0, share).unwrap());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn regions_add_metric(regions: &Regions, name: Text, formula: Text) {
+    regions.add_metric(name.get(), formula.get()).unwrap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn regions_reset(regions: &Regions) {
+    regions.reset().unwrap();
 }
 
 #[unsafe(no_mangle)]
@@ -187,6 +204,29 @@ extern "C" fn guarded_write(guard: &Guard, memory: *mut u8, pages: usize) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn guard_clean_block(guard: &Guard) {
+    drop(guard.enter().leave_clean());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guard_safe_block(guard: &Guard) {
+    drop(guard.enter().leave_realtime_safe());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guard_timed_block(guard: &Guard) {
+    black_box(guard.enter().leave_with_costs());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn guard_unclean_block(guard: &Guard, page: *mut u8) {
+    let block = guard.enter();
+    // SAFETY: the caller passes a page.
+    unsafe { write_pages(page, 1) };
+    block.leave_clean().unwrap_err();
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn guard_faults(guard: &Guard) -> usize {
     guard.take_faults().unwrap().len()
 }
@@ -227,16 +267,57 @@ extern "C" fn profile_write(profile: &Profile, path: Text) {
 extern "C" fn profile_close(_profile: Box<Profile>) {}
 
 #[unsafe(no_mangle)]
+extern "C" fn prefault_range(memory: *const u8, bytes: usize) {
+    // SAFETY: the caller passes that many bytes.
+    let memory = unsafe { std::slice::from_raw_parts(memory, bytes) };
+    perfcore::prefault(memory, PrefaultFlags::WRITE).unwrap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn prefault_own_stack(bytes: usize) {
+    perfcore::prefault_stack(bytes, PrefaultFlags::empty()).unwrap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn prefault_own_heap(bytes: usize) {
+    perfcore::prefault_heap(bytes, PrefaultFlags::empty()).unwrap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn prefault_own_program() {
+    perfcore::prefault_program(PrefaultFlags::empty()).unwrap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symbolizer_open() -> Box<Symbolizer> {
+    Box::new(Symbolizer::open(None).unwrap())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symbolize(symbolizer: &Symbolizer, chain: *const u64, length: usize) {
+    // SAFETY: the caller passes that many addresses.
+    let chain = unsafe { std::slice::from_raw_parts(chain, length) };
+    black_box(symbolizer.symbolize(chain).unwrap());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symbolizer_close(_symbolizer: Box<Symbolizer>) {}
+
+#[unsafe(no_mangle)]
 extern "C" fn session_open_for_addresses(
     filler: Text,
     events: usize,
     is_time_ordered: i32,
+    has_details: i32,
     on_sample: OnSample,
 ) -> Box<Session<Forward>> {
     let mut specs = vec![EventSpec::new("minor-faults")];
     specs.resize(events, EventSpec::new(filler.get()));
     let mut options = SessionOptions::default();
     options.time_ordered = is_time_ordered != 0;
+    options.registers = has_details != 0;
+    options.page_sizes = has_details != 0;
+    options.group_values = has_details != 0;
     Box::new(Session::open_with(&specs, &options, Forward(on_sample)).unwrap())
 }
 

@@ -94,8 +94,7 @@ static double our_ordered_drain(long pages) {
   return time_reading(session_open(1, PERFCORE_SESSION_TIME_ORDERED, on_sample), pages, drain_and_stop);
 }
 static double our_detailed_drain(long pages) {
-  uint32_t details = PERFCORE_SESSION_REGISTERS | PERFCORE_SESSION_PAGE_SIZES | PERFCORE_SESSION_GROUP_VALUES;
-  return time_reading(session_open(1, details, on_sample), pages, drain);
+  return time_reading(session_open(1, SESSION_DETAILS, on_sample), pages, drain);
 }
 static double our_run(long pages) { return time_reading(session_open(1, 0, stop_at_first_sample), pages, session_run); }
 
@@ -118,9 +117,8 @@ void bench_delivery(void) {
   compare("  the same", our_sampled_fault, "Profilo's settings", profilo_sampled_fault, PAGES, 7, TIMES_FASTER, 10);
   compare("drain, for each of 10,000 records", our_drain, "bare ring", bare_reading, PAGES, 21, COST_AT_MOST, 2);
   compare("  in time order", our_ordered_drain, "bare ring", bare_reading, PAGES, 7, NO_GOAL, 0);
-  if (!IS_RUST)
-    compare("  of 1,000, with registers, page sizes, a group", our_detailed_drain, "bare ring", bare_reading, 1000, 7,
-            NO_GOAL, 0);
+  compare("  of 1,000, with registers, page sizes, a group", our_detailed_drain, "bare ring", bare_reading, 1000, 7,
+          NO_GOAL, 0);
   compare("drain, for each of 1,000 records", our_drain, "bare ring", bare_reading, 1000, 31, NO_GOAL, 0);
   compare("run, for each of 10,000 records", our_run, "bare ring", bare_reading, PAGES, 7, NO_GOAL, 0);
 }

@@ -8,7 +8,7 @@ static guard_t guard;
 static char *memory;
 
 static double our_block(long repeats) { return TIME_OF(repeats, guarded_write(guard, NULL, 0)); }
-static double our_clean_block(long repeats) { return TIME_OF(repeats, (void)PERFCORE_NO_FAULTS(C_HANDLE(guard), 0)); }
+static double our_clean_block(long repeats) { return TIME_OF(repeats, guard_clean_block(guard)); }
 static double our_scope(long repeats) {
   perfcore_guard *handle = C_HANDLE(guard);
   return TIME_OF(repeats, perfcore_guard_leave_scope(handle, perfcore_guard_enter_scope(handle)));
@@ -17,13 +17,8 @@ static double our_leave_clean(long repeats) {
   perfcore_guard *handle = C_HANDLE(guard);
   return TIME_OF(repeats, perfcore_guard_enter(handle), perfcore_guard_leave_clean(handle));
 }
-static double our_safe_block(long repeats) {
-  return TIME_OF(repeats, (void)PERFCORE_REALTIME_SAFE(C_HANDLE(guard), 0));
-}
-static double our_leave_block(long repeats) {
-  DEFAULT_OPTIONS(perfcore_block, block);
-  return TIME_OF(repeats, perfcore_guard_enter(C_HANDLE(guard)), perfcore_guard_leave_block(C_HANDLE(guard), &block));
-}
+static double our_safe_block(long repeats) { return TIME_OF(repeats, guard_safe_block(guard)); }
+static double our_leave_block(long repeats) { return TIME_OF(repeats, guard_timed_block(guard)); }
 static double our_capabilities(long repeats) { return TIME_OF(repeats, guard_capabilities(guard)); }
 static double rusage_block(long repeats) { return 2 * time_getrusage(repeats); }
 
@@ -84,7 +79,7 @@ static void our_reports(long unused, double *ns) {
   guarded_write(guard, memory, PAGES);
   ns[FIRST_REPORT] = TIME_OF(1, guard_report(guard));
   ns[REPORT] = TIME_OF(1, guard_report(guard));
-  if (!IS_RUST) ns[UNCLEAN] = TIME_OF(1, REQUIRE(!PERFCORE_NO_FAULTS(C_HANDLE(guard), write_pages(last, 1))));
+  ns[UNCLEAN] = TIME_OF(1, guard_unclean_block(guard, last));
   guard_close(guard);
 }
 
@@ -98,7 +93,7 @@ void bench_guard(void) {
   memory = fresh_pages(PAGES + 1);
   guard = guard_open(0);
   compare("enter+leave", our_block, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
-  if (!IS_RUST) compare("PERFCORE_NO_FAULTS", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
+  compare("PERFCORE_NO_FAULTS", our_clean_block, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
   if (!IS_RUST)
     compare("enter_scope+leave_scope", our_scope, "two getrusage", rusage_block, 20000, 21, TIMES_FASTER, 50);
   if (!IS_RUST) compare("enter+leave_clean", our_leave_clean, "two getrusage", rusage_block, 20000, 21, NO_GOAL, 0);
@@ -106,15 +101,13 @@ void bench_guard(void) {
   guard_close(guard);
   guard = guard_open(PERFCORE_GUARD_REALTIME);
   compare("real-time enter+leave", our_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER, 5);
-  if (!IS_RUST)
-    compare("  leave_block", our_leave_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER, 5);
-  if (!IS_RUST)
-    compare("  PERFCORE_REALTIME_SAFE", our_safe_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER,
-            5);
+  compare("  leave_block", our_leave_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER, 5);
+  compare("  PERFCORE_REALTIME_SAFE", our_safe_block, "two getrusage", rusage_outside_guard, 20000, 21, TIMES_FASTER,
+          5);
   guard_close(guard);
   COMPARE_STEPS(faulting, our_life, bare_life, SMALLEST, 51);
   COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 21);
   if (!IS_RUST) time_alone("faults_with_callchains: take 100", our_take_with_callchains, PAGES, 21);
   if (!IS_RUST) time_alone("faults_with_details: take 100", our_take_with_details, PAGES, 21);
-  compare_steps(reports, LENGTH(reports) - IS_RUST, our_reports, NULL, BY_THREADS, 3);
+  COMPARE_STEPS(reports, our_reports, NULL, BY_THREADS, 3);
 }

@@ -5,9 +5,6 @@
 
 enum { POPULATE_WRITE = 23 };
 
-static void ours(char *memory, size_t bytes) {
-  REQUIRE(perfcore_prefault(memory, bytes, PERFCORE_PREFAULT_WRITE) == 0);
-}
 static void bare(char *memory, size_t bytes) { REQUIRE(madvise(memory, bytes, POPULATE_WRITE) == 0); }
 
 static double time_on_fresh_memory(void (*fill)(char *, size_t), long bytes) {
@@ -17,14 +14,13 @@ static double time_on_fresh_memory(void (*fill)(char *, size_t), long bytes) {
   return ns;
 }
 
-static double our_range(long bytes) { return time_on_fresh_memory(ours, bytes); }
+static double our_range(long bytes) { return time_on_fresh_memory(prefault_range, bytes); }
 static double bare_range(long bytes) { return time_on_fresh_memory(bare, bytes); }
-static double our_stack(long bytes) { return TIME_OF(1, perfcore_prefault_stack((size_t)bytes, 0)); }
-static double our_heap(long bytes) { return TIME_OF(1, perfcore_prefault_heap((size_t)bytes, 0)); }
-static double our_program(long repeats) { return TIME_OF(repeats, perfcore_prefault_program(0)); }
+static double our_stack(long bytes) { return TIME_OF(1, prefault_own_stack((size_t)bytes)); }
+static double our_heap(long bytes) { return TIME_OF(1, prefault_own_heap((size_t)bytes)); }
+static double our_program(long repeats) { return TIME_OF(repeats, prefault_own_program()); }
 
 void bench_prefault(void) {
-  if (IS_RUST) return;
   compare("prefault 64 MiB", our_range, "MADV_POPULATE_WRITE", bare_range, 64 << 20, 31, COST_AT_MOST, 1.05);
   compare("prefault 64 KiB", our_range, "MADV_POPULATE_WRITE", bare_range, 64 << 10, 301, COST_AT_MOST, 1.15);
   time_alone("prefault_stack, 1 MiB again", our_stack, 1 << 20, 11);

@@ -48,19 +48,17 @@ static void our_writes(long events, double *ns) {
 enum { SYMBOLIZER_OPEN, FIRST_CHAIN, NEW_ADDRESS, KNOWN_CHAIN };
 
 static void our_symbolizing(long unused, double *ns) {
-  enum { DEEPEST = 32 };
-  static struct perfcore_frame frames[DEEPEST];
-  void *returns[DEEPEST];
-  uint64_t chain[DEEPEST];
-  size_t length = (size_t)backtrace(returns, DEEPEST);
+  void *returns[DEEPEST_CHAIN];
+  uint64_t chain[DEEPEST_CHAIN];
+  size_t length = (size_t)backtrace(returns, DEEPEST_CHAIN);
   for (size_t index = 0; index < length; index++) chain[index] = (uintptr_t)returns[index];
   uint64_t in_libc = (uintptr_t)qsort;
-  perfcore_symbolizer *symbolizer;
-  ns[SYMBOLIZER_OPEN] = TIME_OF(1, REQUIRE(perfcore_symbolizer_open(0, &symbolizer) == 0));
-  ns[FIRST_CHAIN] = TIME_OF(1, perfcore_symbolize(symbolizer, chain, length, frames, DEEPEST));
-  ns[NEW_ADDRESS] = TIME_OF(1, perfcore_symbolize(symbolizer, &in_libc, 1, frames, DEEPEST));
-  ns[KNOWN_CHAIN] = TIME_OF(1000, perfcore_symbolize(symbolizer, chain, length, frames, DEEPEST));
-  perfcore_symbolizer_close(symbolizer);
+  symbolizer_t symbolizer = NULL;
+  ns[SYMBOLIZER_OPEN] = TIME_OF(1, symbolizer = symbolizer_open());
+  ns[FIRST_CHAIN] = TIME_OF(1, symbolize(symbolizer, chain, length));
+  ns[NEW_ADDRESS] = TIME_OF(1, symbolize(symbolizer, &in_libc, 1));
+  ns[KNOWN_CHAIN] = TIME_OF(1000, symbolize(symbolizer, chain, length));
+  symbolizer_close(symbolizer);
   (void)unused;
 }
 
@@ -82,5 +80,5 @@ void bench_profile(void) {
   REQUIRE(mkdtemp(directory) && chdir(directory) == 0);
   COMPARE_STEPS(writes, our_writes, NULL, BY_THREADS, 3);
   rmdir(directory);
-  if (!IS_RUST) COMPARE_STEPS(symbolizing, our_symbolizing, NULL, SMALLEST, 3);
+  COMPARE_STEPS(symbolizing, our_symbolizing, NULL, SMALLEST, 3);
 }

@@ -25,22 +25,11 @@ static double our_report(long format) { return TIME_OF(1, regions_report(regions
 
 static double two_getrusage(long unused) { return 2 * time_getrusage(unused); }
 
-static double our_quantile(long unused) {
-  double value;
-  (void)unused;
-  return TIME_OF(100, REQUIRE(perfcore_regions_quantile(C_HANDLE(regions), names[0], 0, 0.99, &value) == 0));
+static double our_quantile(long repeats) { return TIME_OF(repeats, regions_quantile(regions, names[0], 0.99)); }
+static double our_metric(long repeats) {
+  return TIME_OF(repeats, regions_add_metric(regions, "load", "task-clock / duration_time"));
 }
-
-static double our_metric(long unused) {
-  (void)unused;
-  return TIME_OF(100,
-                 REQUIRE(perfcore_regions_add_metric(C_HANDLE(regions), "load", "task-clock / duration_time") == 0));
-}
-
-static double our_reset(long unused) {
-  (void)unused;
-  return TIME_OF(100, REQUIRE(perfcore_regions_reset(C_HANDLE(regions)) == 0));
-}
+static double our_reset(long repeats) { return TIME_OF(repeats, regions_reset(regions)); }
 
 static void one_region(void) { empty_region(regions, names[0]); }
 
@@ -88,14 +77,14 @@ void bench_regions(void) {
   time_alone("report of 1,000 names, table", our_report, PERFCORE_FORMAT_TABLE, 5);
   time_alone("report of 1,000 names, CSV", our_report, PERFCORE_FORMAT_CSV, 5);
   time_alone("report of 1,000 names, JSON", our_report, PERFCORE_FORMAT_JSON, 5);
-  if (!IS_RUST) time_alone("report of 1,000 names, Prometheus", our_report, PERFCORE_FORMAT_PROMETHEUS, 5);
+  time_alone("report of 1,000 names, Prometheus", our_report, PERFCORE_FORMAT_PROMETHEUS, 5);
   regions_close(regions);
   regions = regions_open("task-clock,page-faults,context-switches");
   compare("enter+leave, CPU time, faults and switches", our_region, "two getrusage", two_getrusage, 1, 21, TIMES_FASTER,
           3);
-  if (!IS_RUST) time_alone("quantile", our_quantile, 1, 11);
-  if (!IS_RUST) time_alone("add_metric", our_metric, 1, 11);
-  if (!IS_RUST) time_alone("reset", our_reset, 1, 11);
+  time_alone("quantile", our_quantile, 100, 11);
+  time_alone("add_metric", our_metric, 100, 11);
+  time_alone("reset", our_reset, 100, 11);
   regions_close(regions);
   COMPARE_STEPS(by_events, our_life, bare_life, BY_EVENTS, 31);
   COMPARE_STEPS(by_threads, our_life, bare_life, BY_THREADS, 5);

@@ -95,6 +95,8 @@ if(PERFCORE_BUILD_PROGRAM)
 endif()
 
 if(is_top_level)
+  # After `sudo cmake --install` it is root's, and CMake could not overwrite it for the user's own install or package.
+  install(CODE "file(REMOVE \"${PROJECT_BINARY_DIR}/install_manifest.txt\")")
   file(WRITE "${PROJECT_BINARY_DIR}/triggers" "activate-noawait ldconfig\n")
   set(CPACK_GENERATOR DEB TGZ)
   find_program(PERFCORE_RPMBUILD rpmbuild)
@@ -111,7 +113,6 @@ if(is_top_level)
   set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
   set(CPACK_RPM_PACKAGE_LICENSE "MIT OR Apache-2.0")
   set(CPACK_RPM_PACKAGE_DESCRIPTION "${CPACK_PACKAGE_DESCRIPTION_SUMMARY}.")
-  set(CPACK_RPM_PACKAGE_SUGGESTS libpfm)
   # Other packages own these directories.
   set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
     ${CMAKE_INSTALL_LIBDIR}/cmake ${CMAKE_INSTALL_LIBDIR}/pkgconfig share/man share/man/man1

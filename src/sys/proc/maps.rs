@@ -49,7 +49,7 @@ pub fn is_file(name: &CStr) -> bool {
     name.starts_with(b"/") && !anonymous.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// In order of address.
+/// In order of address, and without overlaps.
 pub fn of_process(pid: i32) -> SysResult<Vec<NamedRange>> {
     let mut text = PROC.maps(&task_of(pid))?;
     if text.is_empty() {
@@ -58,7 +58,21 @@ pub fn of_process(pid: i32) -> SysResult<Vec<NamedRange>> {
             PROC.threads(pid)?.threads.into_iter().flat_map(|tid| PROC.maps(&tid.to_string()));
         text = views.find(|view| !view.is_empty()).unwrap_or_default();
     }
-    Ok(parse(&text).collect())
+    Ok(without_overlaps(parse(&text)))
+}
+
+/// A mapping that merges with its neighbours between two reads is listed again, with them. The later line holds.
+fn without_overlaps(lines: impl Iterator<Item = NamedRange>) -> Vec<NamedRange> {
+    let mut listing: Vec<NamedRange> = Vec::new();
+    for line in lines {
+        let start = line.range.addr;
+        while listing.pop_if(|earlier| earlier.range.addr >= start).is_some() {}
+        if let Some(NamedRange { range, .. }) = listing.last_mut() {
+            range.len = range.len.min(start - range.addr);
+        }
+        listing.push(line);
+    }
+    listing
 }
 
 pub fn parse(text: &[u8]) -> impl Iterator<Item = NamedRange> {
@@ -121,5 +135,14 @@ mod tests {
             let expected = NamedRange { range, name: CString::new(name).unwrap() };
             prop_assert_eq!(parse(line.as_bytes()).collect::<Vec<_>>(), [expected]);
         }
+    }
+
+    #[test]
+    fn a_later_line_replaces_what_it_overlaps() {
+        let text =
+            "10-20 rw-p 0 0:0 0\n20-30 rw-p 0 0:0 0\n30-40 ---p 0 0:0 0\n28-50 rw-p 0 0:0 0\n";
+        let listing = without_overlaps(parse(text.as_bytes()));
+        let addresses: Vec<_> = listing.iter().map(|listed| listed.range.addresses()).collect();
+        assert_eq!(addresses, [0x10..0x20, 0x20..0x28, 0x28..0x50]);
     }
 }

@@ -131,7 +131,11 @@ impl<L: Consumer> SampleStream<L> {
             (_, Some(_)) => {
                 Err(Error::new(libc::EBUSY, "the session is already delivering. Stop it first"))
             }
-            _ => Ok(control),
+            _ => {
+                // One that stopped itself from a callback has not been joined yet.
+                control.thread.take().into_iter().for_each(JoinHandle::join);
+                Ok(control)
+            }
         }
     }
 
@@ -178,10 +182,7 @@ impl<L: Consumer> SampleStream<L> {
         let thread = spawn::spawn(c"perfcore-reader", body).context("start the reader thread")?;
         control.deliverer = Some(0);
         control.phase = Phase::Running;
-        // One that stopped itself from a callback has not been joined yet.
-        let finished = control.thread.replace(thread);
-        drop(control);
-        finished.into_iter().for_each(JoinHandle::join);
+        control.thread = Some(thread);
         Ok(())
     }
 
@@ -297,9 +298,11 @@ impl<L: Consumer> SampleStream<L> {
             ));
         }
         // A `run` on another thread must still find out for itself.
-        if let Some(shared) = &control.shared
-            && (control.thread.is_some() || control.deliverer.is_none())
-        {
+        let makes_last_pass = match control.deliverer {
+            Some(_) => control.thread.is_some(),
+            None => control.phase != Phase::Stopped,
+        };
+        if let Some(shared) = control.shared.as_ref().filter(|_| makes_last_pass) {
             shared.is_closing.store(true, Ordering::Relaxed);
         }
         let mut outcome = self.stop_locked(&mut control);

@@ -219,7 +219,7 @@ impl Reader {
         outcome.map(|()| outlet.stats.samples - samples_before)
     }
 
-    /// Fails if the host has closed an event, and the last pass has not said so.
+    /// Fails if the host has closed an event, and the last pass left it to this call to say so.
     pub fn close(&mut self) -> Result<()> {
         let mut has_lost = false;
         for cpu_ring in &mut self.attachment.cpu_rings {
@@ -228,7 +228,7 @@ impl Reader {
             }
         }
         let mut stats = self.shared.stats.lock();
-        if has_lost && !stats.lost_descriptors {
+        if has_lost && self.shared.is_closing.load(Relaxed) && !stats.lost_descriptors {
             stats.lost_descriptors = true;
             return Err(lost_descriptors());
         }

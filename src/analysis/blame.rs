@@ -16,7 +16,7 @@ pub struct Blame<'a> {
     pub in_kernel: bool,
 }
 
-/// How the files of language runtimes and allocators start. Their functions say nothing of what a program does.
+/// How the files of the C and C++ runtimes and of allocators start. Their functions say nothing of what a program does.
 const RUNTIMES: [&str; 9] = [
     "libc.so",
     "libc-",
@@ -142,7 +142,7 @@ pub struct SourceLine<'a> {
 }
 
 impl<'a> Blame<'a> {
-    /// The program's own, if it has one.
+    /// The caller's, if it has one.
     pub fn own_line(&self) -> &'a Line {
         self.caller.unwrap_or(self.line)
     }

@@ -45,7 +45,7 @@ pub struct Comparison {
     pub total: Change,
     /// The figures are milliseconds.
     pub is_time: bool,
-    /// By the innermost function that is the program's own.
+    /// By the innermost function that is the program's own, or for stripped code by a library's that it calls.
     pub functions: Vec<Change>,
     /// Empty unless the samples are faults.
     pub causes: Vec<Change>,

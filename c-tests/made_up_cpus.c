@@ -1,7 +1,11 @@
 /* CPUs that cannot be had, as made-up sysfs trees. Each PMU has the software PMU's type, so its
  * events open in the real kernel: config 5 is minor faults, 2 all faults, and 99 is absent. */
+#include <linux/seccomp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "counting.h"
 #include "recorder.h"
@@ -155,8 +159,6 @@ TEST(made_up_loads_get_their_auxiliary_event_for_a_memory_source) {
   check_each_once(recorder, 6);
   perfcore_session_close(recorder->session);
   CHECK_EQ(open_descriptors(), before);
-  CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE | PERFCORE_SESSION_GROUP_VALUES), -EOPNOTSUPP);
-  CHECK_ERROR("needs mem-loads-aux to lead");
 }
 
 TEST(made_up_loads_name_an_auxiliary_event_that_fails) {
@@ -165,4 +167,48 @@ TEST(made_up_loads_name_an_auxiliary_event_that_fails) {
   CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE), -ENOENT);
   CHECK_ERROR("mem-loads-aux");
   CHECK_EQ(open_descriptors(), before);
+}
+
+static _Atomic int listener = -1, starter_tid, threads_to_start, threads_started;
+
+static void *stay(void *unused) { return pause(), unused; }
+
+static void *start_threads(void *unused) {
+  pin_to_cpu(nth_cpu(1));
+  for (starter_tid = gettid();; sleep_ms(1)) {
+    if (threads_started == threads_to_start) continue;
+    spawn(stay, NULL);
+    threads_started++;
+  }
+  return unused;
+}
+
+/* Holds up the first few opens of a member on that thread, until it has started another. */
+static void *start_threads_between_opens(void *unused) {
+  while (listener < 0) sched_yield();
+  for (;;) {
+    struct seccomp_notif open = {0};
+    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &open) != 0) continue;
+    int is_member = (int)open.data.args[3] >= 0 && !(open.data.args[4] & PERF_FLAG_FD_NO_GROUP);
+    if (is_member && (int)open.data.args[1] == starter_tid && threads_to_start < 8) {
+      for (threads_to_start++; threads_started != threads_to_start;) sleep_ms(3);
+    }
+    struct seccomp_notif_resp reply = {.id = open.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+  }
+  return unused;
+}
+
+TEST(made_up_loads_attach_to_a_thread_that_starts_others) {
+  make_cpu_with_auxiliary("event=9\n");
+  spawn(start_threads, NULL), spawn(start_threads_between_opens, NULL);
+  while (!starter_tid) sleep_ms(1);
+  pin_to_cpu(nth_cpu(0));
+  listener = listen_to_syscall(SYS_perf_event_open);
+  if (listener < 0) skip("no seccomp notifications");
+  CHECK_EQ(attach_to_loads(PERFCORE_SESSION_MEMORY_SOURCE), 0);
+  CHECK(threads_started > 0);
+  write_recorded_pages(NULL);
+  CHECK_EQ(perfcore_session_stop(recorder->session), 0);
+  check_each_once(recorder, 6);
 }

@@ -72,6 +72,18 @@ static void deny(long number, unsigned mask, unsigned second, int error) {
 
 void deny_syscall(long number, int error) { deny(number, 0, 0, error); }
 void deny_ioctl(unsigned request, int error) { deny(SYS_ioctl, ~0u, request, error); }
+int listen_to_syscall(long number) {
+  struct sock_filter code[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)number, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  struct sock_fprog program = {sizeof code / sizeof *code, code};
+  REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+}
+
 void deny_perf_events(int error) { deny_syscall(SYS_perf_event_open, error); }
 
 void drop_privileges(void) {

@@ -58,6 +58,8 @@ long paranoid_level(void);
 void deny_syscall(long number, int error);
 void deny_ioctl(unsigned request, int error);
 void deny_perf_events(int error);
+/* Holds up that call of this thread until it is answered through the returned descriptor. -1 if that cannot be done. */
+int listen_to_syscall(long number);
 void drop_privileges(void);
 /* Sets the soft and the hard limit. */
 void set_limit(int resource, uint64_t soft, uint64_t hard);

@@ -122,6 +122,17 @@ impl Budget {
         self.reserved -= 1;
     }
 
+    /// Undoes `place`: closes the event, and keeps its room reserved for another.
+    pub fn unplace(&mut self, event: OwnedEvent) {
+        let number = event.perf_fd().raw() as u64;
+        if number >= self.limit.soft {
+            self.to_move += 1;
+            self.next_above = self.next_above.min(number);
+        } else {
+            self.to_stay += 1;
+        }
+    }
+
     /// Takes back what was reserved and not placed.
     pub fn refund(&mut self) {
         self.reserved -= self.to_stay + self.to_move;

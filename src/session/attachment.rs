@@ -18,6 +18,8 @@ use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
 
+const GROUP_ATTEMPTS: u32 = 100;
+
 /// A mapping from before the recording began.
 pub struct KnownMapping {
     pub origin: Origin,
@@ -38,12 +40,18 @@ fn open_members(
     budget: &mut Budget,
 ) -> Result<Vec<OwnedEvent>> {
     let mut group = GroupOpener::behind(leader.perf_fd());
-    let add = |member: &Member| {
-        group.add(member.attr, |attr, link| {
-            attach::open(&member.name, attr, target, link, Some(budget))
-        })
-    };
-    let members = planned.members.iter().map(add).collect::<Result<Vec<OwnedEvent>>>()?;
+    let mut members = Vec::new();
+    for member in &planned.members {
+        let open =
+            |attr: &Attr, link: Link| attach::open(&member.name, attr, target, link, Some(budget));
+        match group.add(member.attr, open) {
+            Ok(event) => members.push(event),
+            Err(error) => {
+                members.into_iter().for_each(|event| budget.unplace(event));
+                return Err(error);
+            }
+        }
+    }
     if !members.is_empty() {
         // A member of another PMU would not start until the thread's next switch. Any new event of the
         // leader's PMU starts it now, and unlike enabling the leader late that cannot miss a new thread.
@@ -60,6 +68,30 @@ fn open_members(
 /// An event that writes to a ring, and the rest of its group.
 type Group = (OwnedEvent, Vec<OwnedEvent>);
 
+/// The kernel refuses to complete a group on a thread that has started another, or begun to exit, since the
+/// leader was opened.
+fn open_group(
+    planned: &Planned,
+    attr: &Attr,
+    target: Target,
+    ring: PerfFd,
+    budget: &mut Budget,
+) -> Result<Group> {
+    let mut attempts_left = if planned.descriptors() > 1 { GROUP_ATTEMPTS } else { 1 };
+    loop {
+        let opened = match &planned.auxiliary {
+            Some(leader) => open_behind(leader, &planned.name, attr, target, ring, budget),
+            None => open_as_leader(planned, attr, target, ring, budget),
+        };
+        attempts_left -= 1;
+        match opened {
+            Err(error)
+                if matches!(error.errno.0, libc::EINVAL | libc::ENODEV) && attempts_left > 0 => {}
+            opened => return opened,
+        }
+    }
+}
+
 fn open_as_leader(
     planned: &Planned,
     attr: &Attr,
@@ -72,7 +104,7 @@ fn open_as_leader(
     match open_members(planned, &event, target, budget) {
         Ok(members) => Ok((event, members)),
         Err(error) => {
-            budget.release(event);
+            budget.unplace(event);
             Err(error)
         }
     }
@@ -94,10 +126,12 @@ fn open_behind(
     match add(name, *attr) {
         Ok(event) => {
             event.perf_fd().redirect_to(ring).context("share a ring")?;
+            // From Linux 6.16 on, only a group's leader reports throttling.
+            leader.perf_fd().redirect_to(ring).context("share a ring")?;
             Ok((event, vec![leader]))
         }
         Err(error) => {
-            budget.release(leader);
+            budget.unplace(leader);
             Err(error)
         }
     }
@@ -202,12 +236,7 @@ impl Attachment {
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
                 let ring = cpu_ring.copies.as_ref().filter(|_| planned.is_companion);
                 let owner = ring.unwrap_or(&cpu_ring.main).owner.perf_fd();
-                let opened = match &planned.auxiliary {
-                    Some(leader) => {
-                        open_behind(leader, &planned.name, &attr, target, owner, budget)
-                    }
-                    None => open_as_leader(planned, &attr, target, owner, budget),
-                };
+                let opened = open_group(planned, &attr, target, owner, budget);
                 let Some((event, members)) = attach::unless_exited(opened)? else {
                     return Ok(false);
                 };

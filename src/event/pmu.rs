@@ -93,7 +93,7 @@ impl<'a> Pmu<'a> {
         Some(attr.config)
     }
 
-    /// Sapphire Rapids and later give a load's source only in a group behind another event. This is its config.
+    /// Some of Intel's CPUs give a load's source only in a group behind another event. This is its config.
     pub fn auxiliary_for_loads(&self, attr: &Attr) -> Option<u64> {
         // The kernel knows a load by its event and its unit mask.
         let is_load =

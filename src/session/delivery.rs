@@ -266,6 +266,12 @@ impl Delivery {
             self.outlet.stats.skipped += 1;
             return None;
         };
+        // It may have the id of an auxiliary event, which is not among the writers.
+        if body == Body::Throttle {
+            self.outlet.stats.throttles += 1;
+            consumer.throttled();
+            return None;
+        }
         let is_sample = matches!(body, Body::Sample(_));
         let writer = writers.find(origin.id);
         let planned_index = match writer {
@@ -274,7 +280,7 @@ impl Delivery {
             None => None,
         };
         let Some(planned_index) = planned_index else {
-            self.outlet.stats.skipped += 1;
+            self.outlet.stats.skipped += u64::from(body != Body::Other);
             return None;
         };
         let sibling = writers.twins.reassign(plan, planned_index, origin, &body);
@@ -323,10 +329,6 @@ impl Delivery {
             Body::Exec(_) | Body::Rename(..) => self.is_wanted_process(origin.pid),
             _ => false,
         };
-        if body == Body::Throttle {
-            self.outlet.stats.throttles += 1;
-            consumer.throttled();
-        }
         let tag = Tag { planned: planned_index as u32, cpu: *cpu };
         let has_copy = is_sample && planned.layout.has_stack_copy();
         let mut kept = raw;

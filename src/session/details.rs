@@ -7,6 +7,9 @@ use crate::sys::perf::event::{self as sys_event, Attr, Link, Target};
 use crate::sys::perf::record::{GroupReading, Layout};
 use crate::sys::proc::sysfs::SYS;
 
+/// A precise event must sample, but nobody wants its samples. Every x86 counter can hold this.
+const AUXILIARY_PERIOD: u64 = (1 << 31) - 1;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Details {
     pub registers: bool,
@@ -16,7 +19,7 @@ pub struct Details {
     pub memory_source: bool,
 }
 
-/// An event in a sampler's group that writes no records.
+/// An event in a sampler's group whose own samples are not wanted.
 #[derive(Clone)]
 pub struct Member {
     pub name: String,
@@ -61,13 +64,17 @@ impl Details {
         layout
     }
 
-    /// The event that must lead the part's group, if there is one. As in `perf mem`, it has the same settings.
+    /// The event that leads the part's group, if its PMU has one. It is as precise as the part, as in `perf mem`.
+    /// Group values rule it out, as its own would come first.
     pub(super) fn auxiliary(self, part: &Part) -> Option<Member> {
-        let pmus = self.memory_source.then(|| Pmu::all(SYS))?;
+        let pmus = (self.memory_source && !self.group_values).then(|| Pmu::all(SYS))?;
         let mut attr = part.attr;
         attr.config = pmus.iter().find_map(|pmu| pmu.auxiliary_for_loads(&part.attr))?;
         attr.config1 = 0;
         attr.set_disabled(0);
+        attr.set_freq(0);
+        attr.sample_period = AUXILIARY_PERIOD;
+        Layout::BASIC.apply(&mut attr);
         Some(Member { name: "mem-loads-aux".into(), attr })
     }
 
@@ -110,7 +117,9 @@ impl Details {
                     what,
                     "it is not precise. Use mem-loads:P or mem-stores:P on Intel, or ibs_op// on AMD",
                 );
-            } else if self.group_values && self.auxiliary(part).is_some() {
+            } else if self.group_values
+                && refusal(Layout::BASIC.with_memory_source()) == Some(Errno(libc::ENODATA))
+            {
                 return lacks(
                     "both group values and a memory source",
                     "on this CPU the source needs mem-loads-aux to lead the group",

@@ -1,6 +1,6 @@
-"""Usage: same_frames.py PPROF_RAW PERF_SCRIPT
+"""Usage: other_frames.py PPROF_RAW PERF_SCRIPT
 
-Prints the percentage of perf's stacks that we have too, frame for frame as far as perf's go.
+Prints the percentage of perf's stacks that we lack, frame for frame as far as perf's go.
 """
 import re
 import sys
@@ -40,4 +40,4 @@ def theirs(script: str) -> list[Stack]:
 with open(sys.argv[1], errors="replace") as raw_file, open(sys.argv[2], errors="replace") as script_file:
     known = ours(raw_file.read())
     wanted = theirs(script_file.read())
-print(f"{100 * sum(stack in known for stack in wanted) / len(wanted):.2f}")
+print(f"{100 * sum(stack not in known for stack in wanted) / len(wanted):.2f}")

@@ -88,7 +88,7 @@ TEST(series_tells_a_slow_reader_and_keeps_the_totals_right) {
 
 TEST(series_takes_no_fault_to_deliver_many_ticks) {
   if (IS_SANITIZED) skip("the sanitizer's shadow memory faults");
-  perfcore_series *series = open_series("minor-faults,task-clock,cs,faults,major-faults", 200000, NULL);
+  perfcore_series *series = open_series("minor-faults,task-clock,cpu-clock,faults,major-faults", 200000, NULL);
   spin_ms(5);
   while (next(series, 0) == 5) continue;
   spin_ms(150);

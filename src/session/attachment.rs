@@ -4,21 +4,16 @@ use std::ffi::CString;
 
 use super::config::Config;
 use super::cpu_ring::{CpuRing, OwnedRing, Writer};
-use super::details::Member;
+use super::group::{Group, Sampler};
 use super::plan::{self, Plan, Planned};
 use super::ring_sizes::{self, RingSizes};
-use super::sampler_ids;
 use crate::attach::{self, Birth, Budget, Opener, Reach};
 use crate::error::{Context, Error, Result};
 use crate::sys::SysResult;
-use crate::sys::perf::event::{self, Attr, Link, PerfFd, Target, report_mappings};
-use crate::sys::perf::group::GroupOpener;
+use crate::sys::perf::event::{Target, report_mappings};
 use crate::sys::perf::record::{Body, Layout, Origin};
-use crate::sys::perf::tagged_fd::OwnedEvent;
 use crate::sys::proc::maps::{self, MappedRange, NamedRange};
 use crate::sys::proc::procfs::PROC;
-
-const GROUP_ATTEMPTS: u32 = 100;
 
 /// A mapping from before the recording began.
 pub struct KnownMapping {
@@ -31,110 +26,6 @@ fn known_mappings(pid: i32) -> SysResult<Vec<KnownMapping>> {
     let origin = Origin { pid, tid: pid, ..Origin::default() };
     let known = |NamedRange { range, name }| KnownMapping { origin, range, name };
     Ok(maps::of_process(pid)?.into_iter().map(known).collect())
-}
-
-fn open_members(
-    planned: &Planned,
-    leader: &OwnedEvent,
-    target: Target,
-    budget: &mut Budget,
-) -> Result<Vec<OwnedEvent>> {
-    let mut group = GroupOpener::behind(leader.perf_fd());
-    let mut members = Vec::new();
-    for member in &planned.members {
-        let open =
-            |attr: &Attr, link: Link| attach::open(&member.name, attr, target, link, Some(budget));
-        match group.add(member.attr, open) {
-            Ok(event) => members.push(event),
-            Err(error) => {
-                members.into_iter().for_each(|event| budget.unplace(event));
-                return Err(error);
-            }
-        }
-    }
-    if !members.is_empty() {
-        // A member of another PMU would not start until the thread's next switch. Any new event of the
-        // leader's PMU starts it now, and unlike enabling the leader late that cannot miss a new thread.
-        let mut attr = planned.attr;
-        attr.sample_period = 0;
-        attr.set_freq(0);
-        attr.set_inherit(0);
-        attr.set_inherit_thread(0);
-        let _ = event::open(&attr, target, Link::Alone);
-    }
-    Ok(members)
-}
-
-/// An event that writes to a ring, and the rest of its group.
-type Group = (OwnedEvent, Vec<OwnedEvent>);
-
-/// The kernel refuses to complete a group on a thread that has started another, or begun to exit, since the
-/// leader was opened.
-fn open_group(
-    planned: &Planned,
-    attr: &Attr,
-    target: Target,
-    ring: PerfFd,
-    budget: &mut Budget,
-) -> Result<Group> {
-    let mut attempts_left = if planned.descriptors() > 1 { GROUP_ATTEMPTS } else { 1 };
-    loop {
-        let opened = match &planned.auxiliary {
-            Some(leader) => open_behind(leader, &planned.name, attr, target, ring, budget),
-            None => open_as_leader(planned, attr, target, ring, budget),
-        };
-        attempts_left -= 1;
-        match opened {
-            Err(error)
-                if matches!(error.errno.0, libc::EINVAL | libc::ENODEV) && attempts_left > 0 => {}
-            opened => return opened,
-        }
-    }
-}
-
-fn open_as_leader(
-    planned: &Planned,
-    attr: &Attr,
-    target: Target,
-    ring: PerfFd,
-    budget: &mut Budget,
-) -> Result<Group> {
-    let event = attach::open(&planned.name, attr, target, Link::WritingTo(ring), Some(budget))?;
-    sampler_ids::remember(event.id, attr);
-    match open_members(planned, &event, target, budget) {
-        Ok(members) => Ok((event, members)),
-        Err(error) => {
-            budget.unplace(event);
-            Err(error)
-        }
-    }
-}
-
-fn open_behind(
-    leader: &Member,
-    name: &str,
-    attr: &Attr,
-    target: Target,
-    ring: PerfFd,
-    budget: &mut Budget,
-) -> Result<Group> {
-    let mut group = GroupOpener::default();
-    let mut add = |name: &str, attr: Attr| {
-        group.add(attr, |attr, link| attach::open(name, attr, target, link, Some(budget)))
-    };
-    let leader = add(&leader.name, leader.attr)?;
-    match add(name, *attr) {
-        Ok(event) => {
-            event.perf_fd().redirect_to(ring).context("share a ring")?;
-            // From Linux 6.16 on, only a group's leader reports throttling.
-            leader.perf_fd().redirect_to(ring).context("share a ring")?;
-            Ok((event, vec![leader]))
-        }
-        Err(error) => {
-            budget.unplace(leader);
-            Err(error)
-        }
-    }
 }
 
 pub struct Attachment {
@@ -236,8 +127,8 @@ impl Attachment {
                 let target = Target { tid, cpu: cpu_ring.cpu as i32 };
                 let ring = cpu_ring.copies.as_ref().filter(|_| planned.is_companion);
                 let owner = ring.unwrap_or(&cpu_ring.main).owner.perf_fd();
-                let opened = open_group(planned, &attr, target, owner, budget);
-                let Some((event, members)) = attach::unless_exited(opened)? else {
+                let opened = Sampler { planned, attr, target, ring: owner }.open(budget);
+                let Some(Group { event, members }) = attach::unless_exited(opened)? else {
                     return Ok(false);
                 };
                 cpu_ring.add_writer(event, members, &self.plan, index, late);

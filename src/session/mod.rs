@@ -11,6 +11,7 @@ mod dedup;
 mod delivery;
 mod details;
 mod foreign;
+mod group;
 mod order;
 mod own_time;
 mod plan;

@@ -88,6 +88,10 @@ __attribute__((no_sanitize("address"))) char *read_pages(char *memory, size_t pa
 __attribute__((noinline)) void prefault_stack(void) {
   char area[48 << 10];
   memset(area, 0, sizeof area);
+#ifdef __SANITIZE_ADDRESS__
+  /* Each frame writes to the stack's shadow, which would otherwise fault where a new page of it begins. */
+  __asan_poison_memory_region(area, sizeof area), __asan_unpoison_memory_region(area, sizeof area);
+#endif
   __asm__ volatile("" : : "r"(area) : "memory");
 }
 

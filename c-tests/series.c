@@ -35,7 +35,8 @@ TEST(series_of_a_thread_ticks_with_its_cpu_time) {
   CHECK(ticks >= 5);
   CHECK(tick_ns < (uint64_t)clock_ns(CLOCK_MONOTONIC));
   CHECK_EQ(thread_count(), 1);
-  CHECK_RANGE(faults, 300, 320);
+  /* The sanitizer gives each allocation of the open fresh memory. */
+  CHECK_RANGE(faults, 300, IS_SANITIZED ? 350 : 320);
   const char *unit;
   CHECK(perfcore_series_describe(series, 1, NULL, &unit) == 2);
   CHECK(strcmp(unit, "ns") == 0);

@@ -53,13 +53,14 @@ pub struct TickQueue {
 impl TickQueue {
     pub fn new(counts: usize) -> Self {
         // Its memory is written now, or the series would count the faults of doing that later.
-        let mut waiting = WaitingTicks::default();
-        let latest_counts = vec![0; counts];
-        for _ in 0..BATCH_TICKS {
-            waiting.push(TickTimes::default(), &latest_counts);
-        }
+        let filler = TickTimes { time: u64::MAX, ..TickTimes::default() };
+        let mut waiting = WaitingTicks {
+            times: vec![filler; BATCH_TICKS].into(),
+            counts: vec![u64::MAX; BATCH_TICKS * counts],
+            taken: 0,
+        };
         waiting.times.clear();
-        Self { waiting, latest_times: None, latest_counts }
+        Self { waiting, latest_times: None, latest_counts: vec![0; counts] }
     }
 
     fn next_time(&self) -> Option<u64> {
